@@ -16,9 +16,10 @@ import pandas as pd
 from benchmarks.simulate import SCENARIOS, World, simulate, true_risk, years_in
 from heartline.processing.step import process, scoring_rows
 from heartline.processing.study import load_study, stored_study
+from heartline.training.code_inputs import CodeInputs
 from heartline.training.metrics import Predictions
 from heartline.training.model import RiskModel, load_model
-from heartline.training.rows import CodeInputs, Rows
+from heartline.training.rows import Rows
 from heartline.training.score import score
 from heartline.training.train import train
 
@@ -40,7 +41,7 @@ def expected_auc(risk: np.ndarray, true: np.ndarray) -> float:
 def against_truth(model: RiskModel, folder: Path, truth: pd.DataFrame) -> dict[str, float]:
     """Score a world on its data's last day. What follows that day is in no record."""
     found = scoring_rows(folder / "records", stored_study(model.study), vocabulary=model.record.vocabulary)
-    table = model.table(Rows(found.rows, CodeInputs.of(found.codes))).set_index("patient_id", drop=False)
+    table = model.table(Rows(found.rows, CodeInputs(found.codes))).set_index("patient_id", drop=False)
     risk = score(model, table.reset_index(drop=True)).set_index("patient_id")["risk"][table.index].to_numpy()
     true = true_risk(truth.loc[table.index], years_in(table["index_date"]))
     return {

@@ -1,9 +1,12 @@
 """The stages in their order, from typed records to eligible rows with their inputs. It runs on either engine."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
+
+import pyarrow as pa
 
 from heartline.processing.custom import readings as lending
 from heartline.processing.custom.steps import run_step
@@ -13,7 +16,14 @@ from heartline.processing.features.code_inputs import code_inputs
 from heartline.processing.features.comparators import with_comparators
 from heartline.processing.features.index import describe_index, index_rows
 from heartline.processing.features.index_file import IndexFile
-from heartline.processing.features.listed_inputs import last_readings, listed_inputs, listed_readings, onsets, unpacked
+from heartline.processing.features.listed_inputs import (
+    in_time_for,
+    last_readings,
+    listed_inputs,
+    listed_readings,
+    onsets,
+    unpacked,
+)
 from heartline.processing.features.outcomes import count_outcome_quality, outcome_times, outcomes
 from heartline.processing.features.splits import splits
 from heartline.processing.features.table import join_stages, with_subgroups
@@ -74,9 +84,10 @@ class Eligible:
 
 @dataclass(frozen=True)
 class Finished:
-    rows: Table
-    code_inputs: Table
+    rows: Table  # see `join_stages`
     unscored: Table
+    events: Table
+    meanings: Table
 
 
 def eligible_rows(records: Shards[Records], question: Question) -> Shards[Eligible]:
@@ -102,11 +113,13 @@ def _index(shard: Shard, held: tuple[Records, Table, list[str]], question: Quest
     (records, readings, added), study = held, question.study
     for source, count in shard.run(
         """SELECT source, count(*) FROM used GROUP BY source
-        UNION ALL SELECT source, count(*) FROM events JOIN meanings USING (meaning) GROUP BY source""",
+        UNION ALL SELECT source, count
+        FROM (SELECT meaning, count(*) AS count FROM events GROUP BY meaning) JOIN meanings USING (meaning)""",
         **vars(records),
     ):
         shard.counts.add("used", source, count=count)
     rows = index_rows(shard, records, study, question.coverage, question.index_file, question.as_of)
+    readings = in_time_for(shard, rows, readings)
     rows = last_readings(shard, rows, readings)
     started, times = onsets(shard, records.events, records.meanings), outcome_times(shard, records, study)
     cases = shard.make(
@@ -139,7 +152,7 @@ def _after_step(shard: Shard, held: tuple[Indexed, Table], step: Step, keys: lis
 
 
 def _rows_in(shard: Shard, rows: Table, inputs: Table, keys: list[str]) -> Table:
-    return shard.make(
+    return shard.view(
         f"""SELECT * EXCLUDE (index_time) FROM (SELECT *, cutoff AS index_time FROM rows)
         SEMI JOIN inputs USING ({", ".join(keys)})""",
         rows=rows,
@@ -160,7 +173,7 @@ def _judge(shard: Shard, held: tuple[Indexed, Table], question: Question) -> Eli
         data_end=question.coverage.end,
         as_of=question.as_of,
     )
-    after_steps = _rows_in(shard, judged, inputs, question.keys)
+    after_steps = _rows_in(shard, judged, inputs, question.keys) if question.study.steps else judged
     flow.count_passing(shard, [rule.kept for rule in rules], after_steps, indexed.cases)
     facts = shard.make(f"FROM judged WHERE rules_passed = {len(rules)}", judged=after_steps)
     unscored = shard.make(
@@ -183,13 +196,13 @@ def codes_in(shard: Shard, eligible: Eligible, question: Question) -> Counter[st
     return count_codes(shard, eligible.facts, records.events, records.meanings, question.coverage.start)
 
 
-def finish(shard: Shard, eligible: Eligible, question: Question, vocabulary: list[Term]) -> Finished:
+def finish(shard: Shard, eligible: Eligible, question: Question) -> Finished:
     study, records, facts = question.study, eligible.records, eligible.facts
     inputs = with_subgroups(shard, eligible.inputs, records.patients)
     if question.as_of:
         rows = shard.make(
             """SELECT inputs.*, quarter_end(facts.last_reading) AS quarter_end, facts.last_reading,
-                hash(facts.patient, facts.cutoff) AS _row_id
+                facts.patient AS _patient, facts.cutoff AS _cutoff
             FROM inputs JOIN facts USING (patient_id, index_date)""",
             inputs=inputs,
             facts=facts,
@@ -203,11 +216,17 @@ def finish(shard: Shard, eligible: Eligible, question: Question, vocabulary: lis
             outcomes(shard, facts, study, question.coverage.end),
             splits(shard, records.patients, study.seed),
         )
-    from_codes = code_inputs(
+    return Finished(rows, eligible.unscored, records.events, records.meanings)
+
+
+def code_lines(
+    shard: Shard, finished: Finished, question: Question, vocabulary: list[Term], first_rows: pa.Table
+) -> Iterator[pa.Table]:
+    return code_inputs(
         shard,
-        *(facts, records.events, records.meanings),
+        *(finished.rows, finished.events, finished.meanings),
+        first_rows=first_rows,
         vocabulary=vocabulary,
-        windows_days=study.inputs.windows_days,
+        windows_days=question.study.inputs.windows_days,
         start=question.coverage.start,
     )
-    return Finished(rows, from_codes, eligible.unscored)

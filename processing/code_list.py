@@ -15,7 +15,7 @@ from heartline.processing.readers.extract import Source
 from heartline.processing.readers.scan import scan
 from heartline.processing.records import units
 from heartline.processing.records.codes import INDEX
-from heartline.processing.records.loading import CODING_ID, list_codings, merge_codings
+from heartline.processing.records.loading import list_codings, merge_codings, numbered
 from heartline.processing.records.lookalikes import like_the_outcome
 from heartline.processing.records.meanings import Meanings, find_meanings, input_name, is_shown_freely
 from heartline.processing.shard import Shard, Table, open_shard
@@ -74,11 +74,10 @@ def _read(shard: Shard, source: Source) -> tuple[Table, list[Coding]]:
     seen, lines = shard.make("SELECT 0::UBIGINT AS coding, '' AS description, 0::UBIGINT AS patient LIMIT 0"), []
     for table, rows in scan(source, Counts()):
         if table == "events":
+            rows = numbered(shard, rows)
             lines += list_codings(shard, rows)
             shard.run(
-                f"""INSERT INTO {seen.name} SELECT coding, trim(description), id_number(clean_id(patient_id))
-                FROM (SELECT DISTINCT {CODING_ID} AS coding, description, patient_id FROM rows)""",
-                rows=rows,
+                f"INSERT INTO {seen.name} SELECT DISTINCT coding, trim(description), patient FROM rows", rows=rows
             )
     return seen, source.explain(merge_codings(lines))
 

@@ -1,8 +1,10 @@
 """Running the build's stages on every shard. This is the engine for one machine, and `spark` has the other."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Protocol, TypeVar
+
+import pyarrow as pa
 
 from heartline.processing.counts import Counts, summed
 from heartline.processing.shard import Shard, Table
@@ -26,6 +28,12 @@ class Shards(Protocol[Held]):
     def gather(self, pick: Callable[[Held], Table]) -> Table:
         """Every shard's rows of a finished table, in this machine's own shard."""
 
+    def in_order(self, make: Callable[[Shard, Held], Iterable[pa.Table]]) -> Iterable[pa.Table]:
+        """A table that is too large to gather, in parts.
+
+        Its first column is a position, by which each shard's parts are sorted and which no two shards share.
+        """
+
 
 @dataclass(frozen=True)
 class OneMachine(Shards[Held]):
@@ -45,6 +53,9 @@ class OneMachine(Shards[Held]):
 
     def gather(self, pick: Callable[[Held], Table]) -> Table:
         return pick(self.held)
+
+    def in_order(self, make: Callable[[Shard, Held], Iterable[pa.Table]]) -> Iterable[pa.Table]:
+        return make(self.shard, self.held)
 
 
 def tables_in(held: Any) -> Iterator[Table]:

@@ -1,12 +1,17 @@
 """The checked events and the labels as a MEDS dataset."""
 
 import json
+from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+
+import pyarrow as pa
 
 from heartline.processing.build import Eligible
 from heartline.processing.engine import Shards
 from heartline.processing.features.splits import splits
+from heartline.processing.parts import GROUP_ROWS, write_parts
 from heartline.processing.readers.codings import LOCAL, STANDARD_SYSTEMS, Coding, split, system_name
 from heartline.processing.readers.meds import BIRTH, DEATH, FOLLOW_UP
 from heartline.processing.records.ingest import Survey
@@ -36,16 +41,50 @@ def write_events(shard: Shard, eligible: Shards[Eligible], survey: Survey, study
                 name = _spelt(*split(coding.answer)[0])
             by_code.setdefault(name, []).append(coding)
             names.append((coding.id, name))
-    tables = {
-        name: eligible.gather(lambda held, name=name: getattr(held.records, name))  # type: ignore[misc]
-        for name in ("patients", "periods", "events", "meanings")
+    patients = eligible.gather(lambda held: held.records.patients)
+    subjects = shard.arrow(
+        f"SELECT patient, {_SUBJECT}, row_number() OVER (ORDER BY subject_id, patient) AS position FROM patients",
+        patients=patients,
+    )
+    written: set[str] = set()
+
+    def noted(part: pa.Table) -> pa.Table:
+        written.update(part["code"].unique().to_pylist())
+        return part.drop_columns("position")
+
+    (folder / "data").mkdir()
+    parts = eligible.in_order(partial(_data, subjects=subjects, names=names))
+    write_parts(map(noted, parts), folder / "data" / "0.parquet")
+    described = shard.make_from(
+        {"code": "VARCHAR", "description": "VARCHAR", "parent_codes": "VARCHAR[]"},
+        [
+            (name, max((each.description for each in codings), default="") or None, _parents(codings))
+            for name, codings in ((name, by_code.get(name, [])) for name in written)
+        ],
+    )
+    queries = {
+        "metadata/codes": "FROM described ORDER BY code",
+        "metadata/subject_splits": f"""SELECT {_SUBJECT}, if(splits.split = 'test', 'held_out', 'train') AS split
+            FROM splits JOIN patients USING (patient) ORDER BY subject_id""",
+        "metadata/subject_ids": f"SELECT {_SUBJECT}, patient_id FROM patients ORDER BY subject_id",
     }
+    given = {"described": described, "patients": patients, "splits": splits(shard, patients, study.seed)}
+    for name, query in queries.items():
+        _write(shard, query, folder / f"{name}.parquet", **given)
+    dataset = {"etl_name": "heartline", "etl_version": version("heartline"), "meds_version": MEDS_VERSION}
+    (folder / "metadata" / "dataset.json").write_text(json.dumps(dataset, indent=1), encoding="utf-8")
+
+
+def _data(shard: Shard, eligible: Eligible, subjects: pa.Table, names: list[tuple[int, str]]) -> Iterator[pa.Table]:
+    """A shard's lines, each after its subject's `position` among those of all the shards."""
+    records = eligible.records
     traits = "".join(
         f" UNION ALL BY NAME SELECT patient, '{prefix}//' || {name} AS code FROM patients WHERE {name} IS NOT NULL"
         for name, prefix in _TRAITS.items()
     )
-    data = shard.make(
-        f"""SELECT {_SUBJECT}, time::TIMESTAMP AS time, code, numeric_value, unit, "end"::TIMESTAMP AS "end", visit_id
+    return shard.parts(
+        f"""SELECT position, subject_id, time::TIMESTAMP AS time, code, numeric_value, unit, "end"::TIMESTAMP AS "end",
+            visit_id
         FROM (
             SELECT patient, time, name AS code, value::FLOAT AS numeric_value,
                 if(value IS NULL, NULL, nullif(unit, '')) AS unit, until AS "end", (visit >> 1)::BIGINT AS visit_id
@@ -54,38 +93,22 @@ def write_events(shard: Shard, eligible: Shards[Eligible], survey: Survey, study
             UNION ALL BY NAME SELECT patient, birth AS time, '{BIRTH}' AS code FROM patients
             UNION ALL BY NAME SELECT patient, death AS time, '{DEATH}' AS code FROM patients WHERE is_possible(death)
             UNION ALL BY NAME SELECT patient, first_day AS time, '{FOLLOW_UP}' AS code, last_day AS "end" FROM periods
-            {traits}) JOIN (SELECT patient, patient_id FROM patients) USING (patient)""",
-        **tables,
+            {traits}) JOIN subjects USING (patient)
+        ORDER BY position, time NULLS FIRST, code, numeric_value, unit, "end", visit_id""",
+        GROUP_ROWS,
+        **vars(records),
+        subjects=shard.make("FROM subjects SEMI JOIN patients USING (patient)", subjects=subjects, **vars(records)),
         names=shard.make_from({"coding": "UBIGINT", "name": "VARCHAR"}, names),
     )
-    described = shard.make_from(
-        {"code": "VARCHAR", "description": "VARCHAR", "parent_codes": "VARCHAR[]"},
-        [
-            (name, max(each.description for each in codings) or None, _parents(codings))
-            for name, codings in by_code.items()
-        ],
-    )
-    queries = {
-        "data/0": "FROM data ORDER BY subject_id, time NULLS FIRST, code, numeric_value",
-        "metadata/codes": "FROM (SELECT DISTINCT code FROM data) LEFT JOIN described USING (code) ORDER BY code",
-        "metadata/subject_splits": f"""SELECT {_SUBJECT}, if(splits.split = 'test', 'held_out', 'train') AS split
-            FROM splits JOIN patients USING (patient) ORDER BY subject_id""",
-        "metadata/subject_ids": f"SELECT {_SUBJECT}, patient_id FROM patients ORDER BY subject_id",
-    }
-    given = {"data": data, "described": described, "splits": splits(shard, tables["patients"], study.seed)}
-    for name, query in queries.items():
-        _write(shard, query, folder / f"{name}.parquet", patients=tables["patients"], **given)
-    dataset = {"etl_name": "heartline", "etl_version": version("heartline"), "meds_version": MEDS_VERSION}
-    (folder / "metadata" / "dataset.json").write_text(json.dumps(dataset, indent=1), encoding="utf-8")
 
 
-def _parents(codings: list[Coding]) -> list[str]:
+def _parents(codings: list[Coding]) -> list[str] | None:
     """The other codes that every record of a code has, such as its ancestors in OMOP."""
     others = [
         {_spelt(system, code) for system, code in split(each.synonyms) if not each.answer and system not in ("", LOCAL)}
         for each in codings
     ]
-    return sorted(set.intersection(*others))
+    return sorted(set.intersection(*others)) if others else None
 
 
 def write_labels(shard: Shard, rows: Table, folder: Path) -> None:
@@ -98,4 +121,4 @@ def write_labels(shard: Shard, rows: Table, folder: Path) -> None:
 def _write(shard: Shard, query: str, file: Path, **tables: Table) -> None:
     file.parent.mkdir(exist_ok=True)
     shard.run("SET preserve_insertion_order = true")
-    shard.run(f"COPY ({query}) TO $file", file=str(file.absolute()), **tables)
+    shard.write(query, file, **tables)

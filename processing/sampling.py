@@ -68,7 +68,7 @@ def _keep(shard: Shard, records: Records, sample: Sample, study: Study, largest:
         count_left_out(shard.counts, source, _WHY, count)
     kept = {
         name: shard.make("FROM rows ANTI JOIN others USING (patient)", rows=getattr(records, name), others=others)
-        for name in ("patients", "periods", "spells", "used")
+        for name in ("patients", "periods", "spells", "days", "used")
     }
     events = leave_out(shard, records.events, records.meanings, "patient IN (FROM others)", _WHY, others=others)
     return replace(records, events=events, **kept)

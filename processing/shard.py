@@ -4,11 +4,11 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -20,7 +20,11 @@ from heartline.processing.scratch import scratch_folder
 
 _MEMORY_SHARE = 0.5  # the rest is for Arrow, pandas and whatever else the machine runs
 _LEAST_MEMORY = 256 << 20
+# For each thread. Past this, tables spill to files, which the system caches while it has memory to spare.
+_WORKING_MEMORY = 768 << 20
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+Parameters = dict[str, Any] | None
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -37,22 +41,47 @@ class Table:
 class Shard:
     """SQL gets all that it uses by keyword: a table under that name, and any other value as the parameter $name."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self.connection = connection
+    def __init__(self, connection: duckdb.DuckDBPyConnection, threads: int, reserve: str | None = None) -> None:
+        self.connection, self.threads = connection, threads
         self.counts = Counts()
+        self._reserve = reserve  # a higher memory limit, for a query that cannot do with the one that is set
 
     def run(self, sql: str, /, **given: Any) -> list[Any]:
-        with self._bound(sql, given) as parameters:
-            return self.connection.execute(sql, parameters).fetchall()
+        return self._try(self._fetch, _with_names(sql, given), given)
 
     def arrow(self, sql: str, /, **given: Any) -> pa.Table:
-        with self._bound(sql, given) as parameters:
-            return self.connection.sql(sql, params=parameters).to_arrow_table()
+        return self._try(self._fetch_arrow, _with_names(sql, given), given)
+
+    def beside(self, columns: str, rows: pa.Table) -> pa.Table:
+        """Columns that SQL works out from each of the rows, in the rows' order."""
+        self.run("SET preserve_insertion_order = true")
+        found = self.arrow(f"SELECT {columns} FROM rows", rows=rows)
+        self.run("SET preserve_insertion_order = false")
+        return found
+
+    def parts(self, sql: str, rows: int, /, **given: Any) -> Iterator[pa.Table]:
+        """A query's result: an empty part, and then so many rows at a time. No other query may run until the last."""
+
+        def start(sql: str, parameters: Parameters) -> pa.RecordBatchReader:
+            return self.connection.sql(sql, params=parameters).to_arrow_reader(rows)
+
+        reader = self._try(start, _with_names(sql, given), given)
+        yield pa.Table.from_batches([], reader.schema)
+        yield from (pa.Table.from_batches([batch]) for batch in reader)
 
     def make(self, sql: str, /, **given: Any) -> Table:
         table = Table.new()
-        self.run(f"CREATE TABLE {table.name} AS {sql}", **given)
+        self._try(self._fetch, f"CREATE TABLE {table.name} AS {_with_names(sql, given)}", given)
         return table
+
+    def view(self, sql: str, /, **tables: Table) -> Table:
+        """A table that is worked out within each query that uses it, which spares a copy. No stage may return one."""
+        return Table(f"({_with_names(sql, tables)})")
+
+    def write(self, sql: str, file: Path, options: str = "", /, **given: Any) -> None:
+        """Write a query's result as Parquet, with these options of DuckDB's COPY."""
+        statement = f"COPY ({_with_names(sql, given)}) TO $file (FORMAT parquet{options and ', '}{options})"
+        self._try(self._fetch, statement, given | {"file": str(file.absolute())})
 
     def make_from(self, columns: dict[str, str], rows: Sequence[Sequence[Any]]) -> Table:
         """A small table from Python's values, with each column's SQL type."""
@@ -69,7 +98,7 @@ class Shard:
         return table
 
     def columns(self, table: Table) -> dict[str, str]:
-        return {name: kind for name, kind, *_ in self.run(f"DESCRIBE {table.name}")}
+        return {name: kind for name, kind, *_ in self.run(f"DESCRIBE FROM {table.name}")}
 
     def size(self, table: Table) -> int:
         return self.run(f"SELECT count(*) FROM {table.name}")[0][0]
@@ -78,24 +107,48 @@ class Shard:
         for table in tables:
             self.run(f"DROP TABLE IF EXISTS {table.name}")
 
-    @contextmanager
-    def _bound(self, sql: str, given: dict[str, Any]) -> Iterator[dict[str, Any] | None]:
-        tables = {name: value for name, value in given.items() if isinstance(value, Table | pa.Table)}
-        for name, table in tables.items():
-            if isinstance(table, Table):
-                self.connection.execute(f'CREATE OR REPLACE TEMP VIEW "{name}" AS FROM {table.name}')
-            else:
-                self.connection.register(name, table)
-        yield {name: given[name] for name in re.findall(r"\$([a-z_]+)", sql) if name in given} or None
-        for name in tables:
-            self.connection.execute(f'DROP VIEW "{name}"')
+    def _fetch(self, sql: str, parameters: Parameters) -> list[Any]:
+        return self.connection.execute(sql, parameters).fetchall()
+
+    def _fetch_arrow(self, sql: str, parameters: Parameters) -> pa.Table:
+        return self.connection.sql(sql, params=parameters).to_arrow_table()
+
+    def _try(self, execute: Callable[[str, Parameters], Result], sql: str, given: dict[str, Any]) -> Result:
+        outside = {name: value for name, value in given.items() if isinstance(value, pa.Table)}
+        for name, table in outside.items():
+            self.connection.register(name, table)
+        parameters = {name: given[name] for name in re.findall(r"\$([a-z_]+)", sql) if name in given} or None
+        try:
+            result = execute(sql, parameters)
+        except duckdb.OutOfMemoryException:
+            if not self._reserve:
+                raise
+            self.connection.execute("SET memory_limit = ?", [self._reserve])
+            self._reserve = None
+            result = execute(sql, parameters)  # a statement that fails has changed nothing
+        for name in outside:
+            self.connection.unregister(name)
+        return result
+
+
+def _with_names(sql: str, given: dict[str, Any]) -> str:
+    """The statement, after a WITH that gives each table its name. A view for each would cost more than many queries."""
+    named = [
+        f'"{name}" AS NOT MATERIALIZED (FROM {each.name})' for name, each in given.items() if isinstance(each, Table)
+    ]
+    if not named:
+        return sql
+    return f"WITH {', '.join(named)}" + (f", {sql.removeprefix('WITH ')}" if sql.startswith("WITH ") else f" {sql}")
 
 
 def memory_limit(threads: int | None = 1) -> str:
     """What a shard with so many threads may use: Spark runs one on each core. With None, it has the whole machine."""
+    return os.environ.get("HEARTLINE_MEMORY_LIMIT") or f"{_share_of_memory(threads) >> 20}MiB"
+
+
+def _share_of_memory(threads: int | None) -> int:
     cores = os.cpu_count() or 1
-    share = int(_machine_memory() * _MEMORY_SHARE * min(threads or cores, cores) / cores)
-    return os.environ.get("HEARTLINE_MEMORY_LIMIT") or f"{max(share, _LEAST_MEMORY) >> 20}MiB"
+    return max(int(_machine_memory() * _MEMORY_SHARE * min(threads or cores, cores) / cores), _LEAST_MEMORY)
 
 
 def memory_ceiling() -> int:
@@ -124,7 +177,9 @@ def _machine_memory() -> int:
 @contextmanager
 def open_shard(limit: str | None = None, threads: int | None = None) -> Iterator[Shard]:
     """A database that spills to a private temporary folder when it reaches its memory limit."""
-    limit = limit or memory_limit(threads)
+    cores, asked = threads or os.cpu_count() or 1, limit or os.environ.get("HEARTLINE_MEMORY_LIMIT")
+    limit = asked or memory_limit(threads)
+    first_limit = asked or f"{min(_WORKING_MEMORY * cores, _share_of_memory(threads)) >> 20}MiB"
     with scratch_folder() as spill:
         config: dict[str, Any] = {
             "temp_directory": str(spill),
@@ -136,9 +191,9 @@ def open_shard(limit: str | None = None, threads: int | None = None) -> Iterator
             "python_enable_replacements": False,
         }
         with duckdb.connect(config=config | ({"threads": threads} if threads else {})) as connection:
-            shard = Shard(connection)
+            shard = Shard(connection, cores, None if limit == first_limit else limit)
             try:
-                shard.run("SET memory_limit = $limit", limit=limit)
+                shard.run("SET memory_limit = $limit", limit=first_limit)
             except duckdb.Error:
                 raise _no_limit(limit) from None
             try:

@@ -101,7 +101,7 @@ def _view(shard: Shard, file: Path) -> Table:
 
 
 def _write(shard: Shard, query: str, file: Path, **tables: Table) -> None:
-    shard.run(f"COPY ({query}) TO $file (COMPRESSION lz4)", file=str(file.absolute()), **tables)
+    shard.write(query, file, "COMPRESSION lz4", **tables)
 
 
 def _without_text(meanings: Meanings, study: Study) -> list[Coding]:

@@ -24,7 +24,7 @@ from heartline.processing.readers.extract import Source
 from heartline.processing.records.ingest import Records, Survey, ingest
 from heartline.processing.records.loading import load
 from heartline.processing.sampling import Sample, take_sample
-from heartline.processing.shard import Shard, open_shard
+from heartline.processing.shard import Shard, Table, open_shard
 from heartline.processing.sources import open_source
 from heartline.processing.study import Study
 
@@ -70,16 +70,15 @@ def process(
                 found = eligible.collect(partial(build.codes_in, question=question))
                 vocabulary, past_cap = choose_vocabulary(found, survey.meanings, study)
             vocabulary = vocabulary or []
-            finished = eligible.map(partial(build.finish, question=question, vocabulary=vocabulary)).kept()
+            finished = eligible.map(partial(build.finish, question=question)).kept()
             rows = table.with_weights(shard, finished.gather(lambda held: held.rows))
             if as_meds:
                 from heartline.processing.meds_output import write_labels
 
                 write_labels(shard, rows, draft)
             else:
-                table.write_tables(
-                    shard, rows, finished.gather(lambda held: held.code_inputs), vocabulary, study, draft
-                )
+                _code_table(shard, finished, rows, question, vocabulary).write(draft)
+                table.write_rows(shard, rows, study, draft / "features.parquet")
         quality = describe_records(source, counts, survey, study) | {"sample": asdict(sample) if sample else None}
         quality = describe_study(
             quality | {"flow": steps} | table.describe_table(shard, rows), counts, survey, question
@@ -116,15 +115,9 @@ def scoring_rows(
         as_of = as_of or survey.coverage.end
         question = build.Question(study, survey.coverage, as_of=as_of, trained_on_labels=trained_on_labels)
         doing("Making the inputs")
-        finish = partial(build.finish, question=question, vocabulary=vocabulary)
-        finished = build.eligible_rows(records, question).map(finish).kept()
+        finished = build.eligible_rows(records, question).map(partial(build.finish, question=question)).kept()
         rows = finished.gather(lambda held: held.rows)
-        lines = shard.arrow(
-            table.code_inputs_in_order(shard, rows),
-            rows=rows,
-            code_inputs=finished.gather(lambda held: held.code_inputs),
-            codes=table.codes_table(shard, vocabulary),
-        )
+        lines = list(_code_table(shard, finished, rows, question, vocabulary).lines)
         unscored = shard.arrow(
             "FROM unscored ORDER BY patient_id", unscored=finished.gather(lambda held: held.unscored)
         )
@@ -136,6 +129,16 @@ def scoring_rows(
             unscored.to_pandas(),
             describe_records(source, summed([survey.counts, counts_of(finished)]), survey, study) | {"sample": None},
         )
+
+
+def _code_table(
+    shard: Shard, finished: Shards[build.Finished], rows: Table, question: build.Question, vocabulary: list[Term]
+) -> CodeTable:
+    """`rows` are those of all the shards."""
+    lines = partial(
+        build.code_lines, question=question, vocabulary=vocabulary, first_rows=table.first_rows(shard, rows)
+    )
+    return CodeTable.of(vocabulary, finished.in_order(lines))
 
 
 def check_engine(engine: str | None, study: Study) -> str:

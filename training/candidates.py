@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from heartline.training.code_inputs import CodeInputs
 from heartline.training.covariates import Covariate, Kind, center_and_spread, transformed
 from heartline.training.exposure import Exposure
-from heartline.training.rows import CodeInputs, Rows
+from heartline.training.rows import Rows
 
 SHORTLIST = 60
 PER_ROUND = 15
@@ -31,10 +32,9 @@ class Candidates:
 
     def _code_blocks(self, codes: CodeInputs, table: pd.DataFrame) -> Iterator[sparse.csc_array]:
         lines, row = codes.lines_of(table.index.to_numpy())
-        order, width = np.argsort(codes.term[lines], kind="stable"), len(self._vocabulary)
-        lines, row, term = lines[order], row[order].astype(np.int32), codes.term[lines[order]].astype(np.intp)
-        for summary, all_values in codes.summaries.items():
-            values, is_count = all_values[lines], summary.startswith("count")
+        term, width = lines["term"].astype(np.intp), len(self._vocabulary)
+        for summary in codes.summaries:
+            values, is_count = lines[summary], summary.startswith("count")
             known = np.flatnonzero(values > 0 if is_count else ~np.isnan(values))
             values, of, center, spread = values[known], term[known], np.zeros(width), np.ones(width)
             kinds: list[Kind] = ["count"] if is_count else ["ever", "recent"]

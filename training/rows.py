@@ -1,7 +1,7 @@
 """The feature tables, as training reads them."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,65 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from heartline.processing.code_table import CODE_INPUTS, CODES, CodeTable
+from heartline.processing.code_table import CODES, CodeTable
 from heartline.processing.errors import InputError
-from heartline.processing.features.vocabulary import Term
-
-# These grow with the length of a history. Every patient's is longest on the data's last day, where risks are wanted and
-# no outcome is known yet, so a model that leaned on them would be wrong just there.
-GROWING = ("count", "min", "max")
-
-
-class CodeInputs:
-    """The inputs from every code: a line for each row and each code that its patient has had."""
-
-    def __init__(self, vocabulary: list[Term], columns: Iterable[tuple[str, pa.ChunkedArray]]) -> None:
-        self.vocabulary = vocabulary
-        self.summaries: dict[str, np.ndarray] = {}
-        self._places = {term.code: place for place, term in enumerate(vocabulary)}
-        for name, column in columns:
-            if name == "row":
-                self.row = column.to_numpy()
-            elif name == "code":
-                codes = pa.array(list(self._places), pa.string())
-                self.term = pc.index_in(column, codes).to_numpy().astype(np.int16)
-            else:
-                self.summaries[name] = column.cast(pa.float32(), safe=False).to_numpy()
-        self._by_term = np.argsort(self.term, kind="stable").astype(np.int32)
-        self._term_ends = np.r_[0, np.bincount(self.term, minlength=len(vocabulary)).cumsum()]
-
-    @classmethod
-    def of(cls, table: CodeTable) -> Self:
-        names = [name for name in table.lines.column_names if name not in GROWING]
-        return cls(table.vocabulary, ((name, table.lines[name]) for name in names))
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        def columns() -> Iterator[tuple[str, pa.ChunkedArray]]:  # one at a time, so that the table is never held twice
-            with pq.ParquetFile(folder / CODE_INPUTS, read_dictionary=["code"]) as file:
-                for name in file.schema_arrow.names:
-                    if name not in GROWING:
-                        yield name, file.read([name])[name]
-
-        return cls([Term(**term) for term in pq.read_table(folder / CODES).to_pylist()], columns())
-
-    def column(self, name: str, positions: np.ndarray) -> np.ndarray:
-        """One input, such as `loinc/8480-6:mean_365d`, for some rows. NaN where there is no record."""
-        code, _, summary = name.rpartition(":")
-        values = np.full(max(positions.max(initial=0), *self.row[-1:], 0) + 1, np.nan, np.float32)
-        if (place := self._places.get(code)) is not None:
-            lines = self._by_term[self._term_ends[place] : self._term_ends[place + 1]]
-            values[self.row[lines]] = self.summaries[summary][lines]
-        return values[positions]
-
-    def lines_of(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lines of some rows, and for each line which of those rows it belongs to."""
-        first, end = (np.searchsorted(self.row, positions.astype(self.row.dtype), side) for side in ("left", "right"))
-        owner = np.repeat(np.arange(len(positions)), end - first)
-        return np.arange(len(owner)) + (end - np.cumsum(end - first))[owner], owner
+from heartline.training.code_inputs import CodeInputs
 
 
 @dataclass(frozen=True)
@@ -100,7 +46,7 @@ class Rows:
 def read_features(folder: Path) -> Rows:
     try:
         table = pq.read_table(folder / "features.parquet").to_pandas(date_as_object=False)
-        codes = CodeInputs.read(folder) if (folder / CODES).exists() else None
+        codes = CodeInputs(CodeTable.read(folder)) if (folder / CODES).exists() else None
     except (FileNotFoundError, pa.ArrowException) as error:
         raise InputError(f"{folder} holds no whole feature table. Make one with 'heartline features'.") from error
     return Rows(table.reset_index(drop=True), codes)

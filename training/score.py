@@ -14,11 +14,12 @@ from heartline.processing.outputs import whole_files
 from heartline.processing.spreadsheets import inert
 from heartline.processing.step import scoring_rows
 from heartline.processing.study import Study
+from heartline.training.code_inputs import CodeInputs
 from heartline.training.covariates import Subjects
 from heartline.training.model import RiskModel
 from heartline.training.monitoring import absent_codes, input_drift, risk_drift
 from heartline.training.report import verdict
-from heartline.training.rows import CodeInputs, Rows
+from heartline.training.rows import Rows
 
 REASONS = 3
 LEAST_REASON = 0.1  # in the log of the hazard: about a tenth of the risk
@@ -40,7 +41,7 @@ def score_records(model: RiskModel, data: Path, study: Study, as_of: date | None
     found = scoring_rows(
         data, study, as_of, vocabulary=model.record.vocabulary, trained_on_labels=model.record.labels_from_file
     )
-    rows = Rows(found.rows, CodeInputs.of(found.codes))
+    rows = Rows(found.rows, CodeInputs(found.codes))
     table = model.table(rows)
     scores = score(model, table)
     drift: dict[str, Any] = {"inputs": [], "risk": None}

@@ -121,7 +121,7 @@ class Model:
             return pd.Series(model.risk(rows), rows.index, name="risk")
         # Without its column, a code would pass for one that the patient never had, and the risk would be wrong.
         link, needed = link_of(rows), {(term.code, term.unit) for term in model.record.vocabulary}
-        has_all = link and needed <= {(term.code, term.unit) for term in link.vocabulary}
+        has_all = link and needed <= {(term.code, term.unit) for term in link.codes.vocabulary}
         if not (
             link and has_all and {name.rpartition(":")[2] for name in model.code_inputs} <= {*link.codes.summaries}
         ):

@@ -16,14 +16,14 @@ from heartline.pipeline.launch import Request
 from heartline.pipeline.spinner import showing_progress
 from heartline.processing import study as studies
 from heartline.processing.code_list import list_codes
-from heartline.processing.code_table import CODES
+from heartline.processing.code_table import CODES, CodeTable
 from heartline.processing.columns import KEYS
 from heartline.processing.errors import InputError
-from heartline.processing.features.vocabulary import Term
 from heartline.processing.scratch import scratch_folder
 from heartline.processing.step import process
 from heartline.processing.study import Study
-from heartline.training.rows import CodeInputs, Rows, read_quality
+from heartline.training.code_inputs import CodeInputs
+from heartline.training.rows import Rows, read_quality
 
 SampleMethod = Literal["random", "first", "stratified"]
 Engine = Literal["duckdb", "spark"] | None
@@ -66,7 +66,6 @@ class CodeLink(str):
 
     keys: pd.MultiIndex
     codes: CodeInputs
-    vocabulary: list[Term]
     study: Study
 
     def __deepcopy__(self, _: Any) -> "CodeLink":
@@ -94,8 +93,7 @@ def read_table(folder: Path, study: Study) -> pd.DataFrame:
     table.attrs["quality"] = read_quality(folder)
     if (folder / CODES).exists():  # a run of the first release has none
         link = table.attrs["code_inputs"] = CodeLink("see heartline.with_codes")
-        link.keys, link.codes, link.study = _keys_of(table), CodeInputs.read(folder), study
-        link.vocabulary = [Term(*term) for term in pd.read_parquet(folder / CODES).itertuples(index=False)]
+        link.keys, link.codes, link.study = _keys_of(table), CodeInputs(CodeTable.read(folder)), study
     return table
 
 
@@ -145,7 +143,7 @@ def with_codes(rows: pd.DataFrame, *patterns: str) -> pd.DataFrame:
     """
     if not (link := link_of(rows)):
         raise InputError("These rows have lost the link to their inputs from codes. Take them from `features` again.")
-    names = [f"{term.code}:{summary}" for term in link.vocabulary for summary in link.codes.summaries]
+    names = [f"{term.code}:{summary}" for term in link.codes.vocabulary for summary in link.codes.summaries]
     wanted = [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)]
     table = link.rows(rows).with_codes(wanted).set_axis(rows.index)
     table.attrs = rows.attrs

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from heartline.processing.counts import EXAMPLES
 from heartline.processing.custom.trials import FIXED
+from heartline.processing.records.days import record_days
 from heartline.processing.records.ingest import Records
 from heartline.processing.records.reasons import BY_STEP
 from heartline.processing.shard import Shard, Table, quoted
@@ -73,4 +74,5 @@ def take_back(shard: Shard, held: tuple[Lent, Table]) -> tuple[Records, Table, l
         f"SELECT numbered.patient, numbered.time, {name} AS name, {value} AS value {kept}"
         for name, value in values.items()
     ]
-    return replace(records, events=events), shard.make(" UNION ALL ".join(parts), **given), added
+    records = replace(records, events=events, days=record_days(shard, events, records.meanings))
+    return records, shard.make(" UNION ALL ".join(parts), **given), added

@@ -4,8 +4,9 @@ With the events sorted by patient, code and time, every window is a slice of the
 join would pair each row with each of its patient's events.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +14,9 @@ import pyarrow as pa
 from heartline.processing.features.vocabulary import Term
 from heartline.processing.readers.arrays import from_numpy, to_numpy
 from heartline.processing.shard import Shard, Table
+from heartline.processing.threads import in_turn
 
-EVENTS_AT_A_TIME = 400_000
+EVENTS_AT_A_TIME, ROWS_AT_A_TIME = 100_000, 4096
 _DAY = 86_400_000_000  # microseconds
 Columns = dict[str, np.ndarray]
 
@@ -25,58 +27,75 @@ def code_inputs(
     events: Table,
     meanings: Table,
     *,
+    first_rows: pa.Table,
     vocabulary: Sequence[Term],
     windows_days: Sequence[int],
     start: date | None,
-) -> Table:
-    """`row_id` (a hash of the patient and the cutoff), `term` (a position in the vocabulary) and the summaries."""
+) -> Iterator[pa.Table]:
+    """The lines in order and in parts: `row`, `term` (a position in the vocabulary) and the summaries.
+
+    `first_rows` gives each `patient` a `number`: the position of their first row in the table of all the shards.
+    """
     terms = shard.make_from({"term": "INTEGER", "code": "VARCHAR"}, [(n, t.code) for n, t in enumerate(vocabulary)])
-    # Patients are numbered in a row and taken in batches, each of about the same amount of work.
-    batches = shard.make(
-        f"""SELECT patient, last_cutoff, row_number() OVER (ORDER BY patient) AS number,
-            (sum(records * (1 + rows // 16)) OVER (ORDER BY patient) // {EVENTS_AT_A_TIME})::INT AS batch
-        FROM (SELECT patient, count(*) AS rows, max(cutoff) AS last_cutoff FROM rows GROUP BY ALL)
-            JOIN (SELECT patient, count(*) AS records FROM events GROUP BY ALL) USING (patient)""",
+    numbered = shard.make(
+        """SELECT patient, number, _cutoff AS cutoff,
+            (number + row_number() OVER (PARTITION BY number ORDER BY _cutoff) - 1)::INT AS row
+        FROM rows JOIN first_rows ON patient = _patient WHERE $has_codes""",
         rows=rows,
-        events=events,
+        first_rows=first_rows,
+        has_codes=bool(vocabulary),
     )
-    ordered = shard.make(
-        """SELECT batch, number, term, epoch_us(known_at(time)) AS known, coalesce(value, 'nan') AS value
-        FROM events JOIN batches USING (patient) JOIN (SELECT meaning, term FROM meanings JOIN terms USING (code))
-            USING (meaning)
-        WHERE time <= last_cutoff AND coalesce(time >= $start, true) ORDER BY batch""",
+    asked = shard.arrow("SELECT row, number, epoch_us(cutoff) AS cutoff FROM numbered ORDER BY row", numbered=numbered)
+    # The greatest value comes last among readings of one moment, whatever their order in the files.
+    known = shard.parts(
+        """SELECT number, term, epoch_us(known_at(time)) AS known, coalesce(value, 'nan') AS value
+        FROM events JOIN (SELECT patient, number, max(cutoff) AS last_cutoff FROM numbered GROUP BY ALL) USING (patient)
+            JOIN (SELECT meaning, term FROM meanings JOIN terms USING (code)) USING (meaning)
+        WHERE time <= last_cutoff AND coalesce(time >= $start, true) ORDER BY number, term, known, -value DESC""",
+        EVENTS_AT_A_TIME,
         events=events,
-        batches=batches,
+        numbered=numbered,
         meanings=meanings,
         terms=terms,
         start=start,
     )
-    made = Table.new()
-    for (batch,) in shard.run("SELECT DISTINCT batch FROM ordered", ordered=ordered) or [(0,)]:
-        asked = shard.arrow(
-            """SELECT number, epoch_us(cutoff) AS cutoff, hash(patient, cutoff) AS row_id
-            FROM rows JOIN batches USING (patient) WHERE batch = $batch""",
-            rows=rows,
-            batches=batches,
-            batch=batch,
-        )
-        # The greatest value comes last among readings of one moment, whatever their order in the files.
-        known = shard.arrow(
-            "SELECT * EXCLUDE (batch) FROM ordered WHERE batch = $batch ORDER BY number, term, known, -value DESC",
-            ordered=ordered,
-            batch=batch,
-        )
-        summaries = _summarise(_as_numpy(asked), _as_numpy(known), windows_days)
-        shard.append(made, pa.table({name: from_numpy(values) for name, values in summaries.items()}))
-    shard.drop(ordered)
-    return made
+    batches = _batches(_as_numpy(asked), _whole_patients(known))
+    return in_turn((partial(_summarise, *batch, windows_days) for batch in batches), shard.threads)
 
 
 def _as_numpy(table: pa.Table) -> Columns:
     return {name: to_numpy(table[name]) for name in table.column_names}
 
 
-def _summarise(rows: Columns, events: Columns, windows_days: Sequence[int]) -> Columns:
+def _whole_patients(parts: Iterator[pa.Table]) -> Iterator[Columns]:
+    """The same events, cut only between patients."""
+    waiting = next(parts)
+    for part in parts:
+        numbers = to_numpy(part["number"])
+        if cut := int(np.searchsorted(numbers, numbers[-1])):
+            yield _as_numpy(pa.concat_tables([waiting, part.slice(0, cut)]))
+            waiting = part.slice(cut)
+        else:
+            waiting = pa.concat_tables([waiting, part])
+    yield _as_numpy(waiting)
+
+
+def _batches(rows: Columns, parts: Iterable[Columns]) -> Iterator[tuple[Columns, Columns]]:
+    """Some rows with their patients' events. A patient may have thousands of rows, so both are bounded."""
+    for events in parts:
+        own = _of_patients(rows, events["number"])
+        for first in range(0, len(own["row"]) or 1, ROWS_AT_A_TIME):
+            some = {name: values[first : first + ROWS_AT_A_TIME] for name, values in own.items()}
+            yield some, _of_patients(events, some["number"])
+
+
+def _of_patients(columns: Columns, numbers: np.ndarray) -> Columns:
+    """The part from the first of these patients to the last."""
+    first, end = np.searchsorted(columns["number"], [numbers[0], numbers[-1] + 1]) if len(numbers) else (0, 0)
+    return {name: values[first:end] for name, values in columns.items()}
+
+
+def _summarise(rows: Columns, events: Columns, windows_days: Sequence[int]) -> pa.Table:
     # A series is one patient's events of one code. Each row is paired with each of its patient's series.
     opens = (np.diff(events["number"], prepend=-1) != 0) | (np.diff(events["term"], prepend=-1) != 0)
     series_of, firsts = np.cumsum(opens) - 1, np.flatnonzero(opens)
@@ -99,12 +118,13 @@ def _summarise(rows: Columns, events: Columns, windows_days: Sequence[int]) -> C
     ends = after(rows["cutoff"])
     begins = {"": firsts[series]} | {suffix: after(moments) for suffix, moments in window_starts.items()}
     columns = {
-        "row_id": rows["row_id"][row],
+        "row": rows["row"][row],
         "term": events["term"][ends - 1],
         "days_since": (day[row] - events["known"][ends - 1] // _DAY).astype(np.int32),
         **{f"count{suffix}": (ends - begin).astype(np.int32) for suffix, begin in begins.items()},
     }
-    return columns | dict(_value_summaries(events["value"], begins, ends))
+    columns |= _value_summaries(events["value"], begins, ends)
+    return pa.table({name: from_numpy(values) for name, values in columns.items()})
 
 
 def _value_summaries(values: np.ndarray, begins: Columns, ends: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

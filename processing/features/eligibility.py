@@ -104,13 +104,13 @@ def judge(
     as_of: date | None,
 ) -> Table:
     """The rows with all that the rules ask of them, and `rules_passed`: how many they pass before the first failure."""
-    rows = shard.make("SELECT *, coalesce($as_of::DATE, index_date) AS today FROM rows", rows=rows, as_of=as_of)
+    rows = shard.view("SELECT *, coalesce($as_of::DATE, index_date) AS today FROM rows", rows=rows)
     seen = (
         "SELECT *, last_reading AS last_seen FROM rows"
         if study.index.at == "measured_quarters"
         else """SELECT rows.*, day AS last_seen FROM rows ASOF LEFT JOIN (
-            SELECT DISTINCT patient, time::DATE AS day FROM events
-            UNION SELECT patient, until::DATE FROM events WHERE until IS NOT NULL) seen
+            SELECT patient, day FROM days
+            UNION ALL SELECT patient, until::DATE FROM events WHERE until IS NOT NULL) seen
             ON rows.patient = seen.patient AND today >= day"""
     )
     failing = " ".join(f"WHEN ({rule.holds}) IS NOT true THEN {n}" for n, rule in enumerate(rules))
@@ -143,7 +143,9 @@ def judge(
         patients=records.patients,
         spells=records.spells,
         events=records.events,
+        days=records.days,
         population=[*study.population.require, *study.population.exclude],
         confirm=study.outcome.confirm_within_days or 0,
         data_end=data_end,
+        as_of=as_of,
     )

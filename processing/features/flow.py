@@ -15,7 +15,7 @@ Flow = list[dict[str, Any]]
 
 def count_left(shard: Shard, step: str, rows: Table, cases: Table) -> None:
     """Count who is left after a step. `cases` are the patients who ever have the outcome."""
-    count_passing(shard, [step], shard.make("SELECT patient, 1 AS rules_passed FROM rows", rows=rows), cases)
+    count_passing(shard, [step], shard.view("SELECT patient, 1 AS rules_passed FROM rows", rows=rows), cases)
 
 
 def count_passing(shard: Shard, steps: list[str], judged: Table, cases: Table) -> None:

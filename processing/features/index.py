@@ -5,13 +5,14 @@ from datetime import date
 from heartline.processing.features.index_file import IndexFile
 from heartline.processing.records.codes import INDEX
 from heartline.processing.records.coverage import Coverage
+from heartline.processing.records.days import MEASUREMENT, has_kind
 from heartline.processing.records.ingest import Records
 from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 _RECORDS = "FROM events JOIN meanings USING (meaning)"
 _BY_RECORD = {
-    "measured_quarters": f"SELECT patient, quarter_end(time) AS day {_RECORDS} WHERE measurement IS NOT NULL",
+    "measured_quarters": f"SELECT patient, quarter_end(day) AS day FROM days WHERE {has_kind(MEASUREMENT)}",
     "visits": f"SELECT patient, time::DATE AS day {_RECORDS} WHERE domain = 'visit' AND NOT is_discharge",
     "discharges": f"""SELECT patient, if(is_discharge, time, until)::DATE AS day {_RECORDS}
         WHERE is_discharge OR (is_stay AND until IS NOT NULL)""",
@@ -57,7 +58,7 @@ def index_rows(
     if file:
         return _listed_rows(shard, file, records)
     given = {
-        **{name: getattr(records, name) for name in ("patients", "spells", "events", "meanings")},
+        **{name: getattr(records, name) for name in ("patients", "spells", "events", "meanings", "days")},
         "months": _MONTHS_APART.get(study.index.at),
         "history": study.min_history_days,
         "years": study.max_reading_age_years,
@@ -92,9 +93,8 @@ def _listed_rows(shard: Shard, file: IndexFile, records: Records) -> Table:
         """SELECT DISTINCT patients.patient, patients.patient_id, time::DATE AS index_date,
             if(is_whole_day OR timed.patient IS NULL, known_at(time), time) AS cutoff, given_label
         FROM listed JOIN patients ON id_number(listed.patient_id) = patients.patient
-            LEFT JOIN (SELECT DISTINCT patient, time::DATE AS day FROM events WHERE time <> time::DATE) timed
-                ON timed.patient = patients.patient AND day = time::DATE""",
+            LEFT JOIN (FROM days WHERE is_timed) timed ON timed.patient = patients.patient AND day = time::DATE""",
         listed=file.rows,
         patients=records.patients,
-        events=records.events,
+        days=records.days,
     )

@@ -52,10 +52,10 @@ def read_index(shard: Shard, study: Study) -> IndexFile | None:
         raise InputError(f"The index file {path.name} has no rows. Export it again.")
     roles = shard.columns(written)
     time = "coalesce(given(clock), time)" if "clock" in roles else "time"
-    text = shard.make(f"SELECT * REPLACE ({time} AS time) FROM written", written=written)
+    text = shard.make(f"SELECT * REPLACE (given({time}) AS time) FROM written", written=written)
     signs = {sign for _, sign in date_signs(shard, text, "time", "true")}
     rows = shard.make(
-        f"""SELECT origin, clean_id(patient_id) AS patient_id, moment(given(text.time), $day_first) AS moment,
+        f"""SELECT origin, clean_id(patient_id) AS patient_id, moment(text.time, $day_first) AS moment,
             {"false" if "exact" in roles else "moment = moment::DATE"} AS is_whole_day,
             {"try_cast(regexp_replace(cell(label), '[.,]0$', '') AS BOOLEAN)" if "label" in roles else "NULL::BOOLEAN"}
                 AS given_label,
@@ -94,8 +94,5 @@ def stage_index(study: Study, folder: Path) -> None:
             name = "prediction_time" if file.has_times else "index_date"
             time = "if(is_whole_day, end_of(time), time)" if file.has_times else "time"
             shard.run("SET preserve_insertion_order = true")
-            shard.run(
-                f"COPY (SELECT patient_id, {time} AS {name}, given_label AS boolean_value FROM rows) TO $file",
-                rows=file.rows,
-                file=str((folder / STAGED_INDEX).absolute()),
-            )
+            query = f"SELECT patient_id, {time} AS {name}, given_label AS boolean_value FROM rows"
+            shard.write(query, folder / STAGED_INDEX, rows=file.rows)

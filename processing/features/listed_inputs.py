@@ -36,6 +36,16 @@ def onsets(shard: Shard, events: Table, meanings: Table) -> Table:
     )
 
 
+def in_time_for(shard: Shard, rows: Table, readings: Table) -> Table:
+    """The readings that come before one of their patient's rows."""
+    return shard.make(
+        """SELECT readings.* FROM readings JOIN (SELECT patient, max(cutoff) AS cutoff FROM rows GROUP BY ALL)
+            USING (patient) WHERE time <= cutoff""",
+        rows=rows,
+        readings=readings,
+    )
+
+
 def last_readings(shard: Shard, rows: Table, readings: Table) -> Table:
     """The rows, with the day of the patient's `last_reading` so far."""
     return shard.make(

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from heartline.processing.code_table import CODE_INPUTS, CODES
+import pyarrow as pa
+
 from heartline.processing.columns import KEYS, OUTCOMES
 from heartline.processing.features.censoring import AGE_BAND, censoring_weights
 from heartline.processing.features.listed_inputs import CONDITIONS, unpacked
-from heartline.processing.features.vocabulary import Term
 from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
@@ -16,7 +16,7 @@ _CELLS_IN_A_GROUP = 12_000_000
 
 
 def with_subgroups(shard: Shard, inputs: Table, patients: Table) -> Table:
-    return shard.make(
+    return shard.view(
         "SELECT inputs.*, race, ethnicity, site FROM inputs JOIN patients USING (patient_id)",
         inputs=inputs,
         patients=patients,
@@ -27,8 +27,8 @@ def join_stages(shard: Shard, keys: list[str], facts: Table, inputs: Table, outc
     """A shard's rows of the table. Columns that start with _ serve the weights and the counts, and are not written."""
     return shard.make(
         f"""FROM (
-            SELECT {", ".join(keys)}, split, label, days, event, hash(patient, cutoff) AS _row_id, {AGE_BAND} AS _band,
-                has_whole_horizon AS _has_whole_horizon,
+            SELECT {", ".join(keys)}, split, label, days, event, patient AS _patient, cutoff AS _cutoff,
+                {AGE_BAND} AS _band, has_whole_horizon AS _has_whole_horizon,
                 final_record > index_date OR is_possible(death) AS _has_later_record
             FROM (SELECT *, cutoff AS index_time FROM facts) JOIN outcomes USING (patient, cutoff)
                 JOIN splits USING (patient))
@@ -41,7 +41,7 @@ def join_stages(shard: Shard, keys: list[str], facts: Table, inputs: Table, outc
 
 
 def with_weights(shard: Shard, rows: Table) -> Table:
-    return shard.make(
+    return shard.view(
         """SELECT rows.*, if(label IS NULL, NULL, weight) AS weight
         FROM rows LEFT JOIN weights USING (split, _band, days)""",
         rows=rows,
@@ -61,41 +61,20 @@ def in_order(shard: Shard, rows: Table, study: Study) -> str:
     return f"SELECT {columns} FROM (FROM rows ORDER BY {_order(shard, rows)})"
 
 
-def code_inputs_in_order(shard: Shard, rows: Table) -> str:
-    """The query that gives `code_inputs` with each `row`'s position in `rows`, and the `code` from `codes`."""
-    return f"""SELECT row, code, code_inputs.* EXCLUDE (row_id, term)
-        FROM code_inputs JOIN codes USING (term) JOIN (
-            SELECT _row_id AS row_id, (row_number() OVER (ORDER BY {_order(shard, rows)}) - 1)::INT AS row FROM rows)
-            USING (row_id)
-        ORDER BY row, term"""
+def first_rows(shard: Shard, rows: Table) -> pa.Table:
+    """Each `patient` and their `number`: the position of their first row, once the rows are `in_order`."""
+    return shard.arrow(
+        """SELECT _patient AS patient, (sum(count(*)) OVER (ORDER BY patient_id) - count(*))::INT AS number
+        FROM rows GROUP BY _patient, patient_id""",
+        rows=rows,
+    )
 
 
-def codes_table(shard: Shard, vocabulary: list[Term]) -> Table:
-    columns = {"term": "INTEGER", "code": "VARCHAR", "description": "VARCHAR", "unit": "VARCHAR", "patients": "INTEGER"}
-    return shard.make_from(columns, [(n, *term) for n, term in enumerate(vocabulary)])
-
-
-def write_tables(
-    shard: Shard, rows: Table, code_inputs: Table, vocabulary: list[Term], study: Study, folder: Path
-) -> None:
-    queries = {
-        "features.parquet": in_order(shard, rows, study),
-        CODE_INPUTS: code_inputs_in_order(shard, rows),
-        CODES: "SELECT * EXCLUDE (term) FROM codes ORDER BY term",
-    }
-    codes = codes_table(shard, vocabulary)
+def write_rows(shard: Shard, rows: Table, study: Study, file: Path) -> None:
     shard.run("SET preserve_insertion_order = true")
     # A row group is held in memory whole, so a wide table gets shorter ones.
     group = max(2048, _CELLS_IN_A_GROUP // (100 + len(study.conditions) + 2 * len(study.measurements)))
-    for name, query in queries.items():
-        file = str((folder / name).absolute())
-        shard.run(
-            f"COPY ({query}) TO $file (ROW_GROUP_SIZE {group})",
-            rows=rows,
-            code_inputs=code_inputs,
-            codes=codes,
-            file=file,
-        )
+    shard.write(in_order(shard, rows, study), file, f"ROW_GROUP_SIZE {group}", rows=rows)
 
 
 def describe_table(shard: Shard, rows: Table) -> dict[str, Any]:

@@ -46,5 +46,14 @@ def passing(cells: pa.Array | pa.ChunkedArray, test: Callable[[str], bool]) -> p
     return integers([test(cell) for cell in encoded.dictionary.to_pylist()]).cast(pa.bool_()).take(encoded.indices)
 
 
+def taken(table: pa.Table, positions: np.ndarray) -> pa.Table:
+    """The rows at some ascending positions. Arrow's own `take` would first copy all the table's rows together."""
+    batches = table.to_batches()
+    ends = np.cumsum([len(batch) for batch in batches])
+    own = np.split(positions, np.searchsorted(positions, ends[:-1]))
+    found = [batch.take(integers(at - end + len(batch))) for batch, at, end in zip(batches, own, ends, strict=True)]
+    return pa.Table.from_batches(found, table.schema)
+
+
 def scalar(text: str | None) -> pa.Scalar:
     return texts([text])[0]

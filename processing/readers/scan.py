@@ -1,18 +1,17 @@
 """Reading a source on one machine: one thread reads the files in order while others parse."""
 
 import os
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import pyarrow as pa
 
 from heartline.processing.counts import Counts
-from heartline.processing.readers.extract import TABLES, Extract, Source, located
+from heartline.processing.readers.extract import TABLES, Block, Extract, Source, located
+from heartline.processing.threads import in_turn
 
 _BATCH_ROWS = 1 << 19  # DuckDB takes one large batch much faster than several small ones
 _BATCH_BLOCKS = 64
-_MOST_THREADS = 8
 
 
 def schema(table: str) -> pa.Schema:
@@ -39,14 +38,9 @@ def batches(extracts: Iterator[Extract], counts: Counts) -> Iterator[tuple[str, 
 
 
 def _parsed(source: Source) -> Iterator[tuple[int, Extract]]:
+    def parse(piece: int, block: Block) -> tuple[int, Extract]:
+        return piece, block()
+
+    jobs = (partial(parse, number, block) for number, piece in enumerate(source.pieces) for block in piece.blocks())
     # JSON is parsed by Python, where threads gain nothing and each would hold a bundle.
-    threads = 1 if source.format == "fhir" else min(os.cpu_count() or 1, _MOST_THREADS)
-    pending: deque[tuple[int, Future[Extract]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for number, piece in enumerate(source.pieces):
-            for block in piece.blocks():
-                pending.append((number, pool.submit(block)))
-                if len(pending) > 2 * threads + 2:
-                    first, future = pending.popleft()
-                    yield first, future.result()
-        yield from ((number, future.result()) for number, future in pending)
+    return in_turn(jobs, 1 if source.format == "fhir" else os.cpu_count() or 1)

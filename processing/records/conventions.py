@@ -41,7 +41,12 @@ def date_signs(shard: Shard, rows: Table, role: str, key: str) -> list[tuple]:
     )
 
 
-def find_signs(shard: Shard, written: Written, sources: Mapping[int, str]) -> Signs:
+def has_commas(shard: Shard, written: Written) -> bool:
+    """Whether any value has one. If none does, in any shard, every point is decimal and no mark needs a look."""
+    return bool(shard.run("SELECT 1 FROM events WHERE contains(value, ',') LIMIT 1", events=written.events))
+
+
+def find_signs(shard: Shard, written: Written, sources: Mapping[int, str], with_marks: bool) -> Signs:
     """`sources` gives each coding's table."""
     signs = Signs()
     for table, roles in DATE_COLUMNS.items():
@@ -50,6 +55,8 @@ def find_signs(shard: Shard, written: Written, sources: Mapping[int, str]) -> Si
                 shard, getattr(written, table), role, "coding" if table == "events" else "source"
             ):
                 signs[sources.get(key, key), role, sign] += 1
+    if not with_marks:
+        return signs
     found = shard.run(
         """SELECT DISTINCT coding, decimal_mark(without_limit(cell(value)))
         FROM (SELECT DISTINCT coding, value FROM events WHERE contains(value, '.') OR contains(value, ','))""",

@@ -3,20 +3,21 @@
 import calendar
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import pairwise
 
-from heartline.processing.counts import Counts
 from heartline.processing.errors import InputError
 from heartline.processing.readers.codings import CONDITION, DOMAINS, PROCEDURE, READING, VISIT
+from heartline.processing.records.days import ALL, KINDS, MEASUREMENT
 from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 STRAY_GAP_DAYS = 180
 CONTACTS = (VISIT, READING, PROCEDURE)  # other records, above all a diagnosis's onset, are often backdated
 _YEAR = timedelta(365)
-_ALL, _DEATH, _MEASUREMENT = "all", "death", "measurement"
+_DEATH = "death"
 Days = Counter[date]
 
 
@@ -36,61 +37,52 @@ def years_later(day: date, years: int) -> date:
     return date(year, day.month, min(day.day, calendar.monthrange(year, day.month)[1]))
 
 
-def count_days(shard: Shard, patients: Table, periods: Table, events: Table, meanings: Table) -> Counts:
+def count_days(shard: Shard, patients: Table, periods: Table, days: Table) -> dict[tuple[str, str], Days]:
     """For each kind of record and each day: the patients who have one, their first one or their last one then."""
-    seen = shard.make(
-        # A day's kinds are gathered as bits, since grouping millions of events by text takes several times as long.
-        f"""WITH marked AS (
-            SELECT meaning,
-                1 | if(measurement IS NULL, 0, 2) | (1 << (list_position($kinds, domain) - 1)) AS bits
-            FROM meanings),
-        days AS (
-            SELECT patient, time::DATE AS day, bit_or(bits) AS bits FROM events JOIN marked USING (meaning)
-            GROUP BY ALL)
-        SELECT patient, day, $kinds[bit + 1] AS kind FROM days, range(len($kinds)) numbers(bit)
-        WHERE (bits >> bit) & 1 = 1
-        UNION ALL SELECT patient, death, '{_DEATH}' FROM patients WHERE is_possible(death)""",
-        events=events,
-        meanings=meanings,
-        patients=patients,
-        kinds=[_ALL, _MEASUREMENT, *DOMAINS],
-    )
-    counts = Counts()
-    for what, kind, day, count in shard.run(
-        """WITH spans AS (
-            SELECT kind, min(day) AS first_day, max(day) AS last_day, is_possible(any_value(death)) AS has_died
-            FROM seen JOIN patients USING (patient) GROUP BY patient, kind)
-        SELECT 'any', kind, day, count(*) FROM seen GROUP BY ALL
-        UNION ALL SELECT 'last', kind, last_day, count(*) FROM spans GROUP BY ALL
-        UNION ALL SELECT if(has_died, 'first, dead', 'first, living'), kind, first_day, count(*) FROM spans GROUP BY ALL
-        UNION ALL SELECT 'last', 'period', last_day, count(*) FROM periods WHERE is_possible(last_day) GROUP BY ALL""",
-        seen=seen,
+    found = shard.run(
+        f"""WITH bits AS (SELECT unnest({KINDS}) AS kind, 1 << unnest(range({len(KINDS)})) AS bit),
+        deaths AS (SELECT patient, death, '{_DEATH}' AS kind FROM patients WHERE is_possible(death)),
+        spans AS MATERIALIZED (
+            SELECT patient, kind, min(first_day) AS first_day, max(last_day) AS last_day
+            FROM (SELECT patient, kinds, min(day) AS first_day, max(day) AS last_day FROM days GROUP BY ALL)
+                JOIN bits ON kinds & bit <> 0 GROUP BY ALL
+            UNION ALL SELECT patient, kind, death, death FROM deaths),
+        seen AS (
+            SELECT 'any' AS what, kind, day, count
+            FROM (SELECT day, kinds, count(*) AS count FROM days GROUP BY ALL) JOIN bits ON kinds & bit <> 0
+            UNION ALL SELECT 'any', kind, death, 1 FROM deaths
+            UNION ALL SELECT 'last', kind, last_day, 1 FROM spans
+            UNION ALL SELECT if(patient IN (SELECT patient FROM deaths), 'first, dead', 'first, living'), kind,
+                first_day, 1 FROM spans
+            UNION ALL SELECT 'last', 'period', last_day, 1 FROM periods WHERE is_possible(last_day))
+        SELECT what, kind, list(day), list(count)
+        FROM (SELECT what, kind, day, sum(count)::BIGINT AS count FROM seen GROUP BY ALL) GROUP BY ALL""",
+        days=days,
         patients=patients,
         periods=periods,
-    ):
-        counts.add(what, kind, day, count=count)
-    shard.drop(seen)
-    return counts
+    )
+    return {(what, kind): Days(dict(zip(dates, counts, strict=True))) for what, kind, dates, counts in found}
 
 
-def find_coverage(counts: Counts, study: Study) -> Coverage:
+def find_coverage(by_shard: Iterable[dict[tuple[str, str], Days]], study: Study) -> Coverage:
     days: dict[tuple[str, str], Days] = defaultdict(Days)
-    for (what, kind, day), count in counts.numbers.items():
-        days[what, kind][day] = count
+    for counts in by_shard:
+        for key, counted in counts.items():
+            days[key].update(counted)
     # Rows on measured quarters exist only while there are readings, so for them the readings are the data.
-    main = _MEASUREMENT if study.index.at == "measured_quarters" else _ALL
+    main = MEASUREMENT if study.index.at == "measured_quarters" else ALL
     seen = days["any", main]
     if not seen:
         raise InputError(
             f"No usable reading has a code of the study's measurements ({', '.join(study.measurements)}). Check their "
             "codes."
-            if main == _MEASUREMENT
+            if main == MEASUREMENT
             else "The data has patients, but no usable record of theirs."
         )
     last = _last_real_day(seen, days["last", main])
     stops = {kind: _early_stop(days, kind, last) for kind in (*DOMAINS, _DEATH)} if study.uses_unlisted_codes else {}
     stop, kind = min(((day, kind) for kind, day in stops.items() if day), default=(None, None))
-    if main == _ALL and not stop:
+    if main == ALL and not stop:
         last = _with_quiet_end(last, seen, days["last", "period"] + days["any", _DEATH])
     end = study.data_end or stop or last
     last = max([last, *(day for day in seen if day <= end)])  # no record within the study's own dates is a stray
@@ -101,7 +93,7 @@ def find_coverage(counts: Counts, study: Study) -> Coverage:
         start = max((day for day in starts if day and day < end), default=None)
     inside = sorted(day for day in seen if (start or day) <= day <= min(end, last))
     if not inside:
-        what = "reading" if main == _MEASUREMENT else "record"
+        what = "reading" if main == MEASUREMENT else "record"
         span = f"in the {study.history_years} years " if study.history_years else ""
         raise InputError(
             f"The study leaves no rows: no {what} lies {span}up to its data_end, {end}. "
@@ -109,7 +101,7 @@ def find_coverage(counts: Counts, study: Study) -> Coverage:
         )
     # Where few patients have a contact, as in claims, diagnoses are the record of care and their dates count.
     with_contact = sum(days["last", kind].total() for kind in CONTACTS)
-    has_contacts = main != _ALL or 2 * with_contact >= days["last", _ALL].total()
+    has_contacts = main != ALL or 2 * with_contact >= days["last", ALL].total()
     contacts = [day for kind in CONTACTS for day in days["any", kind] if has_contacts]
     return Coverage(start, end, start or min(contacts or seen), last, None if study.data_end else kind, inside)
 
@@ -158,8 +150,8 @@ def _early_stop(days: dict[tuple[str, str], Days], kind: str, end: date) -> date
     # Outcomes are diagnoses, so even a short silence of theirs makes the risks too low.
     if gap.days <= max(7 if kind == CONDITION else _YEAR.days, 2 * _longest_recent_gap(own, stop)):
         return None
-    others = sum((days["any", each] for each in DOMAINS if each != kind), Days())
-    before, after = _between(others, stop - gap, stop), _between(others, stop, end)
+    others = [days["any", each] for each in DOMAINS if each != kind]
+    before, after = (sum(_between(each, *span) for each in others) for span in ((stop - gap, stop), (stop, end)))
     expected = _between(own, stop - gap, stop) * min(1, after / max(before, 1))
     return stop if after >= before / 4 and expected >= 15 else None
 

@@ -159,15 +159,16 @@ def _checked(parsed: str) -> str:
 def _mark_repeats(shard: Shard, events: Table) -> None:
     # Repeats are rare, so a cheap hash finds the few rows that need an exact comparison.
     same = "patient, identity, time, value, until, visit"
+    short = f"(hash({same}) & 4294967295)::UINTEGER"
     parts, shared = 1 + shard.size(events) // _HASHES_AT_ONCE, []
     for part in range(parts):
-        query = f"FROM (SELECT hash({same}) AS hash FROM {events.name}) WHERE {parts} = 1 OR hash % {parts} = {part}"
-        hashes = np.sort(to_numpy(shard.arrow(query)["hash"]))  # several times faster than grouping in SQL
+        query = f"SELECT {short} FROM {events.name} WHERE {parts} = 1 OR patient % {parts} = {part}"
+        hashes = np.sort(to_numpy(shard.arrow(query).column(0)))  # several times faster than grouping in SQL
         shared.append(hashes[1:][hashes[1:] == hashes[:-1]])
     if any(map(len, shared)):
         shard.run(
             f"""UPDATE {events.name} SET reason = {_WORDS.index(REPEATED)} WHERE rowid IN (
-                SELECT rowid FROM {events.name} WHERE reason IS NULL AND hash({same}) IN (FROM shared)
+                SELECT rowid FROM {events.name} WHERE reason IS NULL AND {short} IN (FROM shared)
                 QUALIFY row_number() OVER (PARTITION BY {same} ORDER BY origin, meaning) > 1)""",
             shared=pa.table({"hash": from_numpy(np.concatenate(shared))}),
         )

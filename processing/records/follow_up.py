@@ -16,6 +16,7 @@ from datetime import date
 import numpy as np
 
 from heartline.processing.records.coverage import CONTACTS
+from heartline.processing.records.days import MEASUREMENT, has_kind
 from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
@@ -48,30 +49,26 @@ class FollowUp:
     stays: dict[Pattern, list[int]]  # days from the last record to leaving, by draw. Later draws did not leave
 
 
-def sightings(shard: Shard, patients: Table, events: Table, meanings: Table, end: date, study: Study) -> Table:
+def sightings(shard: Shard, patients: Table, days: Table, end: date, study: Study) -> Table:
     """For each patient with a record: `first_record`, `first_contact`, `last_seen`, and the parts of a `Pattern`."""
     # For rows on measured quarters, only a listed reading starts the history.
-    is_contact = "measurement IS NOT NULL" if study.index.at == "measured_quarters" else f"domain IN {CONTACTS}"
+    is_contact = has_kind(MEASUREMENT) if study.index.at == "measured_quarters" else has_kind(*CONTACTS)
     return shard.make(
-        f"""WITH days AS (
-            SELECT patient, time::DATE AS day, max(least(coalesce(until, time)::DATE, $end)) AS last_day,
-                bool_or({is_contact}) AS is_contact
-            FROM events JOIN meanings USING (meaning) WHERE time::DATE <= $end GROUP BY patient, day),
-        spans AS (
-            SELECT patient, min(day) AS first_record, min(day) FILTER (is_contact) AS first_contact,
-                max(day) AS last_record, max(last_day) AS last_seen
-            FROM days GROUP BY patient),
+        f"""WITH spans AS (
+            SELECT patient, min(day) AS first_record, min(day) FILTER ({is_contact}) AS first_contact,
+                max(day) AS last_record, least(max(greatest(day, until)), $end) AS last_seen
+            FROM days WHERE day <= $end GROUP BY patient),
         -- Quarters are counted back from the last record, and stop at the first contact, since diagnoses are backdated.
         visits AS (
             SELECT patient, max((last_seen - day) // {QUARTER_DAYS}) AS quarters,
                 count(DISTINCT (last_seen - day) // {QUARTER_DAYS}) - 1 AS seen
-            FROM days JOIN spans USING (patient) WHERE day >= coalesce(first_contact, first_record) GROUP BY patient)
+            FROM days JOIN spans USING (patient)
+            WHERE day BETWEEN coalesce(first_contact, first_record) AND last_record GROUP BY patient)
         SELECT spans.*, quarters, seen, greatest(least(death, $end) - last_seen, 0) // {QUARTER_DAYS} AS silent,
             coalesce(death <= $end, false) AS has_died
         FROM spans JOIN visits USING (patient) JOIN patients USING (patient)""",
         patients=patients,
-        events=events,
-        meanings=meanings,
+        days=days,
         end=end,
     )
 

@@ -11,8 +11,9 @@ from heartline.processing.engine import Shards, counts_of
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Source
 from heartline.processing.records import limits
-from heartline.processing.records.conventions import Conventions, decide_conventions, find_signs
-from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage, count_days, find_coverage
+from heartline.processing.records.conventions import Conventions, decide_conventions, find_signs, has_commas
+from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage, Days, count_days, find_coverage
+from heartline.processing.records.days import record_days, renewed_days
 from heartline.processing.records.events import check_events
 from heartline.processing.records.follow_up import FollowUp, count_attendance, decide_follow_up, sightings, spells
 from heartline.processing.records.loading import Written
@@ -28,6 +29,7 @@ class Checked:
     people: People
     events: Table
     meanings: Table
+    days: Table
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Records:
     spells: Table  # see `follow_up.spells`
     events: Table  # patient, time, until, meaning, value, visit, origin
     meanings: Table  # see `Meaning`: an event's domain, code and unit, and what the study makes of it
+    days: Table  # see `record_days`
     used: Table
     unreadable: Table
 
@@ -68,11 +71,12 @@ def ingest(
     for coding in codings:
         counts.add("not in study", coding.source, count=coding.rows * (coding.id not in meanings.by_coding))
     sources = {coding.id: coding.source for coding in codings}
-    conventions = decide_conventions(reduce(add, written.collect(partial(find_signs, sources=sources))), study)
+    signs = written.collect(partial(find_signs, sources=sources, with_marks=any(written.collect(has_commas))))
+    conventions = decide_conventions(reduce(add, signs), study)
 
     checked = written.map(partial(_check, meanings=meanings, conventions=conventions, study=study)).kept()
     limits.check_faults(source, summed([counts, counts_of(checked)]), study)
-    coverage = find_coverage(summed(checked.collect(_count_days)), study)
+    coverage = find_coverage(checked.collect(_count_days), study)
     covered = checked.map(partial(_cover, coverage=coverage, study=study, as_of=as_of)).kept()
     limits.check_faults(source, summed([counts, counts_of(covered)]), study)  # again, now that strays are known
 
@@ -85,11 +89,12 @@ def ingest(
 def _check(shard: Shard, written: Written, meanings: Meanings, conventions: Conventions, study: Study) -> Checked:
     table = meanings.table(shard)
     people = check_patients(shard, written, table, conventions.day_first)
-    return Checked(people, check_events(shard, written.events, table, people, conventions, study), table)
+    events = check_events(shard, written.events, table, people, conventions, study)
+    return Checked(people, events, table, record_days(shard, events, table))
 
 
-def _count_days(shard: Shard, checked: Checked) -> Counts:
-    return count_days(shard, checked.people.patients, checked.people.periods, checked.events, checked.meanings)
+def _count_days(shard: Shard, checked: Checked) -> dict[tuple[str, str], Days]:
+    return count_days(shard, checked.people.patients, checked.people.periods, checked.days)
 
 
 def _cover(
@@ -99,17 +104,18 @@ def _cover(
     events, meanings = _without_strays(shard, checked.events, checked.meanings, coverage, study), checked.meanings
     patients = _with_dated_deaths(shard, checked.people.patients, events)
     last, why = (as_of, "after the scoring date") if as_of else (coverage.end, "after the data's end")
-    events = leave_out(shard, events, meanings, "time::DATE > $last", why, last=last)
+    events = leave_out(shard, events, meanings, "time > end_of($last)", why, last=last)
     if coverage.start:
-        too_old = "time::DATE < $start AND (measurement IS NOT NULL OR concepts = [])"
+        too_old = "time < $start AND (measurement IS NOT NULL OR concepts = [])"
         events = leave_out(shard, events, meanings, too_old, "before the history window", start=coverage.start)
-    seen = sightings(shard, patients, events, meanings, coverage.end, study)
-    return Checked(replace(checked.people, patients=patients), events, meanings), seen
+    days = renewed_days(shard, checked.days, events, meanings, coverage.start, min(last, coverage.last_record))
+    seen = sightings(shard, patients, days, coverage.end, study)
+    return Checked(replace(checked.people, patients=patients), events, meanings, days), seen
 
 
 def _without_strays(shard: Shard, events: Table, meanings: Table, coverage: Coverage, study: Study) -> Table:
     given = {"events": events, "meanings": meanings, "last": coverage.last_record}
-    is_stray = f"time::DATE > $last + {STRAY_GAP_DAYS}"
+    is_stray = f"time > end_of($last + {STRAY_GAP_DAYS})"
     if study.index.at == "measured_quarters":  # the last record is then the last reading, which others may well follow
         is_stray += " AND measurement IS NOT NULL"
     rows = f"events JOIN meanings USING (meaning) WHERE ({is_stray})"
@@ -137,6 +143,5 @@ def _follow(shard: Shard, covered: tuple[Checked, Table], follow_up: FollowUp, e
     checked, seen = covered
     people = checked.people
     followed = spells(shard, people.patients, people.periods, seen, follow_up, end)
-    return Records(
-        people.patients, people.periods, followed, checked.events, checked.meanings, people.used, people.unreadable
-    )
+    known = checked.events, checked.meanings, checked.days
+    return Records(people.patients, people.periods, followed, *known, people.used, people.unreadable)

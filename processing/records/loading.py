@@ -7,15 +7,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
+import numpy as np
 import pyarrow as pa
 
 from heartline.processing.counts import Counts
+from heartline.processing.readers.arrays import integers, taken
 from heartline.processing.readers.codings import CODING, Coding
 from heartline.processing.readers.extract import TABLES, Source
 from heartline.processing.readers.scan import scan, schema
 from heartline.processing.shard import Shard, Table
 
-CODING_ID = f"hash({', '.join(CODING)})"
 _ZONED = (
     r"^([\d-]{10}[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)\d*(?:Z|[-+][\d:]+)?$"  # the time as written, without its zone
 )
@@ -27,9 +28,7 @@ _EVENTS = f"""SELECT origin, patient, coding, moment, CASE WHEN moment IS NULL T
             WHEN strlen(trim(value)) > 12 AND regexp_matches(value, '[a-df-z]') THEN 'text'
             ELSE trim(value) END AS value,
         CASE WHEN visit NOT IN ('', '0') THEN id_number(clean_id(visit)) END AS visit
-    FROM (SELECT origin, {CODING_ID} AS coding, time, until, value, visit,
-        CASE WHEN is_uuid(patient_id) THEN hash(lower(patient_id))
-            WHEN patient_id <> '' THEN id_number(clean_id(patient_id)) END AS patient,
+    FROM (SELECT origin, patient, coding, time, until, value, visit,
         CASE WHEN strlen(time) = 20 AND suffix(time, 'Z') THEN try_cast(time AS TIMESTAMP)
             WHEN is_iso(time) THEN try_cast(time AS TIMESTAMP)
             WHEN time LIKE '____-__-__%' THEN try_cast(nullif(regexp_extract(time, '{_ZONED}', 1), '') AS TIMESTAMP)
@@ -49,7 +48,7 @@ class Written:
 
 
 def shrunk(table: str) -> str:
-    """The query that turns a reader's `rows` of this table into those of `Written`."""
+    """The query that turns a reader's `rows` of this table, events once `numbered`, into those of `Written`."""
     if table == "events":
         return _EVENTS
     cleaned = "SELECT * REPLACE (clean_id(patient_id) AS patient_id) FROM rows"
@@ -57,18 +56,34 @@ def shrunk(table: str) -> str:
     return f"SELECT {columns}, id_number(patient_id) AS patient FROM ({cleaned})"
 
 
+def numbered(shard: Shard, events: pa.Table) -> pa.Table:
+    """A reader's events, with the numbers of their `patient` and their `coding`."""
+    ids = events["patient_id"].dictionary_encode().combine_chunks()  # so that each id is cleaned just once
+    patients = shard.beside("id_number(clean_id(id))", pa.table({"id": ids.dictionary})).column(0).take(ids.indices)
+    codings = shard.beside(f"hash({', '.join(CODING)})", events).column(0)
+    return events.append_column("patient", patients).append_column("coding", codings)
+
+
 def empty_tables(shard: Shard) -> Written:
-    no_rows = {name: pa.Table.from_batches([], schema(name)) for name in TABLES}
+    numbers = pa.schema({"patient": pa.uint64(), "coding": pa.uint64()})
+    schemas = {name: schema(name) for name in TABLES} | {"events": pa.unify_schemas([schema("events"), numbers])}
+    no_rows = {name: pa.Table.from_batches([], each) for name, each in schemas.items()}
     return Written(*(shard.make(shrunk(field.name), rows=no_rows[field.name]) for field in fields(Written)))
 
 
 def list_codings(shard: Shard, events: pa.Table) -> list[tuple]:
-    """A line for each coding and description in a reader's events, for `merge_codings`."""
-    return shard.run(
-        f"""SELECT {CODING_ID}, {", ".join(CODING)}, description, count(*), min(hash(patient_id)), max(hash(patient_id))
-        FROM events GROUP BY {", ".join(CODING)}, description""",
-        events=events,
+    """A line for each coding and description in `numbered` events, for `merge_codings`."""
+    # By number, and with the texts from one row of each group, which is twice as fast as grouping by the texts.
+    groups = shard.run(
+        """SELECT min(n), count(*), min(coalesce(patient, 0)), max(coalesce(patient, 0))
+        FROM events GROUP BY coding, hash(description) ORDER BY 1""",
+        events=events.append_column("n", integers(np.arange(len(events)))),
     )
+    found = taken(
+        events.select(["coding", *CODING, "description"]), np.array([first for first, *_ in groups], np.int64)
+    )
+    cells = zip(*found.to_pydict().values(), strict=True)
+    return [(*texts, *numbers) for texts, (_, *numbers) in zip(cells, groups, strict=True)]
 
 
 def merge_codings(lines: Iterable[tuple]) -> list[Coding]:
@@ -100,8 +115,9 @@ def load(shard: Shard, source: Source) -> tuple[Written, list[Coding], Counts]:
     """Read a whole source into one shard."""
     written, counts, lines = empty_tables(shard), Counts(), []
     for table, rows in scan(source, counts):
+        if table == "events" and not source.is_staged:
+            rows = numbered(shard, rows)
+            lines += list_codings(shard, rows)
         query = "FROM rows" if source.is_staged else shrunk(table)
         shard.run(f"INSERT INTO {getattr(written, table).name} BY NAME {query}", rows=rows)
-        if table == "events" and not source.is_staged:
-            lines += list_codings(shard, rows)
     return written, source.explain(merge_codings(lines)), counts

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark import StorageLevel
 
@@ -17,12 +18,13 @@ from heartline.processing.errors import HeartlineError
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Piece, Source, located
 from heartline.processing.readers.scan import batches
-from heartline.processing.records.loading import Written, empty_tables, list_codings, merge_codings, shrunk
+from heartline.processing.records.loading import Written, empty_tables, list_codings, merge_codings, numbered, shrunk
 from heartline.processing.shard import Shard, Table, memory_limit, open_shard
 
 SHARD_BYTES = 256 << 20  # of input, for one shard
 GZIP_RATIO = 10
 _GATHERED_ROWS = 1 << 18
+RANGE = 2048  # of positions. Each stands for a row or a patient, with some hundreds of lines
 Stage = Callable[[Shard, Any], Any]
 
 
@@ -39,9 +41,9 @@ def unpacked(data: bytes) -> pa.Table:
 
 def by_shard(shard: Shard, rows: pa.Table, shards: int, patient: str) -> Iterator[tuple[int, pa.Table]]:
     """Split rows by the SQL expression that gives their patient's number."""
-    numbered = rows.append_column("_row", pa.array(range(len(rows)), pa.int64()))
-    query = f"SELECT coalesce({patient}, 0) % {shards} AS n, list(_row) AS rows FROM numbered GROUP BY n"
-    for group in shard.arrow(query, numbered=numbered).to_batches():
+    lines = rows.append_column("_row", pa.array(range(len(rows)), pa.int64()))
+    query = f"SELECT coalesce({patient}, 0) % {shards} AS n, list(_row) AS rows FROM lines GROUP BY n"
+    for group in shard.arrow(query, lines=lines).to_batches():
         for number, positions in zip(group["n"], group["rows"], strict=True):
             yield number.as_py(), rows.take(positions.values)
 
@@ -98,6 +100,21 @@ class Cluster(Shards[Held]):
             self.driver.append(table, unpacked(data))
         return table
 
+    def in_order(self, make: Callable[[Shard, Held], Iterable[pa.Table]]) -> Iterator[pa.Table]:
+        def ranges(shard: Shard, held: Any) -> list[tuple[tuple[int, int], bytes]]:
+            found = (each for part in make(shard, held) for each in _by_range(part))
+            return [((number, turn), packed(rows)) for turn, (number, rows) in enumerate(found)]
+
+        # The driver fetches one partition at a time, and each has a range of positions from all the shards.
+        made = self._then(ranges).flatMap(lambda found: found if isinstance(found, list) else [((-1, 0), found)])
+        keys = made.persist(StorageLevel.DISK_ONLY).keys()
+        self.persisted.append(made)
+        last, _ = keys.max()
+        shuffled = made.partitionBy(last + 2, lambda key: key[0] + 1).glom()
+        for found in filter(None, shuffled.toLocalIterator()):
+            rows = pa.concat_tables(unpacked(_raising(data)) for _, data in sorted(found, key=lambda each: each[0]))
+            yield rows.take(np.argsort(rows.column(0).to_numpy(), kind="stable"))
+
     def with_shards(self, stored: Any) -> "Cluster[Any]":
         """Work out an RDD of `Stored` once, and let go of the earlier ones."""
         errors = stored.persist(StorageLevel.DISK_ONLY).filter(lambda each: isinstance(each, HeartlineError)).collect()
@@ -109,6 +126,13 @@ class Cluster(Shards[Held]):
 
     def _then(self, last: Stage) -> Any:
         return self.stored.map(partial(worked, stages=(*self.stages, last), limit=memory_limit()))
+
+
+def _by_range(rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    """Sorted rows, cut wherever their position enters another range. No rows still give their columns."""
+    numbers, firsts = np.unique(rows.column(0).to_numpy() // RANGE, return_index=True)
+    for number, first, end in zip(numbers.tolist() or [0], [0, *firsts[1:]], [*firsts[1:], len(rows)], strict=True):
+        yield number, rows.slice(first, end - first)
 
 
 def in_parts(data: bytes, rows: int = _GATHERED_ROWS) -> Iterator[bytes]:
@@ -150,8 +174,10 @@ def _read(pieces: Iterable[tuple[int, Piece]], shards: int, is_staged: bool) -> 
     try:
         with open_shard(threads=1) as shard:
             for table, rows in batches(located(extracts()), counts):
+                if table == "events" and not is_staged:
+                    rows = numbered(shard, rows)
+                    codings += list_codings(shard, rows)
                 if not is_staged:
-                    codings += list_codings(shard, rows) if table == "events" else []
                     rows = shard.arrow(shrunk(table), rows=rows)
                 yield from (
                     (number, (table, packed(part))) for number, part in by_shard(shard, rows, shards, "patient")

@@ -1,12 +1,17 @@
 """Inputs from every code."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from heartline.processing import parts
 from heartline.processing.code_table import CodeTable
 from heartline.processing.features import code_inputs
 from heartline.processing.sampling import Sample
+from heartline.training.code_inputs import CodeInputs
 from tests.features.hospital import PLAIN, busy_hospital, hospital
 from tests.processing import records as r
 
@@ -31,9 +36,10 @@ def by_pandas(records, rows):
     return table.fillna({"count_30d": 0, "count_365d": 0})
 
 
-@pytest.mark.parametrize(("seed", "batch"), [(0, 100), (1, 10**6)])
+@pytest.mark.parametrize(("seed", "batch"), [(0, 3), (1, 100), (2, 10**6)])
 def test_every_summary_equals_pandas(ask, monkeypatch, seed, batch):
     monkeypatch.setattr(code_inputs, "EVENTS_AT_A_TIME", batch)
+    monkeypatch.setattr(code_inputs, "ROWS_AT_A_TIME", batch)
     records = busy_hospital(seed=seed)
     built = ask(records, f"{ON_VISITS}inputs.windows_days = [30, 365]")
     lines = built.code_inputs.set_index(["row", "code"])
@@ -62,17 +68,38 @@ def test_the_codes_are_those_that_most_patients_have_in_time_up_to_the_cap(ask):
     assert built.quality["code_inputs"] == {"codes": 3, "past_the_cap": 1}
 
 
-def test_the_matrix_tells_today_from_never(ask):
-    built = ask(medicated(), ON_VISITS)
-    codes = CodeTable.read(built.folder)
-    last_patient = codes.matrix(4)[[3]]
-    assert {codes.names[n]: value for n, value in zip(last_patient.indices, last_patient.data, strict=True)} == {
-        "medicine/4:days_since": 365,
-        "medicine/4:count": 1,
-        "visit/outpatient:days_since": 0,
-        "visit/outpatient:count": 1,
-        "visit/outpatient:count_365d": 1,
-    }
+def test_training_tells_today_from_never(ask):
+    codes = CodeInputs(CodeTable.read(ask(medicated(), ON_VISITS).folder))
+    days = [codes.column(f"{code}:days_since", np.array([3]))[0] for code in ("medicine/4", "visit/outpatient")]
+    assert days == [365, 0] and np.isnan(codes.column("medicine/3:days_since", np.array([3]))).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_training_finds_the_lines_of_any_rows_in_any_parts(ask, seed):
+    built, chance = ask(busy_hospital(), ON_VISITS), np.random.default_rng(seed)
+    table = CodeTable.read(built.folder)
+    whole = pa.concat_tables(table.lines)
+    cuts = [0, *sorted(chance.integers(len(whole), size=5)), len(whole)]
+    codes = CodeInputs(CodeTable(table.vocabulary, [whole.slice(a, b - a) for a, b in pairwise(cuts)]))
+    positions = chance.integers(len(built.rows), size=40)
+    expected = pd.DataFrame({"row": positions}).reset_index(names="owner").merge(built.code_inputs)
+    expected = expected.sort_values(["code", "owner"])
+    lines, owner = codes.lines_of(positions)
+    assert owner.tolist() == expected.owner.tolist() and len(owner) > 100
+    assert [table.vocabulary[term].code for term in lines["term"]] == expected.code.tolist()
+    np.testing.assert_array_equal(lines["mean_365d"], expected.mean_365d)
+    code = expected.dropna().code.iloc[0]
+    own = expected[expected.code == code].set_index("owner")["last"].reindex(range(40))
+    np.testing.assert_array_equal(codes.column(f"{code}:last", positions), own)
+
+
+def test_a_files_bytes_do_not_depend_on_its_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "GROUP_ROWS", 3000)
+    rows = pa.table({"row": np.arange(10_000), "code": np.random.default_rng(0).choice(list("abc"), 10_000)})
+    parts.write_parts([rows], tmp_path / "whole")
+    parts.write_parts([rows.slice(a, b - a) for a, b in pairwise([0, 0, 7, 6500, 9000, 10_000])], tmp_path / "cut")
+    assert (tmp_path / "whole").read_bytes() == (tmp_path / "cut").read_bytes()
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "cut"), rows.to_pandas())
 
 
 def test_a_codes_values_are_in_one_unit(ask):

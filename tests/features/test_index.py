@@ -180,9 +180,11 @@ def test_scoring_on_a_rows_day_gives_that_rows_inputs(ask, study_from, tmp_path,
     [own] = found.rows.index[found.rows.patient_id == row.patient_id]
     columns = ["index_date", *input_columns(built.rows)]
     pd.testing.assert_series_equal(found.rows.loc[own, columns], row[columns], check_names=False)
-    scored, trained = found.codes.matrix(len(found.rows))[[own]], codes.matrix(len(built.rows))[[position]]
-    assert trained.nnz > 20 and scored.indices.tolist() == trained.indices.tolist()
-    assert scored.data.tolist() == trained.data.tolist()
+    scored, trained = (
+        [line | {"row": 0} for part in table.lines for line in part.to_pylist() if line["row"] == place]
+        for table, place in ((found.codes, own), (codes, position))
+    )
+    assert len(trained) > 3 and scored == trained
     assert sorted([*found.rows.patient_id, *found.unscored.patient_id], key=int) == [str(n) for n in range(12)]
 
 

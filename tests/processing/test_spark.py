@@ -10,6 +10,8 @@ from heartline.processing.errors import InputError
 from heartline.processing.readers import tables
 from heartline.processing.sampling import Sample
 from heartline.processing.spark.session import open_session
+from heartline.processing.step import process
+from heartline.processing.study import load_study
 from tests.conftest import ROOT
 from tests.processing import records as r
 
@@ -40,7 +42,7 @@ def session(need):
 
 def assert_same(spark, single):
     pd.testing.assert_frame_equal(spark.rows, single.rows, check_exact=True)
-    pd.testing.assert_frame_equal(spark.code_inputs, single.code_inputs, check_exact=True)
+    assert (spark.folder / "code_inputs.parquet").read_bytes() == (single.folder / "code_inputs.parquet").read_bytes()
     assert spark.quality == single.quality
 
 
@@ -58,6 +60,24 @@ def test_messy_input_in_many_pieces(build, new_folder, monkeypatch):
 def test_readmission_in_omop_from_every_code(build, shared):
     folder, study = shared / "data/omop-all-tables", (ROOT / "examples/studies/readmission.toml").read_text()
     assert_same(build(folder, study, engine="spark", measured=False), build(folder, study, measured=False))
+
+
+def test_meds_is_written_without_gathering_the_records(shared, new_folder, monkeypatch):
+    from heartline.processing.spark import cluster
+
+    def gather(self, pick, gather=cluster.Cluster.gather):
+        table = gather(self, pick)
+        gathered.append(self.driver.size(table))
+        return table
+
+    gathered, files = [], {}
+    monkeypatch.setattr(cluster.Cluster, "gather", gather)
+    for engine in ("spark", "duckdb"):
+        out = new_folder()
+        process(shared / "data/mimic-demo-meds", out, load_study(), engine=engine, as_meds=True, for_training=False)
+        files[engine] = {file.relative_to(out): file.read_bytes() for file in out.rglob("*.*")}
+    assert files["spark"] == files["duckdb"]
+    assert 0 < max(gathered) < 1000 < 200_000 < len(pd.read_parquet(out / "data/0.parquet"))
 
 
 def test_bad_input_gets_the_same_message(build, new_folder):

@@ -1,0 +1,22 @@
+"""Spreading a stream of work over threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Result = TypeVar("Result")
+MOST_THREADS = 8  # each holds its work in memory, and one thread takes all their results
+
+
+def in_turn(jobs: Iterable[Callable[[], Result]], threads: int) -> Iterator[Result]:
+    """The jobs' results in their order. Only a few jobs run ahead of the caller, which bounds the memory."""
+    threads = min(threads, MOST_THREADS)
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for job in jobs:
+            pending.append(pool.submit(job))
+            if len(pending) > 2 * threads + 2:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
