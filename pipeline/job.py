@@ -39,13 +39,11 @@ def spark(root: Path) -> None:
 
 
 def train(root: Path) -> None:
-    from heartline.pipeline.capacity import check_capacity
     from heartline.processing.study import load_study
     from heartline.processing.study.modelling import Training
     from heartline.training.train import train
 
     channels = root / "input" / "data"
-    check_capacity(channels / "features")
     study = load_study(channels / "study")
     # What the console shows as the job's hyperparameters is what it trains with, even if someone changed them there.
     given = json.loads((root / HYPERPARAMETERS).read_bytes()) if (root / HYPERPARAMETERS).exists() else {}
@@ -66,7 +64,6 @@ def hyperparameter_values(texts: dict[str, str]) -> dict[str, object]:
 
 
 def evaluate(root: Path) -> None:
-    from heartline.pipeline.capacity import check_capacity
     from heartline.processing.analysis.analyze import analyze
     from heartline.processing.study.modelling import Gate
     from heartline.training.evaluate import evaluate
@@ -77,7 +74,6 @@ def evaluate(root: Path) -> None:
         observed_expected_factor=float(os.environ["HEARTLINE_OBSERVED_EXPECTED_FACTOR"]),
     )
     folder, fingerprint = root / "processing", os.environ["HEARTLINE_DATA_FINGERPRINT"]
-    check_capacity(folder / "features")  # on AWS, this may be a smaller machine than Train's
     evaluate(
         folder / "model",
         folder / "features",
@@ -172,6 +168,17 @@ def failure_in(text: str) -> HeartlineError | None:
     return InputError(found[2]) if found[1] == "Input" else HeartlineError(found[2])
 
 
+def _report(failure: HeartlineError, job: str, root: Path) -> int:
+    """Say why a job failed, and give its exit status."""
+    print(failure_text(failure), file=sys.stderr, flush=True)
+    with suppress(OSError):
+        output = Path(os.environ.get("HEARTLINE_SAID") or root / "output")
+        output.mkdir(exist_ok=True)
+        # SageMaker shows the first 1 KB of this file as the job's FailureReason or ExitMessage.
+        (output / ("failure" if job == "train" else "message")).write_text(failure_text(failure), encoding="utf-8")
+    return failure.exit_status
+
+
 def main(arguments: list[str]) -> int:
     if len(arguments) != 1 or arguments[0] not in JOBS:
         print(f"Name one job: {', '.join(JOBS)}.", file=sys.stderr)
@@ -180,17 +187,13 @@ def main(arguments: list[str]) -> int:
     unwind_on_signals()  # a container's first process ignores SIGTERM unless it has a handler
     print(f"Started {name}.", flush=True)
     try:
+        if name in ("train", "evaluate"):  # the build keeps to the limit by spilling
+            from heartline.pipeline.memory_watch import watch_memory
+
+            watch_memory(lambda failure: os._exit(_report(failure, name, root)))
         JOBS[name](root)
     except Exception as error:
-        failure = as_failure(error)
-        print(failure_text(failure), file=sys.stderr, flush=True)
-        with suppress(OSError):
-            output = Path(os.environ.get("HEARTLINE_SAID") or root / "output")
-            output.mkdir(exist_ok=True)
-            # SageMaker shows the first 1 KB of this file as the job's FailureReason or ExitMessage.
-            file = output / ("failure" if name == "train" else "message")
-            file.write_text(failure_text(failure), encoding="utf-8")
-        return failure.exit_status
+        return _report(as_failure(error), name, root)
     print(f"Finished {name}.")
     return 0
 

@@ -14,15 +14,11 @@ import duckdb
 import pyarrow as pa
 
 from heartline.processing.counts import Counts
-from heartline.processing.errors import HeartlineError, InputError
+from heartline.processing.errors import HeartlineError
+from heartline.processing.memory import room_for_shard, working_memory
 from heartline.processing.notation import MACROS
 from heartline.processing.scratch import scratch_folder
 
-_MEMORY_SHARE = 0.5  # the rest is for Arrow, pandas and whatever else the machine runs
-_LEAST_MEMORY = 256 << 20
-# For each thread. Past this, tables spill to files, which the system caches while it has memory to spare.
-_WORKING_MEMORY = 768 << 20
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 Parameters = dict[str, Any] | None
 Result = TypeVar("Result")
 
@@ -41,10 +37,11 @@ class Table:
 class Shard:
     """SQL gets all that it uses by keyword: a table under that name, and any other value as the parameter $name."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, threads: int, reserve: str | None = None) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, threads: int, room: int) -> None:
         self.connection, self.threads = connection, threads
         self.counts = Counts()
-        self._reserve = reserve  # a higher memory limit, for a query that cannot do with the one that is set
+        self._room = room
+        self._limit_memory(working_memory(room, threads))
 
     def run(self, sql: str, /, **given: Any) -> list[Any]:
         return self._try(self._fetch, _with_names(sql, given), given)
@@ -107,6 +104,10 @@ class Shard:
         for table in tables:
             self.run(f"DROP TABLE IF EXISTS {table.name}")
 
+    def _limit_memory(self, limit: int) -> None:
+        self.connection.execute(f"SET memory_limit = '{limit} bytes'")
+        self._limit = limit
+
     def _fetch(self, sql: str, parameters: Parameters) -> list[Any]:
         return self.connection.execute(sql, parameters).fetchall()
 
@@ -121,10 +122,9 @@ class Shard:
         try:
             result = execute(sql, parameters)
         except duckdb.OutOfMemoryException:
-            if not self._reserve:
+            if self._limit == self._room:
                 raise
-            self.connection.execute("SET memory_limit = ?", [self._reserve])
-            self._reserve = None
+            self._limit_memory(self._room)
             result = execute(sql, parameters)  # a statement that fails has changed nothing
         for name in outside:
             self.connection.unregister(name)
@@ -141,45 +141,10 @@ def _with_names(sql: str, given: dict[str, Any]) -> str:
     return f"WITH {', '.join(named)}" + (f", {sql.removeprefix('WITH ')}" if sql.startswith("WITH ") else f" {sql}")
 
 
-def memory_limit(threads: int | None = 1) -> str:
-    """What a shard with so many threads may use: Spark runs one on each core. With None, it has the whole machine."""
-    return os.environ.get("HEARTLINE_MEMORY_LIMIT") or f"{_share_of_memory(threads) >> 20}MiB"
-
-
-def _share_of_memory(threads: int | None) -> int:
-    cores = os.cpu_count() or 1
-    return max(int(_machine_memory() * _MEMORY_SHARE * min(threads or cores, cores) / cores), _LEAST_MEMORY)
-
-
-def memory_ceiling() -> int:
-    """The bytes that work outside DuckDB may take: the machine's memory, or the user's limit if that is lower."""
-    if not (limit := os.environ.get("HEARTLINE_MEMORY_LIMIT")):
-        return _machine_memory()
-    try:
-        with duckdb.connect() as parser:
-            return min(_machine_memory(), parser.execute("SELECT parse_formatted_bytes(?)", [limit]).fetchall()[0][0])
-    except duckdb.Error:
-        raise _no_limit(limit) from None
-
-
-def _no_limit(text: str) -> InputError:
-    return InputError(f"'{text}' is no memory limit. Write it like 800MB or 4GB.")
-
-
-def _machine_memory() -> int:
-    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # no container, or "max"
-            sizes.append(int(Path(file).read_text()))
-    return min(sizes)
-
-
 @contextmanager
-def open_shard(limit: str | None = None, threads: int | None = None) -> Iterator[Shard]:
-    """A database that spills to a private temporary folder when it reaches its memory limit."""
-    cores, asked = threads or os.cpu_count() or 1, limit or os.environ.get("HEARTLINE_MEMORY_LIMIT")
-    limit = asked or memory_limit(threads)
-    first_limit = asked or f"{min(_WORKING_MEMORY * cores, _share_of_memory(threads)) >> 20}MiB"
+def open_shard(room: int | None = None, threads: int | None = None) -> Iterator[Shard]:
+    """A database that spills to a private temporary folder, and takes at most `room` bytes of memory."""
+    room = room or room_for_shard(threads)
     with scratch_folder() as spill:
         config: dict[str, Any] = {
             "temp_directory": str(spill),
@@ -191,11 +156,7 @@ def open_shard(limit: str | None = None, threads: int | None = None) -> Iterator
             "python_enable_replacements": False,
         }
         with duckdb.connect(config=config | ({"threads": threads} if threads else {})) as connection:
-            shard = Shard(connection, cores, None if limit == first_limit else limit)
-            try:
-                shard.run("SET memory_limit = $limit", limit=first_limit)
-            except duckdb.Error:
-                raise _no_limit(limit) from None
+            shard = Shard(connection, threads or os.cpu_count() or 1, room)
             try:
                 # A row group is a thread's unit of work. At the default size, a small table would get one thread.
                 shard.run("ATTACH ':memory:' AS shard (ROW_GROUP_SIZE 32768); USE shard")
@@ -204,7 +165,7 @@ def open_shard(limit: str | None = None, threads: int | None = None) -> Iterator
                 yield shard
             except duckdb.OutOfMemoryException:
                 raise HeartlineError(
-                    f"The build needs more than {limit} of memory, or more room in the temporary folder. "
+                    f"The build's tables need more than {room / 1e6:,.0f} MB of memory, or more room on the disk. "
                     "Raise HEARTLINE_MEMORY_LIMIT, or point TMPDIR at a larger disk. On AWS, take a larger instance."
                 ) from None
             except duckdb.IOException as error:

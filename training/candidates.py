@@ -26,7 +26,10 @@ class Candidates:
         if rows.codes and self._vocabulary:
             blocks += self._code_blocks(rows.codes, rows.table)
         self.matrix = sparse.hstack([sparse.csc_array((len(rows), 0), dtype=np.float32), *blocks], format="csc")
-        self._squares = self.matrix.power(2)
+        blocks.clear()  # these matrices are most of a fit's memory
+        self._squares = sparse.csc_array(
+            (self.matrix.data**2, self.matrix.indices, self.matrix.indptr), self.matrix.shape
+        )
         # Among so many things that mean nothing, about the best reaches a squared z of twice the log of their number.
         self._bar = 2 * np.log(max(len(self._vocabulary) + len({each.input for each in listed}), 1)) + 3
 

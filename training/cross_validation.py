@@ -43,14 +43,14 @@ def with_weights(predicted: pd.DataFrame, rows: Rows, study: Study) -> pd.DataFr
     return predicted.assign(weight=pd.Series(censoring_weights(rows, study), rows.table.index))
 
 
-def out_of_fold(rows: Rows, study: Study, folds: int = FOLDS) -> pd.DataFrame:
+def out_of_fold(rows: Rows, study: Study, folds: int = FOLDS, at_once: int | None = None) -> pd.DataFrame:
     """Repeat all of training, the search and the threshold included, for each fold of the study's scheme."""
 
     def attempt(number: int, fold: Fold) -> pd.DataFrame:
         return predict(fit_for_risks(fold.learn, study), rows.take(fold.test), study).assign(fold=number)
 
     found = list(folds_of(rows, study, folds))
-    predicted = pd.concat(in_parallel(attempt, range(len(found)), found)).sort_index()
+    predicted = pd.concat(in_parallel(attempt, range(len(found)), found, at_once=at_once)).sort_index()
     return with_weights(predicted, rows.take(np.any([fold.test for fold in found], axis=0)), study)
 
 

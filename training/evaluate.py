@@ -16,6 +16,7 @@ from heartline.processing.progress import doing
 from heartline.processing.study import Study, migrated
 from heartline.processing.study.modelling import Gate
 from heartline.training import performance
+from heartline.training.capacity import fits_at_once
 from heartline.training.cross_validation import out_of_fold, predict, with_weights
 from heartline.training.explanation import explain
 from heartline.training.gate import judge
@@ -51,7 +52,9 @@ def evaluate(
 
     `gate` gives the two limits that are parameters of the pipeline. The others are the study's.
     """
-    loaded, rows, quality = load_model(model), read_features(features), read_quality(features)
+    loaded, quality = load_model(model), read_quality(features)
+    at_once = fits_at_once(features, quality["result"]["outcome_rows"])  # on AWS, this may be a smaller machine
+    rows = read_features(features)
     study, by = migrated(loaded.study), loaded.study["validation"]["by"]
     rows = testable(rows, study, quality["data_end"])
     limits = study.gate.model_copy(
@@ -63,7 +66,7 @@ def evaluate(
             predicted, scope = with_weights(predict(loaded, tested, study), tested, study), "test"
         else:
             trained_on, tested = rows, rows
-            predicted, scope = out_of_fold(rows, study), "cross_validation" if by == "patient" else by
+            predicted, scope = out_of_fold(rows, study, at_once=at_once), "cross_validation" if by == "patient" else by
         evaluation = _assess(loaded, rows, tested, predicted, quality, study, limits)
     evaluation |= {"scope": scope, "data_fingerprint": data_fingerprint}
     evaluation["sample_size"] = sample_size(loaded, predicted, len(rows.codes.vocabulary) if rows.codes else 0)
@@ -84,6 +87,7 @@ def validate(
     last: date | None = None,
 ) -> dict[str, Any]:
     """Evaluate on the rows in `features`, made from other records, whose index dates lie from `first` to `last`."""
+    fits_at_once(features, outcome_rows=0)  # only leaving is fitted, to a small sample
     rows, quality, study = read_features(features), read_quality(features), migrated(model.study)
     if model.record.predictor.scale == "hazard":
         rows = testable(rows, study, quality["data_end"])

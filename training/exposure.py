@@ -13,6 +13,12 @@ PERIODS = 5
 OTHERS_PER_EVENT, FEWEST_OTHERS = 3, 5000  # rows in a sample
 
 
+def sample_sizes(events: int, most_events: int) -> tuple[int, int]:
+    """The rows with the event that a sample has, and the most without it."""
+    events = min(events, most_events)
+    return events, max(FEWEST_OTHERS, OTHERS_PER_EVENT * events)
+
+
 @dataclass(frozen=True)
 class Exposure:
     event: np.ndarray  # true or false
@@ -59,8 +65,7 @@ class Exposure:
     def sample(self, most_events: int, seed: int) -> tuple[np.ndarray, Self]:
         """Some rows' places, and those rows weighted to stand for all. Rows without the event say little each."""
         random, factor = np.random.default_rng(seed), np.zeros(len(self.event))
-        events = min(most_events, int(self.event.sum()))
-        for side, size in ((True, events), (False, max(FEWEST_OTHERS, OTHERS_PER_EVENT * events))):
+        for side, size in zip((True, False), sample_sizes(int(self.event.sum()), most_events), strict=True):
             places = np.flatnonzero((self.event == side) & (self.weight > 0))
             factor[random.permutation(places)[:size]] = max(1, len(places) / max(size, 1))
         kept = np.flatnonzero(factor)

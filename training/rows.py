@@ -9,11 +9,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from heartline.processing.code_table import CODES, CodeTable
 from heartline.processing.errors import InputError
 from heartline.training.code_inputs import CodeInputs
+
+COLUMNS_AT_A_TIME = 100
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,25 @@ class Rows:
 
 def read_features(folder: Path) -> Rows:
     try:
-        table = pq.read_table(folder / "features.parquet").to_pandas(date_as_object=False)
+        table = _read_compactly(folder / "features.parquet").to_pandas(date_as_object=False)
         codes = CodeInputs(CodeTable.read(folder)) if (folder / CODES).exists() else None
     except (FileNotFoundError, pa.ArrowException) as error:
         raise InputError(f"{folder} holds no whole feature table. Make one with 'heartline features'.") from error
     return Rows(table.reset_index(drop=True), codes)
+
+
+def _read_compactly(file: Path) -> pa.Table:
+    """With a byte for each flag, since a study may list thousands of conditions."""
+    columns = {}
+    with pq.ParquetFile(file) as table:
+        names = table.schema_arrow.names
+        for first in range(0, len(names), COLUMNS_AT_A_TIME):
+            some = table.read(names[first : first + COLUMNS_AT_A_TIME])
+            for name, column in zip(some.column_names, some.columns, strict=True):
+                is_flag = name.startswith("has_") and column.type == pa.int32()
+                is_flag = is_flag and set(pc.min_max(column).as_py().values()) <= {0, 1}
+                columns[name] = column.cast(pa.int8()) if is_flag else column
+    return pa.table(columns)
 
 
 def read_quality(folder: Path) -> dict[str, Any]:

@@ -22,8 +22,14 @@ BEFORE_THE_CUT = 0.75  # of the rows whose horizon lies within the data
 
 @dataclass(frozen=True)
 class Fold:
-    learn: Rows
-    test: np.ndarray  # a mask over all rows
+    known: Rows  # all rows, as training may know them
+    may_learn: np.ndarray  # a mask over them
+    test: np.ndarray  # likewise
+
+    @property
+    def learn(self) -> Rows:
+        """A copy, which is made only when it is the fold's turn."""
+        return self.known.take(self.may_learn)
 
 
 def has_hold_out(table: pd.DataFrame, study: Study) -> bool:
@@ -57,7 +63,7 @@ def folds_of(rows: Rows, study: Study, folds: int = FOLDS) -> Iterator[Fold]:
         fold = patient_folds(table["patient_id"], has_outcome(learn.table), folds, study.seed)
     may_learn = ~tested if study.validation.by == "time" else tested
     for number in np.unique(fold):
-        yield Fold(learn.take(may_learn & (fold != number)), tested & (fold == number))
+        yield Fold(learn, may_learn & (fold != number), tested & (fold == number))
 
 
 def cut_of(table: pd.DataFrame, study: Study) -> np.datetime64:

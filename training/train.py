@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from heartline.processing.outputs import whole_files
 from heartline.processing.study import Study
+from heartline.training.capacity import fits_at_once
 from heartline.training.covariates import code_of
 from heartline.training.fitting import fit_predictors
 from heartline.training.model import Record, RiskModel
@@ -25,6 +26,7 @@ from heartline.training.testing_horizon import testable
 def train(features: Path, out: Path, study: Study) -> None:
     """Fit a model to the feature tables in a folder, and write its files into `out`."""
     quality = read_quality(features)
+    fits_at_once(features, quality["result"]["outcome_rows"])
     rows = testable(read_features(features), study, quality["data_end"])
     check_scheme(rows.table, study)
     held_out = has_hold_out(rows.table, study)

@@ -71,8 +71,9 @@ class Layout(Stored):
         return self.scale * (found[:, :-1] if by_column else found).astype(float)
 
 
-def in_parallel(function: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+def in_parallel(function: Callable[..., T], *arguments: Iterable[Any], at_once: int | None = None) -> list[T]:
+    cores = os.cpu_count() or 1
+    with ThreadPoolExecutor(min(at_once or cores, cores)) as pool:
         return list(pool.map(function, *arguments))
 
 

@@ -22,7 +22,7 @@ from heartline.processing.records.reasons import (
 from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
-_HASHES_AT_ONCE = 1 << 24
+HASHES_AT_ONCE = 1 << 23
 _OUTSIDE_LIFE = "before birth or after death"
 # In the order in which they are looked for. A row stores its reason's position, which is much smaller than the words.
 _REASONS = {
@@ -159,16 +159,20 @@ def _checked(parsed: str) -> str:
 def _mark_repeats(shard: Shard, events: Table) -> None:
     # Repeats are rare, so a cheap hash finds the few rows that need an exact comparison.
     same = "patient, identity, time, value, until, visit"
-    short = f"(hash({same}) & 4294967295)::UINTEGER"
-    parts, shared = 1 + shard.size(events) // _HASHES_AT_ONCE, []
-    for part in range(parts):
-        query = f"SELECT {short} FROM {events.name} WHERE {parts} = 1 OR patient % {parts} = {part}"
-        hashes = np.sort(to_numpy(shard.arrow(query).column(0)))  # several times faster than grouping in SQL
+    # NumPy sorts short hashes several times as fast as DuckDB sorts long ones, but it can only take so many.
+    are_few = shard.size(events) <= HASHES_AT_ONCE
+    key = f"(hash({same}) & 4294967295)::UINTEGER" if are_few else f"hash({same})"
+    shared, last = list[np.ndarray](), list[np.ndarray]()
+    query = f"SELECT {key} FROM {events.name}"
+    for part in [shard.arrow(query)] if are_few else shard.parts(f"{query} ORDER BY 1", HASHES_AT_ONCE // 8):
+        hashes = np.concatenate([*last, to_numpy(part.column(0))])
+        hashes.sort()
         shared.append(hashes[1:][hashes[1:] == hashes[:-1]])
+        last = [hashes[-1:]]
     if any(map(len, shared)):
         shard.run(
             f"""UPDATE {events.name} SET reason = {_WORDS.index(REPEATED)} WHERE rowid IN (
-                SELECT rowid FROM {events.name} WHERE reason IS NULL AND {short} IN (FROM shared)
+                SELECT rowid FROM {events.name} WHERE reason IS NULL AND {key} IN (FROM shared)
                 QUALIFY row_number() OVER (PARTITION BY {same} ORDER BY origin, meaning) > 1)""",
             shared=pa.table({"hash": from_numpy(np.concatenate(shared))}),
         )

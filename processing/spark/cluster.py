@@ -15,11 +15,12 @@ from pyspark import StorageLevel
 from heartline.processing.counts import Counts, summed
 from heartline.processing.engine import Held, Made, Shards, tables_in
 from heartline.processing.errors import HeartlineError
+from heartline.processing.memory import room_for_shard
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Piece, Source, located
 from heartline.processing.readers.scan import batches
 from heartline.processing.records.loading import Written, empty_tables, list_codings, merge_codings, numbered, shrunk
-from heartline.processing.shard import Shard, Table, memory_limit, open_shard
+from heartline.processing.shard import Shard, Table, open_shard
 
 SHARD_BYTES = 256 << 20  # of input, for one shard
 GZIP_RATIO = 10
@@ -55,12 +56,12 @@ class Stored:
     counts: Counts = field(default_factory=Counts)
 
 
-def worked(stored: Stored | HeartlineError, stages: Iterable[Stage], limit: str) -> Any:
+def worked(stored: Stored | HeartlineError, stages: Iterable[Stage], room: int) -> Any:
     """The last stage's result. An error is a result too, because raised in a task it would lose its message."""
     if isinstance(stored, HeartlineError):
         return stored
     try:
-        with open_shard(limit, threads=1) as shard:
+        with open_shard(room, threads=1) as shard:
             shard.counts += stored.counts
             for table, data in stored.tables.items():
                 shard.append(table, unpacked(data))
@@ -125,7 +126,7 @@ class Cluster(Shards[Held]):
         return replace(self, stored=stored, stages=())
 
     def _then(self, last: Stage) -> Any:
-        return self.stored.map(partial(worked, stages=(*self.stages, last), limit=memory_limit()))
+        return self.stored.map(partial(worked, stages=(*self.stages, last), room=room_for_shard()))
 
 
 def _by_range(rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
@@ -157,7 +158,7 @@ def load(
     parts = read.mapPartitions(partial(_read, shards=count, is_staged=source.is_staged)).partitionBy(count + 1, int)
     reports = context.runJob(parts.values(), list, [count])
     counts, codings = zip(*(_raising(report) for _, report in sorted(reports, key=lambda each: each[0])), strict=True)
-    assemble = partial(_assemble, limit=memory_limit())
+    assemble = partial(_assemble, room=room_for_shard())
     shards = parts.mapPartitionsWithIndex(lambda number, found: [assemble(found)] if number < count else [])
     cluster: Cluster[Written] = Cluster(session, driver, None, persisted).with_shards(shards)
     return cluster, source.explain(merge_codings(line for lines in codings for line in lines)), summed(counts)
@@ -189,14 +190,14 @@ def _read(pieces: Iterable[tuple[int, Piece]], shards: int, is_staged: bool) -> 
     yield shards, (reached[0], report)
 
 
-def _assemble(parts: Iterable[tuple[int, tuple[str, bytes]]], limit: str) -> Any:
+def _assemble(parts: Iterable[tuple[int, tuple[str, bytes]]], room: int) -> Any:
     def fill(shard: Shard, nothing: None) -> Written:
         written = empty_tables(shard)
         for _, (table, data) in parts:
             shard.append(getattr(written, table), unpacked(data))
         return written
 
-    return worked(Stored(), (fill, store), limit)
+    return worked(Stored(), (fill, store), room)
 
 
 def _raising(result: Any) -> Any:

@@ -15,7 +15,8 @@ from heartline.processing.custom.languages import call
 from heartline.processing.custom.trials import Others, Trials, store_result
 from heartline.processing.engine import Shards
 from heartline.processing.errors import InputError
-from heartline.processing.shard import Shard, memory_limit, open_shard
+from heartline.processing.memory import room_for_shard
+from heartline.processing.shard import Shard, open_shard
 from heartline.processing.spark.cluster import Cluster, Stored, by_shard, in_parts, packed, store, unpacked, worked
 from heartline.processing.study.schema import Step
 
@@ -44,7 +45,7 @@ def run_pyspark_step(shards: Shards[Trials[Others]], step: Step, trials: int) ->
     numbered = cluster.stored.mapPartitionsWithIndex(lambda number, found: ((number, each) for each in found))
     merged = session.sparkContext.union([numbered, *results]).partitionBy(count, int)
     try:
-        return cluster.with_shards(merged.mapPartitions(partial(_add_results, step=step, limit=memory_limit())))
+        return cluster.with_shards(merged.mapPartitions(partial(_add_results, step=step, room=room_for_shard())))
     except (Py4JJavaError, PySparkException):
         raise InputError(
             f"The step '{step.name}' failed on the data. Try {step.function} in a Spark session."
@@ -74,7 +75,7 @@ def _to_parts(batches: Iterable[pa.RecordBatch], shards: int) -> Iterator[pa.Rec
                 yield pa.record_batch({"shard": [number], "rows": [packed(part)]})
 
 
-def _add_results(items: Iterable[tuple[int, Any]], step: Step, limit: str) -> Iterator[Any]:
+def _add_results(items: Iterable[tuple[int, Any]], step: Step, room: int) -> Iterator[Any]:
     found = [item for _, item in items]
     parts = [item for item in found if not isinstance(item, Stored)]
 
@@ -85,4 +86,4 @@ def _add_results(items: Iterable[tuple[int, Any]], step: Step, limit: str) -> It
         ]
         return replace(trials, made=made)
 
-    yield worked(next(item for item in found if isinstance(item, Stored)), (add, store), limit)
+    yield worked(next(item for item in found if isinstance(item, Stored)), (add, store), room)

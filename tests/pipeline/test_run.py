@@ -1,6 +1,7 @@
 """`heartline run` on this machine."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,10 +10,9 @@ import tarfile
 import pandas as pd
 import pytest
 
-from heartline.pipeline import job, storage
+from heartline.pipeline import storage
 from heartline.pipeline.launch import Records
 from heartline.pipeline.results import RESULT_FILES
-from heartline.processing.errors import InputError
 from heartline.processing.study import load_study
 from tests.pipeline.support import GUARD, OPEN_GATE, QUICK, SURNAME, contents
 
@@ -197,11 +197,17 @@ def test_bad_input_gets_the_message_of_features_and_leaves_earlier_results(first
     assert contents(out) == contents(first.out)
 
 
-def test_a_table_past_the_memory_limit_is_refused_before_training(first, tmp_path, monkeypatch):
-    shutil.copytree(first.out, tmp_path / "input" / "data" / "features")
-    monkeypatch.setenv("HEARTLINE_MEMORY_LIMIT", "2MB")
-    with pytest.raises(InputError, match=r"needs about \d+ MB of memory, and there are 2 MB"):
-        job.train(tmp_path)
+def test_a_job_that_passes_the_memory_limit_is_stopped(tmp_path):
+    code = """import sys, time
+from heartline.pipeline import job
+def greedy(root):
+    held = b"x" * (600 << 20)
+    time.sleep(30)
+job.JOBS["train"] = greedy
+sys.exit(job.main(["train"]))"""
+    settings = {"HEARTLINE_MEMORY_LIMIT": "10MiB", "HEARTLINE_ML_ROOT": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True).returncode == 1
+    assert "passed 547 MB. Raise HEARTLINE_MEMORY_LIMIT" in (tmp_path / "output" / "failure").read_text()
 
 
 def test_too_few_patients_with_the_outcome_is_bad_input(project, population):

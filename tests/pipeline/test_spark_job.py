@@ -9,7 +9,6 @@ from pathlib import Path
 import pandas as pd
 import pyspark
 
-from heartline.processing import shard
 from heartline.processing.study import load_study, write_study
 from tests.pipeline.support import plain_environment
 
@@ -55,14 +54,3 @@ def test_a_failing_step_keeps_its_message_and_status_and_logs_no_patient(populat
     assert (tmp_path / "output" / "message").read_text().startswith("InputError: The step 'numbered' failed")
     assert "beside Java: 10229m" in job.stdout
     assert not any(patient in job.stdout for patient in pd.read_csv(population / "patients.csv")["Id"])
-
-
-def test_the_memory_limit_follows_the_machine_or_its_container(tmp_path, monkeypatch):
-    monkeypatch.delenv("HEARTLINE_MEMORY_LIMIT", raising=False)
-    monkeypatch.setattr(os, "cpu_count", lambda: 4)
-    monkeypatch.setattr(os, "sysconf", {"SC_PAGE_SIZE": 4096, "SC_PHYS_PAGES": 4 << 20}.get)
-    monkeypatch.setattr(shard, "_CONTAINER_LIMITS", [tmp_path / "memory.max"])
-    (tmp_path / "memory.max").write_text("max\n")
-    assert (shard.memory_limit(None), shard.memory_limit()) == ("8192MiB", "2048MiB")
-    (tmp_path / "memory.max").write_text(f"{2 << 30}\n")
-    assert shard.memory_limit(None) == "1024MiB"

@@ -59,7 +59,7 @@ def test_the_model_repeats_exactly_whatever_the_test_patients_and_cores(
     test = changed.split == "test"
     changed.loc[test, ["label", "event", "days", "age", "bmi"]] = 1, "outcome", 9, 18, 99.0
     study = study_with(impute="mean", scale="standard", balance="smote", max_depth=[1, 2])
-    (tmp_path / "quality.json").write_text('{"deaths": 1, "data_end": "2021-12-31"}')
+    (tmp_path / "quality.json").write_text('{"deaths": 1, "data_end": "2021-12-31", "result": {"outcome_rows": 900}}')
     monkeypatch.setattr(schemes, "HOLD_OUT_FROM", 500)
     files = []
     for cores, table in ((1, rows), (4, changed)):

@@ -1,0 +1,25 @@
+"""Holding a job to the user's memory limit. Training checks a table's size first, but that is only an estimate."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import psutil
+
+from heartline.processing.errors import HeartlineError
+from heartline.processing.memory import LIBRARIES, users_room
+
+SECONDS_BETWEEN_LOOKS = 0.02
+
+
+def watch_memory(stop: Callable[[HeartlineError], object]) -> None:
+    """Call `stop` from another thread if this process passes the limit."""
+
+    def watch(limit: int) -> None:
+        process = psutil.Process()
+        while process.memory_info().rss <= limit:
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+        stop(HeartlineError(f"The job passed {limit / 1e6:,.0f} MB. Raise HEARTLINE_MEMORY_LIMIT, or use --sample."))
+
+    if room := users_room():
+        threading.Thread(target=watch, args=[room + LIBRARIES], daemon=True).start()
