@@ -42,7 +42,7 @@ class OneMachine(Shards[Held]):
 
     def map(self, stage: Callable[[Shard, Held], Made]) -> Shards[Made]:
         made = stage(self.shard, self.held)
-        self.shard.drop(*{Table(name) for (name,) in self.shard.run("SHOW TABLES")} - set(tables_in(made)))
+        self.shard.drop(*self.shard.tables - set(tables_in(made)))
         return OneMachine(self.shard, made)
 
     def kept(self) -> Shards[Held]:

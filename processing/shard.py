@@ -39,7 +39,7 @@ class Shard:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, threads: int, room: int) -> None:
         self.connection, self.threads = connection, threads
-        self.counts = Counts()
+        self.counts, self.tables = Counts(), set[Table]()
         self._room = room
         self._limit_memory(working_memory(room, threads))
 
@@ -49,12 +49,12 @@ class Shard:
     def arrow(self, sql: str, /, **given: Any) -> pa.Table:
         return self._try(self._fetch_arrow, _with_names(sql, given), given)
 
-    def beside(self, columns: str, rows: pa.Table) -> pa.Table:
-        """Columns that SQL works out from each of the rows, in the rows' order."""
+    def column(self, sql: str, rows: pa.Table) -> pa.ChunkedArray:
+        """A value that a query works out from each of the `rows`, in their order."""
         self.run("SET preserve_insertion_order = true")
-        found = self.arrow(f"SELECT {columns} FROM rows", rows=rows)
+        found = self.arrow(sql, rows=rows)
         self.run("SET preserve_insertion_order = false")
-        return found
+        return found.column(0)
 
     def parts(self, sql: str, rows: int, /, **given: Any) -> Iterator[pa.Table]:
         """A query's result: an empty part, and then so many rows at a time. No other query may run until the last."""
@@ -69,6 +69,7 @@ class Shard:
     def make(self, sql: str, /, **given: Any) -> Table:
         table = Table.new()
         self._try(self._fetch, f"CREATE TABLE {table.name} AS {_with_names(sql, given)}", given)
+        self.tables.add(table)
         return table
 
     def view(self, sql: str, /, **tables: Table) -> Table:
@@ -90,7 +91,9 @@ class Shard:
 
     def append(self, table: Table, rows: pa.Table) -> Table:
         """Add rows to a table that is still being made. The first rows give it its columns."""
-        self.run(f"CREATE TABLE IF NOT EXISTS {table.name} AS FROM incoming LIMIT 0", incoming=rows)
+        if table not in self.tables:
+            self.run(f"CREATE TABLE {table.name} AS FROM incoming LIMIT 0", incoming=rows)
+            self.tables.add(table)
         self.run(f"INSERT INTO {table.name} BY NAME FROM incoming", incoming=rows)
         return table
 
@@ -101,8 +104,9 @@ class Shard:
         return self.run(f"SELECT count(*) FROM {table.name}")[0][0]
 
     def drop(self, *tables: Table) -> None:
-        for table in tables:
-            self.run(f"DROP TABLE IF EXISTS {table.name}")
+        for table in self.tables.intersection(tables):
+            self.run(f"DROP TABLE {table.name}")
+            self.tables.remove(table)
 
     def _limit_memory(self, limit: int) -> None:
         self.connection.execute(f"SET memory_limit = '{limit} bytes'")

@@ -48,7 +48,7 @@ def read_index(shard: Shard, study: Study) -> IndexFile | None:
     written = Table.new()
     for block in whole_blocks([File(path.name, str(path), path.stat().st_size)], _COLUMNS):
         shard.append(written, block)
-    if (written.name,) not in shard.run("SHOW TABLES") or not shard.size(written):
+    if written not in shard.tables or not shard.size(written):
         raise InputError(f"The index file {path.name} has no rows. Export it again.")
     roles = shard.columns(written)
     time = "coalesce(given(clock), time)" if "clock" in roles else "time"

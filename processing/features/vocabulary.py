@@ -20,12 +20,13 @@ class Term(NamedTuple):
 def count_codes(shard: Shard, rows: Table, events: Table, meanings: Table, start: date | None) -> Counter[str]:
     """The patients who have each code in time for one of their rows."""
     found = shard.run(
-        """SELECT code, count(DISTINCT patient)
-        FROM (SELECT DISTINCT patient, meaning
-                FROM events JOIN (SELECT patient, max(cutoff) AS cutoff FROM rows GROUP BY ALL) USING (patient)
-                WHERE time <= cutoff AND coalesce(time >= $start, true))
-            JOIN meanings USING (meaning)
-        WHERE code IS NOT NULL GROUP BY code""",
+        """WITH codes AS (
+            SELECT meaning, code, min(meaning) OVER (PARTITION BY code) AS number FROM meanings WHERE code IS NOT NULL)
+        SELECT code, patients FROM codes JOIN (
+            SELECT number AS meaning, count(DISTINCT patient) AS patients
+            FROM events JOIN codes USING (meaning)
+                JOIN (SELECT patient, max(cutoff) AS cutoff FROM rows GROUP BY ALL) USING (patient)
+            WHERE time <= cutoff AND coalesce(time >= $start, true) GROUP BY number) USING (meaning)""",
         rows=rows,
         events=events,
         meanings=meanings,

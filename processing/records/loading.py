@@ -22,18 +22,17 @@ _ZONED = (
 )
 # An ISO time is parsed at once, and loses its text. So does a long value in words, which could be a note.
 # Each CASE starts with the commonest spelling, by the cheapest test that shows it.
-_EVENTS = f"""SELECT origin, patient, coding, moment, CASE WHEN moment IS NULL THEN time END AS time, until,
-        CASE WHEN value IS NULL OR strlen(value) <= 12 THEN value
+_MOMENT = f"""CASE WHEN strlen(text) = 20 AND suffix(text, 'Z') THEN try_cast(text AS TIMESTAMP)
+    WHEN is_iso(text) THEN try_cast(text AS TIMESTAMP)
+    WHEN text LIKE '____-__-__%' THEN try_cast(nullif(regexp_extract(text, '{_ZONED}', 1), '') AS TIMESTAMP) END"""
+_EVENTS = """SELECT origin, patient, coding, moment, CASE WHEN moment IS NULL THEN time END AS time, until,
+        CASE WHEN strlen(value) <= 12 THEN value
             WHEN NOT could_be_number(value) AND NOT suffix(value, '  ') THEN 'text'
             WHEN strlen(trim(value)) > 12 AND regexp_matches(value, '[a-df-z]') THEN 'text'
             ELSE trim(value) END AS value,
-        CASE WHEN visit NOT IN ('', '0') THEN id_number(clean_id(visit)) END AS visit
-    FROM (SELECT origin, patient, coding, time, until, value, visit,
-        CASE WHEN strlen(time) = 20 AND suffix(time, 'Z') THEN try_cast(time AS TIMESTAMP)
-            WHEN is_iso(time) THEN try_cast(time AS TIMESTAMP)
-            WHEN time LIKE '____-__-__%' THEN try_cast(nullif(regexp_extract(time, '{_ZONED}', 1), '') AS TIMESTAMP)
-            END AS moment
-        FROM rows)"""
+        visit_number AS visit
+    FROM rows"""
+_NUMBERS = {"patient": pa.uint64(), "coding": pa.uint64(), "moment": pa.timestamp("us"), "visit_number": pa.uint64()}
 
 
 @dataclass(frozen=True)
@@ -57,16 +56,27 @@ def shrunk(table: str) -> str:
 
 
 def numbered(shard: Shard, events: pa.Table) -> pa.Table:
-    """A reader's events, with the numbers of their `patient` and their `coding`."""
-    ids = events["patient_id"].dictionary_encode().combine_chunks()  # so that each id is cleaned just once
-    patients = shard.beside("id_number(clean_id(id))", pa.table({"id": ids.dictionary})).column(0).take(ids.indices)
-    codings = shard.beside(f"hash({', '.join(CODING)})", events).column(0)
-    return events.append_column("patient", patients).append_column("coding", codings)
+    """A reader's events, with `_NUMBERS` made from their texts."""
+
+    def from_text(name: str, query: str) -> pa.ChunkedArray:
+        cells = events[name].dictionary_encode().combine_chunks()  # so that each text is read just once
+        return shard.column(query, pa.table({"text": cells.dictionary})).take(cells.indices)
+
+    ids = "SELECT id_number(id) FROM (SELECT clean_id({}) AS id FROM rows)"
+    columns = {
+        "patient": from_text("patient_id", ids.format("text")),
+        "coding": shard.column(f"SELECT hash({', '.join(CODING)}) FROM rows", events),
+        "moment": from_text("time", f"SELECT {_MOMENT} FROM rows"),
+        "visit_number": pa.nulls(len(events), pa.uint64()),
+    }
+    if events["visit"].null_count < len(events):
+        columns["visit_number"] = from_text("visit", ids.format("nullif(text, '0')"))
+    return pa.table(dict(zip(events.column_names, events.columns, strict=True)) | columns)
 
 
 def empty_tables(shard: Shard) -> Written:
-    numbers = pa.schema({"patient": pa.uint64(), "coding": pa.uint64()})
-    schemas = {name: schema(name) for name in TABLES} | {"events": pa.unify_schemas([schema("events"), numbers])}
+    schemas = {name: schema(name) for name in TABLES}
+    schemas["events"] = pa.unify_schemas([schemas["events"], pa.schema(_NUMBERS)])
     no_rows = {name: pa.Table.from_batches([], each) for name, each in schemas.items()}
     return Written(*(shard.make(shrunk(field.name), rows=no_rows[field.name]) for field in fields(Written)))
 
