@@ -138,7 +138,6 @@ def _index(shard: Shard, held: tuple[Records, Table, list[str]], question: Quest
         keys=question.keys,
         names=[*study.measurements, *added],
         study=study,
-        at_quarter_ends=study.index.at in ("years", "quarters", "measured_quarters") and not question.as_of,
     )
     if study.comparators or any(step.on == "quarters" for step in study.steps):
         inputs = shard.make(f"SELECT {', '.join(unpacked(shard.columns(inputs), study))} FROM inputs", inputs=inputs)

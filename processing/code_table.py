@@ -13,6 +13,7 @@ from heartline.processing.parts import write_parts
 from heartline.processing.readers.arrays import integers, texts
 
 CODES, CODE_INPUTS = "codes.parquet", "code_inputs.parquet"
+_CODE = pa.field("code", pa.dictionary(pa.int32(), pa.string()), nullable=False)
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,8 @@ class CodeTable:
         codes = texts([term.code for term in vocabulary])
 
         def named(part: pa.Table) -> pa.Table:
-            terms = part["term"].chunks
-            found = [pa.DictionaryArray.from_arrays(each, codes) for each in terms]
-            return part.set_column(1, "code", pa.chunked_array(found, pa.dictionary(pa.int32(), pa.string())))
+            found = [pa.DictionaryArray.from_arrays(terms, codes) for terms in part["term"].chunks]
+            return part.set_column(1, _CODE, pa.chunked_array(found, _CODE.type))
 
         return cls(vocabulary, map(named, lines))
 

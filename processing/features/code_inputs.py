@@ -16,7 +16,7 @@ from heartline.processing.readers.arrays import from_numpy, to_numpy
 from heartline.processing.shard import Shard, Table
 from heartline.processing.threads import in_turn
 
-EVENTS_AT_A_TIME, ROWS_AT_A_TIME = 100_000, 4096
+EVENTS_AT_A_TIME, ROWS_AT_A_TIME = 50_000, 4096
 _DAY = 86_400_000_000  # microseconds
 Columns = dict[str, np.ndarray]
 
@@ -124,7 +124,9 @@ def _summarise(rows: Columns, events: Columns, windows_days: Sequence[int]) -> p
         **{f"count{suffix}": (ends - begin).astype(np.int32) for suffix, begin in begins.items()},
     }
     columns |= _value_summaries(events["value"], begins, ends)
-    return pa.table({name: from_numpy(values) for name, values in columns.items()})
+    # Columns that cannot be null are quicker to write.
+    fields = [pa.field(name, pa.from_numpy_dtype(each.dtype), each.dtype.kind == "f") for name, each in columns.items()]
+    return pa.table([*map(from_numpy, columns.values())], schema=pa.schema(fields))
 
 
 def _value_summaries(values: np.ndarray, begins: Columns, ends: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

@@ -73,12 +73,12 @@ def listed_inputs(
     keys: list[str],
     names: list[str],
     study: Study,
-    at_quarter_ends: bool,
 ) -> Table:
     """The rows' `keys` and inputs. `names` are the readings', in the order of their columns.
 
     If every row is at a quarter's end, one mean for each quarter will do, which is much quicker.
     """
+    at_quarter_ends = not shard.run("FROM rows WHERE cutoff <> end_of(quarter_end(cutoff)) LIMIT 1", rows=rows)
     columns = [
         *(f"rows.{key}" for key in keys),
         "age_on(index_date, birth) AS age, sex, marital",

@@ -28,6 +28,11 @@ def repeated(text: str, times: int) -> pa.Array:
     return pa.repeat(scalar(text), times)
 
 
+def constant(text: str, times: int) -> pa.Array:
+    """`repeated` as a dictionary, which holds the text just once."""
+    return pa.DictionaryArray.from_arrays(from_numpy(np.zeros(times, np.int32)), texts([text]), safe=False)
+
+
 def to_numpy(numbers: pa.Array | pa.ChunkedArray) -> np.ndarray:
     if isinstance(numbers, pa.ChunkedArray):
         numbers = pa.concat_arrays(numbers.chunks or [pa.nulls(0, numbers.type)])

@@ -7,7 +7,7 @@ from itertools import accumulate
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heartline.processing.readers.arrays import passing, repeated, scalar, texts
+from heartline.processing.readers.arrays import constant, passing, repeated, scalar, texts
 from heartline.processing.readers.codings import codes_in, joined
 from heartline.processing.readers.extract import TORN, Extract
 from heartline.processing.readers.header import CodeFilter, Options
@@ -62,7 +62,7 @@ class EventTable:
         kept = self._kept(table)
         extract.counts.add("not in study", self.source, count=len(table) - len(kept))
         if len(kept):
-            columns = {"domain": repeated(self.domain, len(kept))} | self.finish(_cells(kept))
+            columns = {"domain": constant(self.domain, len(kept))} | self.finish(_cells(kept))
             extract.add_columns("events", self.source, pa.table(columns))
         return extract
 

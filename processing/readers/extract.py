@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from heartline.processing.counts import Counts
-from heartline.processing.readers.arrays import integers, repeated, texts, to_numpy
+from heartline.processing.readers.arrays import constant, integers, texts, to_numpy
 from heartline.processing.readers.codings import CODING, Coding
 
 # Every table also has `origin`: the row's piece and its line there, in one number that sorts in file order.
@@ -23,6 +23,7 @@ TABLES = {
     "periods": (*_COMMON, "follow_start", "follow_end"),
     "events": (*CODING, "description", "patient_id", "time", "until", "value", "visit"),
 }
+DICTIONARIES = ("source", "domain")  # columns with so few texts that each is stored just once
 UNDATED = "undated"  # a `death` that is known to have happened
 
 TORN = "torn line"
@@ -53,6 +54,7 @@ class Extract:
             name: rows[name] if name in rows.column_names else pa.nulls(len(rows), pa.string())
             for name in ("origin", *TABLES[table])
         }
+        columns |= {name: columns[name].dictionary_encode() for name in DICTIONARIES if name in columns}
         earlier = [self.tables[table]] if table in self.tables else []
         self.tables[table] = pa.concat_tables([*earlier, pa.table(columns)])
 
@@ -67,7 +69,7 @@ class Extract:
 
     def add_columns(self, table: str, source: str, rows: pa.Table) -> None:
         if len(rows):
-            self.add(table, rows.append_column("source", repeated(source, len(rows))))
+            self.add(table, rows.append_column("source", constant(source, len(rows))))
 
 
 Block = Callable[[], Extract]

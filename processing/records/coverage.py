@@ -113,10 +113,13 @@ def _between(days: Days, after: date, until: date) -> int:
 def _last_real_day(seen: Days, last_seen: Days) -> date:
     """The day before the first silence that chance cannot explain, and that only a few patients' records follow."""
     everyone = later = last_seen.total()
+    few = max(5, everyone / 100)
     for n, (day, following) in enumerate(pairwise(sorted(seen))):
-        later -= last_seen[day]
+        later -= last_seen.get(day, 0)
+        if later > few:
+            continue
         gap = (following - day).days
-        if gap < 7 or later > max(5, everyone / 100) or _between(seen, day - _YEAR, day) * gap < 8 * _YEAR.days:
+        if gap < 7 or _between(seen, day - _YEAR, day) * gap < 8 * _YEAR.days:
             continue
         # At a true end, many patients are seen for the last time. Where dates are shifted, they thin out one by one.
         ending = _between(last_seen, day - _YEAR, day)

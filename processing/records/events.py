@@ -46,6 +46,7 @@ _REASONS = {
     "is_measurement AND day < earliest_birth": "before birth",
     "is_measurement AND day > death": "after death",
 }
+_SAME = "patient, identity, time, value, until, visit"  # in a row that repeats another
 _NOT_PLAIN = -1
 _WORDS = [*_REASONS.values(), REPEATED]
 
@@ -55,12 +56,13 @@ def check_events(
 ) -> Table:
     """The usable events: `patient`, `time`, `meaning`, `value`, `origin`, and for visits `until` and `visit`."""
     events = _typed(shard, written, meanings, people, conventions, study)
-    _mark_repeats(shard, events)
+    _mark_repeats(shard, events, meanings)
     for source, name, fault, note, reason, is_partial, count, origins in shard.run(
         f"""SELECT source, {LISTED_AS}, fault, note, reason, is_partial, count, origins
-        FROM (SELECT meaning, reason, is_partial, count(*) AS count,
-                min(origin, {EXAMPLES}) FILTER (reason IS NOT NULL) AS origins
-            FROM events GROUP BY ALL) JOIN meanings USING (meaning)""",
+        FROM (SELECT meaning, false AS is_partial, count(*) AS count
+            FROM events WHERE reason IS NULL AND NOT is_partial GROUP BY meaning
+            UNION ALL BY NAME SELECT meaning, reason, is_partial, count(*) AS count, min(origin, {EXAMPLES}) AS origins
+            FROM events WHERE reason IS NOT NULL OR is_partial GROUP BY ALL) JOIN meanings USING (meaning)""",
         events=events,
         meanings=meanings,
     ):
@@ -72,7 +74,7 @@ def check_events(
         if not words and (is_partial or note):
             shard.counts.add("noted", source, "partial date, completed" if is_partial else note, count=count)
     shard.run(f"DELETE FROM {events.name} WHERE reason IS NOT NULL")
-    for column in ("reason", "is_partial", "identity"):
+    for column in ("reason", "is_partial", "hash"):
         shard.run(f"ALTER TABLE {events.name} DROP {column}")
     return events
 
@@ -104,12 +106,13 @@ def _typed(
     # Nearly every row is plainly written. The others get a query of their own, since one query for both is slow.
     given = {"rules": rules, "patients": patients}
     events = shard.make(_checked(_PLAIN), written=written, **given)
-    odd_origins = f"SELECT origin FROM {events.name} WHERE reason = {_NOT_PLAIN}"
-    if shard.run(f"{odd_origins} LIMIT 1"):
-        odd = shard.make(f"FROM written WHERE origin IN ({odd_origins})", written=written)
-        shard.run(f"DELETE FROM {events.name} WHERE origin IN ({odd_origins})")
+    odd = shard.make(
+        f"FROM written WHERE origin IN (SELECT origin FROM {events.name} WHERE reason = {_NOT_PLAIN})", written=written
+    )
+    if shard.size(odd):
+        shard.run(f"DELETE FROM {events.name} WHERE origin IN (SELECT origin FROM odd)", odd=odd)
         shard.run(f"INSERT INTO {events.name} {_checked(_ODD)}", written=odd, **given)
-        shard.drop(odd)
+    shard.drop(odd)
     return events
 
 
@@ -143,7 +146,8 @@ _ODD = """WITH rows AS NOT MATERIALIZED (FROM written JOIN rules USING (coding))
 
 
 def _checked(parsed: str) -> str:
-    return f"""SELECT parsed.patient, meaning, origin, visit, identity, is_partial,
+    return f"""SELECT * EXCLUDE (identity), hash({_SAME}) AS hash FROM (
+        SELECT parsed.patient, meaning, origin, visit, identity, is_partial,
             -- With a partial date, a record counts once it has surely been made, and the outcome as soon as it may.
             CASE WHEN takes_first_day OR NOT is_partial THEN moment
                 ELSE last_possible_day(day, if(is_year, 'year', 'month')) END AS time,
@@ -153,15 +157,14 @@ def _checked(parsed: str) -> str:
                 {" ".join(f"WHEN {test} THEN {n}" for n, test in enumerate(_REASONS))} END::TINYINT AS reason
         FROM (SELECT *, moment::DATE AS day,
                 CASE WHEN factor = 1 THEN number ELSE round(number * factor, 10) END AS value FROM ({parsed})) parsed
-            LEFT JOIN patients USING (patient)"""
+            LEFT JOIN patients USING (patient))"""
 
 
-def _mark_repeats(shard: Shard, events: Table) -> None:
+def _mark_repeats(shard: Shard, events: Table, meanings: Table) -> None:
     # Repeats are rare, so a cheap hash finds the few rows that need an exact comparison.
-    same = "patient, identity, time, value, until, visit"
     # NumPy sorts short hashes several times as fast as DuckDB sorts long ones, but it can only take so many.
     are_few = shard.size(events) <= HASHES_AT_ONCE
-    key = f"(hash({same}) & 4294967295)::UINTEGER" if are_few else f"hash({same})"
+    key = "(hash & 4294967295)::UINTEGER" if are_few else "hash"
     shared, last = list[np.ndarray](), list[np.ndarray]()
     query = f"SELECT {key} FROM {events.name}"
     for part in [shard.arrow(query)] if are_few else shard.parts(f"{query} ORDER BY 1", HASHES_AT_ONCE // 8):
@@ -172,7 +175,9 @@ def _mark_repeats(shard: Shard, events: Table) -> None:
     if any(map(len, shared)):
         shard.run(
             f"""UPDATE {events.name} SET reason = {_WORDS.index(REPEATED)} WHERE rowid IN (
-                SELECT rowid FROM {events.name} WHERE reason IS NULL AND {key} IN (FROM shared)
-                QUALIFY row_number() OVER (PARTITION BY {same} ORDER BY origin, meaning) > 1)""",
+                SELECT n FROM (SELECT rowid AS n, * FROM {events.name} WHERE reason IS NULL AND {key} IN (FROM shared))
+                    JOIN meanings USING (meaning)
+                QUALIFY row_number() OVER (PARTITION BY {_SAME} ORDER BY origin, meaning) > 1)""",
+            meanings=meanings,
             shared=pa.table({"hash": from_numpy(np.concatenate(shared))}),
         )

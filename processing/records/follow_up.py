@@ -108,10 +108,11 @@ def _infer_stays(patterns: Counter[Pattern]) -> tuple[float, dict[Pattern, list[
     quarters, seen, silent, has_died = np.array(keys, float).T[:, :, None]
     visits = seen * np.log(_CHANCES) + (quarters - seen) * np.log1p(-_CHANCES)
     visits = np.exp(visits - visits.max(axis=1, keepdims=True))
+    lengths, length_of = np.unique(silent[:, 0], return_inverse=True)
     mix, leaving = np.full(len(_CHANCES), 1 / len(_CHANCES)), 0.02
     for _ in range(100):
         unseen = (1 - _CHANCES) * (1 - leaving)  # the chance of a quarter's stay with no record
-        stayed = unseen**silent + 1e-300
+        stayed = (unseen ** lengths[:, None])[length_of] + 1e-300
         # Sums over the silent quarter in which they may have left. A recorded death shows that they did not.
         left = (1 - has_died) * leaving * (1 - stayed) / (1 - unseen)
         quarters_before_leaving = unseen / (1 - unseen) * left - (1 - has_died) * leaving * silent * stayed / (

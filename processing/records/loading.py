@@ -9,9 +9,10 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from heartline.processing.counts import Counts
-from heartline.processing.readers.arrays import integers, taken
+from heartline.processing.readers.arrays import integers, taken, to_numpy
 from heartline.processing.readers.codings import CODING, Coding
 from heartline.processing.readers.extract import TABLES, Source
 from heartline.processing.readers.scan import scan, schema
@@ -57,21 +58,24 @@ def shrunk(table: str) -> str:
 
 def numbered(shard: Shard, events: pa.Table) -> pa.Table:
     """A reader's events, with `_NUMBERS` made from their texts."""
-
-    def from_text(name: str, query: str) -> pa.ChunkedArray:
-        cells = events[name].dictionary_encode().combine_chunks()  # so that each text is read just once
-        return shard.column(query, pa.table({"text": cells.dictionary})).take(cells.indices)
-
     ids = "SELECT id_number(id) FROM (SELECT clean_id({}) AS id FROM rows)"
     columns = {
-        "patient": from_text("patient_id", ids.format("text")),
+        "patient": _by_runs(shard, ids.format("text"), events["patient_id"]),
         "coding": shard.column(f"SELECT hash({', '.join(CODING)}) FROM rows", events),
-        "moment": from_text("time", f"SELECT {_MOMENT} FROM rows"),
+        "moment": _by_runs(shard, f"SELECT {_MOMENT} FROM rows", events["time"]),
         "visit_number": pa.nulls(len(events), pa.uint64()),
     }
     if events["visit"].null_count < len(events):
-        columns["visit_number"] = from_text("visit", ids.format("nullif(text, '0')"))
+        columns["visit_number"] = _by_runs(shard, ids.format("nullif(text, '0')"), events["visit"])
     return pa.table(dict(zip(events.column_names, events.columns, strict=True)) | columns)
+
+
+def _by_runs(shard: Shard, query: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """What a query makes of each cell's `text`. Neighbours often have the same, which is then read just once."""
+    runs = pc.run_end_encode(cells).chunks
+    found = shard.column(query, pa.table({"text": pa.chunked_array([each.values for each in runs])}))
+    lengths = np.concatenate([np.diff(to_numpy(each.run_ends), prepend=0) for each in runs])
+    return found.take(integers(np.repeat(np.arange(len(lengths)), lengths)))
 
 
 def empty_tables(shard: Shard) -> Written:
