@@ -24,7 +24,8 @@ def measure(command: list[str | Path], has_children: bool = False, **settings: s
     """With children, memory is the peak of the sum over all the processes, sampled five times a second."""
     with tempfile.TemporaryFile() as log:
         start, peak = time.perf_counter(), 0
-        environment = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1"} | settings
+        # An installed package has its bytecode compiled, and so should a checkout.
+        environment = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1", "PYTHONDONTWRITEBYTECODE": ""} | settings
         process = psutil.Popen(command, stdout=log, stderr=log, env=environment)
         while not (ended := os.wait4(process.pid, os.WNOHANG if has_children else 0))[0]:
             family = {child.pid for child in (process, *process.children(recursive=True))}

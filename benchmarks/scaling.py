@@ -1,6 +1,6 @@
 """The wide build and the whole run beside hand-written queries, and how they grow.
 
-    python benchmarks/scaling.py FOLDER [--rounds 3] [--only wide,run] [--times 10] [--meds-tab BIN]
+    python benchmarks/scaling.py FOLDER [--rounds 7] [--only wide,run] [--times 10] [--meds-tab BIN]
 
 FOLDER holds Synthea's patients.csv, conditions.csv and observations.csv, unpacked. BIN is the bin folder of an
 environment with MEDS-Tab 0.2.0, which needs Python 3.12. Each figure is the median of whole processes that take turns.
@@ -20,6 +20,7 @@ from processes import FIRST_RELEASE, HEARTLINE, HERE, Cost, measure
 
 Line = tuple[str, Cost, str, Cost]  # a job and its cost, then what it is held against
 Job = Callable[[], Cost]
+PATIENT_COLUMNS = {"patients": "Id", "conditions": "PATIENT", "observations": "PATIENT"}
 LISTED_ROWS = 'min_history_days = 0\n[index]\nat = "table"\nfile = "index.parquet"\n'
 
 
@@ -90,8 +91,22 @@ def _meds_tab(bench: Bench, tools: Path) -> Cost:
 
 def listed(bench: Bench) -> Iterator[Line]:
     peer = [sys.executable, HERE / "peers.py", "duckdb", bench.data, bench.work / "peer.parquet"]
-    ours, bare = bench.race(bench.features(FIRST_RELEASE), lambda: measure(peer))
+    parsing = [sys.executable, HERE / "parse_only.py", bench.data]
+    jobs = bench.features(FIRST_RELEASE), bench.features(FIRST_RELEASE, _few_patients(bench)), lambda: measure(parsing)
+    ours, few, parsed, bare = bench.race(*jobs, lambda: measure(peer))
     yield "`features` with `first_release.toml`", ours, "DuckDB in `peers.py`", bare
+    yield "Of that, start-up and planning: the same on 1 patient in 256", few, "DuckDB in `peers.py`", bare
+    yield "Of that, Arrow's CSV reader and nothing else", parsed, "DuckDB in `peers.py`", bare
+
+
+def _few_patients(bench: Bench) -> Path:
+    (folder := bench.work / "few").mkdir()
+    for table, patient in PATIENT_COLUMNS.items():
+        duckdb.execute(
+            f"COPY (FROM read_csv($source, all_varchar = true) WHERE md5({patient}) < '01') TO $target",
+            {"source": str(bench.data / f"{table}.csv"), "target": str(folder / f"{table}.csv")},
+        )
+    return folder
 
 
 def run(bench: Bench) -> Iterator[Line]:
@@ -109,7 +124,7 @@ def run(bench: Bench) -> Iterator[Line]:
 
 def _copies(bench: Bench) -> Path:
     folder = bench.work / "copies"
-    for table, patient in {"patients": "Id", "conditions": "PATIENT", "observations": "PATIENT"}.items():
+    for table, patient in PATIENT_COLUMNS.items():
         (folder / table).mkdir(parents=True)
         for copy in range(bench.times):
             duckdb.execute(
@@ -128,7 +143,7 @@ def conditions(bench: Bench) -> Iterator[Line]:
         text = "".join(f'[conditions.c{n}]\ncodes = ["{codes[n % len(codes)]}"]\n' for n in range(count))
         return bench.features(bench.study(f"conditions{count}", text))
 
-    many, few = bench.race(listing(3000), listing(300))
+    many, few = bench.race(listing(3000), listing(300), rounds=3)
     yield "`features` with 3,000 listed conditions", many, "300", few
 
 
@@ -142,7 +157,7 @@ def files(bench: Bench) -> Iterator[Line]:
         header = whole.readline()
         for number, lines in enumerate(iter(lambda: whole.readlines(size), [])):
             (folder / "observations" / f"{number}.csv").write_bytes(b"".join([header, *lines]))
-    many, one = bench.race(bench.features(FIRST_RELEASE, folder), bench.features(FIRST_RELEASE))
+    many, one = bench.race(bench.features(FIRST_RELEASE, folder), bench.features(FIRST_RELEASE), rounds=3)
     yield "`features` from 5,000 files", many, "one file", one
     shutil.rmtree(folder)
 
@@ -151,7 +166,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (wide, listed, run, conditions, files)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", default=",".join(parts), help="of " + ", ".join(parts))
     parser.add_argument("--times", type=int, default=10)
     parser.add_argument("--meds-tab", type=Path, metavar="BIN")
@@ -161,7 +176,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(given.folder.absolute(), Path(work), given.rounds, given.times, given.meds_tab)
         for name, ours, against, other in (line for part in given.only.split(",") for line in parts[part](bench)):
-            ratios = f"{ours.seconds / other.seconds:.1f} | {ours.cpu_seconds / other.cpu_seconds:.1f}"
+            ratios = f"{ours.seconds / other.seconds:.2f} | {ours.cpu_seconds / other.cpu_seconds:.2f}"
             print(
                 f"| {name} | {ours.seconds:.1f} | {ours.mebibytes:,.0f} | {against} | {other.seconds:.1f} | {ratios} |",
                 flush=True,

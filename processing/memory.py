@@ -8,7 +8,7 @@ import duckdb
 
 from heartline.processing.errors import InputError
 
-LIBRARIES = 512 << 20  # what a step takes beside its tables: code, and the text that is being read or written
+LIBRARIES = 640 << 20  # what a step takes beside its tables: code, and the text that is being read or written
 _BUILDS_SHARE = 0.5  # the rest is for whatever else the machine runs
 _LEAST_SHARE = 256 << 20
 # For each thread. Past this, tables spill to files, which the system caches while it has memory to spare.
@@ -25,7 +25,7 @@ def users_room() -> int | None:
             [(limit,)] = parser.execute("SELECT parse_formatted_bytes(?)", [text]).fetchall()
     except duckdb.Error:
         raise InputError(f"'{text}' is no memory limit. Write it like 800MB or 4GB.") from None
-    return max(limit - LIBRARIES, min(limit, LIBRARIES))
+    return max(limit - LIBRARIES, min(limit, _LEAST_SHARE))
 
 
 def room_for_training() -> int:

@@ -64,7 +64,11 @@ class Shard:
 
         reader = self._try(start, _with_names(sql, given), given)
         yield pa.Table.from_batches([], reader.schema)
-        yield from (pa.Table.from_batches([batch]) for batch in reader)
+        try:
+            yield from (pa.Table.from_batches([batch]) for batch in reader)
+        except OSError as error:  # Arrow passes on only the words of DuckDB's error
+            kind = duckdb.OutOfMemoryException if "Out of Memory" in str(error) else RuntimeError
+            raise kind(str(error)) from None
 
     def make(self, sql: str, /, **given: Any) -> Table:
         table = Table.new()

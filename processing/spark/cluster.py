@@ -112,7 +112,7 @@ class Cluster(Shards[Held]):
         self.persisted.append(made)
         last, _ = keys.max()
         shuffled = made.partitionBy(last + 2, lambda key: key[0] + 1).glom()
-        for found in filter(None, shuffled.toLocalIterator()):
+        for found in filter(None, shuffled.toLocalIterator(prefetchPartitions=True)):
             rows = pa.concat_tables(unpacked(_raising(data)) for _, data in sorted(found, key=lambda each: each[0]))
             yield rows.take(np.argsort(rows.column(0).to_numpy(), kind="stable"))
 

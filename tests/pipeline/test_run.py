@@ -201,13 +201,13 @@ def test_a_job_that_passes_the_memory_limit_is_stopped(tmp_path):
     code = """import sys, time
 from heartline.pipeline import job
 def greedy(root):
-    held = b"x" * (600 << 20)
+    held = b"x" * (800 << 20)
     time.sleep(30)
 job.JOBS["train"] = greedy
 sys.exit(job.main(["train"]))"""
     settings = {"HEARTLINE_MEMORY_LIMIT": "10MiB", "HEARTLINE_ML_ROOT": str(tmp_path)}
     assert subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True).returncode == 1
-    assert "passed 547 MB. Raise HEARTLINE_MEMORY_LIMIT" in (tmp_path / "output" / "failure").read_text()
+    assert "passed 682 MB. Raise HEARTLINE_MEMORY_LIMIT" in (tmp_path / "output" / "failure").read_text()
 
 
 def test_too_few_patients_with_the_outcome_is_bad_input(project, population):

@@ -26,10 +26,10 @@ def test_the_room_follows_the_machine_or_its_container(tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text("max\n")
     assert (memory.room_for_shard(None), memory.room_for_shard()) == (8192 * MIB, 2048 * MIB)
     (tmp_path / "memory.max").write_text(f"{2 << 30}\n")
-    assert (memory.room_for_shard(None), memory.room_for_training()) == (1024 * MIB, 1536 * MIB)
+    assert (memory.room_for_shard(None), memory.room_for_training()) == (1024 * MIB, 1408 * MIB)
 
 
-@pytest.mark.parametrize(("limit", "room"), [("200MiB", 200), ("800MiB", 512), ("2GiB", 1536)])
+@pytest.mark.parametrize(("limit", "room"), [("200MiB", 200), ("800MiB", 256), ("2GiB", 1408)])
 def test_the_users_limit_leaves_room_for_the_libraries(monkeypatch, limit, room):
     monkeypatch.setenv("HEARTLINE_MEMORY_LIMIT", limit)
     assert memory.room_for_shard() == memory.room_for_training() == memory.working_memory(room * MIB, 1) == room * MIB
@@ -42,6 +42,14 @@ def test_a_query_that_cannot_spill_gets_all_the_room_and_no_more(monkeypatch):
         assert shard.run("FROM made", made=shard.make(UNSPILLABLE)) == [(4_000_000,)]
     with pytest.raises(HeartlineError, match="need more than 25 MB"), open_shard(24 * MIB, threads=1) as shard:
         shard.run(UNSPILLABLE)
+
+
+def test_running_out_while_a_result_is_being_read_gets_the_same_message():
+    read, query = 0, "SELECT if(n < 3_000_000, n, error('Out of Memory Error')) FROM range(4_000_000) numbers(n)"
+    with pytest.raises(HeartlineError, match="need more than"), open_shard(64 * MIB, threads=1) as shard:
+        for part in shard.parts(query, 1000):
+            read += len(part)
+    assert read > 1000
 
 
 def test_repeats_are_found_among_more_events_than_are_held_at_once(build, monkeypatch):
