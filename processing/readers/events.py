@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heartline.processing.readers.arrays import constant, passing, repeated, scalar, texts
+from heartline.processing.readers.arrays import constant, passing, repeated, scalar, taken, texts, to_numpy
 from heartline.processing.readers.codings import codes_in, joined
 from heartline.processing.readers.extract import TORN, Extract
 from heartline.processing.readers.header import CodeFilter, Options
@@ -73,11 +73,7 @@ class EventTable:
         some_dates = (table["time"][n].as_py() for n in range(0, len(table), 1 + len(table) // 8))
         if any(date.find("-") != 4 for date in some_dates):
             return table
-        # Batch by batch, since Arrow would first copy a whole table's rows together.
-        batches = table.to_batches()
-        is_wanted, starts = passing(table["code"], self.wanted), accumulate(map(len, batches), initial=0)
-        kept = [each.filter(is_wanted.slice(start, len(each))) for each, start in zip(batches, starts, strict=False)]
-        return pa.Table.from_batches(kept, table.schema)
+        return taken(table, np.flatnonzero(to_numpy(passing(table["code"], self.wanted).cast(pa.int8()))))
 
 
 def _one_code_a_row(table: pa.Table) -> pa.Table:

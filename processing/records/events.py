@@ -120,7 +120,8 @@ _PLAIN = """SELECT * EXCLUDE (time, until, value), NULL::TIMESTAMP AS until, fal
         true AS has_date, false AS has_odd_end, true AS has_value, false AS is_unclear,
         CASE WHEN moment IS NULL OR rows.until <> '' THEN false
             WHEN number IS NOT NULL THEN NOT has_comma AND NOT contains(value, '_') AND isfinite(number)
-            WHEN could_be_number(value) THEN false ELSE NOT is_measurement END AS is_plain
+            WHEN is_measurement THEN false
+            WHEN could_be_number(value) THEN regexp_matches(value, '[A-Za-z]$') ELSE true END AS is_plain
     FROM (SELECT *, CASE WHEN could_be_number(value) THEN try_cast(value AS DOUBLE) END AS number
         FROM written JOIN rules USING (coding)) rows"""
 # Odd spellings are slow to read, so each is read once.
