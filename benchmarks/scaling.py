@@ -112,7 +112,7 @@ def _few_patients(bench: Bench) -> Path:
 def run(bench: Bench) -> Iterator[Line]:
     other = bench.study("other", 'horizon_years = 4\noutcome.local_codes = ["HF"]')
     jobs = lambda: bench.run(bench.data), lambda: bench.run(bench.data, "--study", other, fresh=False)
-    first, changed, bare, sample = bench.race(*jobs, bench.bare_query, bench.run, rounds=1)
+    first, changed, bare, sample = bench.race(*jobs, bench.bare_query, bench.run, rounds=3)
     yield "A whole default `run`", first, "`all_codes.py`", bare
     yield "The same after a change to the study", changed, "the first run", first
     yield "`make run`", sample, "`all_codes.py`", bare
