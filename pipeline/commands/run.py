@@ -54,7 +54,7 @@ def run(
         int | None, typer.Option(metavar="N", min=1, max=100, help="With --aws and Spark: machines. Default: 2.")
     ] = None,
     volume_gb: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=16384, help="With --aws: each processing disk. Default: 50.")
+        int | None, typer.Option(metavar="N", min=1, max=16384, help="With --aws: each job's disk. Default: 50.")
     ] = None,
     spot: Annotated[bool, typer.Option("--spot", help="With --aws: train on spare capacity, for less.")] = False,
 ) -> None:

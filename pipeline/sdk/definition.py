@@ -93,17 +93,18 @@ def _process_step(variant: Variant, session: PipelineSession) -> ProcessingStep:
 
 def _train_step(variant: Variant, session: PipelineSession, features: Any) -> TrainingStep:
     key = steps.KEY if variant.own_key else None
+    compute = Compute(
+        instance_type=TRAINING_INSTANCE, instance_count=1, enable_managed_spot_training=variant.spot or None
+    )
+    if not variant.training_has_local_disk:  # such an instance has all its disks whatever is asked, and takes no key
+        # As a copy, because the SDK's own check takes no parameter for the size.
+        compute = compute.model_copy(update={"volume_size_in_gb": steps.VOLUME, "volume_kms_key_id": key})
     trainer = ModelTrainer(
         sagemaker_session=session,
         role=_ANY_ROLE,
         base_job_name="train",
         training_image=steps.IMAGE,
-        compute=Compute(
-            instance_type=TRAINING_INSTANCE,
-            instance_count=1,
-            volume_kms_key_id=None if variant.training_has_local_disk else key,
-            enable_managed_spot_training=variant.spot or None,
-        ),
+        compute=compute,
         hyperparameters=HYPERPARAMETERS,
         networking=Networking(enable_network_isolation=True, **steps.vpc(variant)),
         stopping_condition=shapes.StoppingCondition(

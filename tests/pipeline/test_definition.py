@@ -88,6 +88,7 @@ def test_jobs_are_encrypted_and_only_sparks_has_a_network(calls, variant):
     assert train["EnableNetworkIsolation"]
     assert train["OutputDataConfig"]["KmsKeyId"] == key
     assert train["ResourceConfig"].get("VolumeKmsKeyId") == (None if variant.training_has_local_disk else key)
+    assert train["ResourceConfig"]["VolumeSizeInGB"] == (30 if variant.training_has_local_disk else 50)
     assert train.get("VpcConfig", {}).get("Subnets", []) == list(variant.subnets)
 
 
