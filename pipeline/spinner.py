@@ -11,7 +11,8 @@ from heartline.processing.progress import listening
 @contextmanager
 def status_line() -> Iterator[Callable[[str], object]]:
     """Yields the function that sets the line's text. The line is gone afterwards."""
-    if "ipykernel" in sys.modules:
+    ipython = sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):  # running in one, and not merely imported
         # IPython's own display, since Rich's needs a widget package that Jupyter may lack.
         from IPython.display import Pretty, display
 

@@ -11,6 +11,7 @@ import pytest
 
 import heartline as api
 from heartline.pipeline import api as package
+from heartline.pipeline.spinner import status_line
 from tests.conftest import ROOT
 
 MODULES = [
@@ -43,6 +44,13 @@ def first_run(clinics, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HEARTLINE_HOME", str(tmp_path_factory.mktemp("home")))
         yield api.run(clinics[0], quiet=True)
+
+
+def test_a_script_that_has_imported_jupyters_kernel_is_not_taken_for_a_notebook(capsys):
+    importlib.import_module("ipykernel.ipkernel")
+    with status_line() as show:
+        show("Reading")
+    assert capsys.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__.rpartition(".")[2])
