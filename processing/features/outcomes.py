@@ -56,6 +56,7 @@ def outcome_times(shard: Shard, records: Records, study: Study) -> Table:
     if outcome.confirm_within_days:
         found = diagnoses(shard, records.events, records.meanings, outcome.confirm_within_days)
         return shard.make("SELECT patient, known, is_confirmed AS counts FROM found", found=found)
+    # Every record counts, so the stays and repeats that would confirm one need no look.
     return shard.make(
         """SELECT patient, min(known_at(time)) AS known, true AS counts FROM events JOIN meanings USING (meaning)
         WHERE 'outcome' IN concepts GROUP BY patient, time::DATE""",

@@ -19,6 +19,7 @@ class Term(NamedTuple):
 
 def count_codes(shard: Shard, rows: Table, events: Table, meanings: Table, start: date | None) -> Counter[str]:
     """The patients who have each code in time for one of their rows."""
+    # A code's first meaning stands for it, since grouping by a number is quicker than by its name.
     found = shard.run(
         """WITH codes AS (
             SELECT meaning, code, min(meaning) OVER (PARTITION BY code) AS number FROM meanings WHERE code IS NOT NULL)

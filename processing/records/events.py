@@ -116,6 +116,7 @@ def _typed(
     return events
 
 
+# A value that ends in a letter is no number in any spelling, so it is plain even if it starts with a digit.
 _PLAIN = """SELECT * EXCLUDE (time, until, value), NULL::TIMESTAMP AS until, false AS is_partial, false AS is_year,
         true AS has_date, false AS has_odd_end, true AS has_value, false AS is_unclear,
         CASE WHEN moment IS NULL OR rows.until <> '' THEN false
