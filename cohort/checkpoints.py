@@ -11,7 +11,7 @@ from heartline.cohort.cells import Spoilt
 from heartline.cohort.sheets import Sheet
 from heartline.cohort.tabs import plain
 from heartline.cohort.values import Figure
-from heartline.processing.outputs import file_digest, whole_file
+from heartline.processing.output.files import file_digest, whole_file
 
 
 class Checkpoints:

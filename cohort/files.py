@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from heartline.processing.errors import InputError
-from heartline.processing.spreadsheets import inert
+from heartline.processing.output.spreadsheets import inert
 
 _DEEPEST = 100
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from heartline.processing.errors import HeartlineError
-from heartline.processing.outputs import append_to
+from heartline.processing.output.files import append_to
 
 
 class Log:

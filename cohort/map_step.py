@@ -22,7 +22,7 @@ from heartline.cohort.targets.choice import choose_target
 from heartline.cohort.targets.mcode import Mcode
 from heartline.cohort.template import Rule, names_in, read_template
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import check_replaceable, whole_file
+from heartline.processing.output.files import check_replaceable, whole_file
 
 COMMAND = "cohort map"
 

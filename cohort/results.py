@@ -10,7 +10,7 @@ from typing import Any
 from heartline.cohort.files import read_json, write_json, write_table
 from heartline.cohort.problems import Level, Packet, Problem
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import whole_files
+from heartline.processing.output.files import whole_files
 
 QUERIES = "queries.xlsx"
 

@@ -17,7 +17,7 @@ from heartline.cohort.tabs import Tab, plain
 from heartline.cohort.targets.base import ROOT, Slot, Target
 from heartline.cohort.targets.choice import choose_target
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import whole_files
+from heartline.processing.output.files import whole_files
 
 _HELP = [
     "## After a field's comma, write {function(Sheet.column)}. Delete the lines that you do not need.",

@@ -6,7 +6,7 @@ from typing import Any
 
 from heartline.pipeline.storage import is_database, is_s3, local_data, whole_objects
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import check_replaceable, whole_files
+from heartline.processing.output.files import check_replaceable, whole_files
 from heartline.processing.sampling import Sample
 from heartline.processing.scratch import scratch_folder
 from heartline.processing.sources import source_files
@@ -58,7 +58,7 @@ def write_feature_files(
         quality = process(records, draft, study, sample=sample, engine=engine, as_meds=as_meds, for_training=False)
         rows = feature_store.ingest(draft / "features.parquet", feature_group, stack=stack) if feature_group else None
         if format == "csv":
-            from heartline.processing.export import replace_with_csv
+            from heartline.processing.output.csv_tables import replace_with_csv
 
             for file in sorted(draft.glob("*.parquet")):
                 replace_with_csv(file)

@@ -16,7 +16,7 @@ from datetime import date
 from pathlib import Path
 
 from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.outputs import file_digest, is_full_disk
+from heartline.processing.output.files import file_digest, is_full_disk
 from heartline.processing.scratch import unwind_on_signals
 
 ML_ROOT = "/opt/ml"
@@ -188,7 +188,7 @@ def main(arguments: list[str]) -> int:
     print(f"Started {name}.", flush=True)
     try:
         if name in ("train", "evaluate"):  # the build keeps to the limit by spilling
-            from heartline.pipeline.memory_watch import watch_memory
+            from heartline.processing.engine.memory_watch import watch_memory
 
             watch_memory(lambda failure: os._exit(_report(failure, name, root)))
         JOBS[name](root)

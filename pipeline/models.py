@@ -11,7 +11,7 @@ from heartline.pipeline.history import open_history
 from heartline.pipeline.records import ModelVersion
 from heartline.pipeline.storage import local_file
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import file_digest
+from heartline.processing.output.files import file_digest
 
 if TYPE_CHECKING:
     from heartline.training.model import RiskModel

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import check_replaceable, whole_files
+from heartline.processing.output.files import check_replaceable, whole_files
 
 RESULT_FILES = (
     "features.parquet",

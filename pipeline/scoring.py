@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from heartline.processing.outputs import check_replaceable, whole_files
+from heartline.processing.output.files import check_replaceable, whole_files
 from heartline.training.score import Scoring, score_records, unscored_file, write_scores
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import LEDGER, full_temporary_disk, is_full_disk, read_ledger, whole_files
+from heartline.processing.output.files import LEDGER, full_temporary_disk, is_full_disk, read_ledger, whole_files
 from heartline.processing.scratch import scratch_folder
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""The study, the readers of patient records, features, analyses and cohort mapping."""
+"""From patient records to a feature table: the study, the readers, the stages and the analyses."""

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from heartline.processing.custom import readings as lending
 from heartline.processing.custom.steps import run_step
-from heartline.processing.engine import Shards
+from heartline.processing.engine.shard import Shard, Table
+from heartline.processing.engine.shards import Shards
 from heartline.processing.features import eligibility, flow
 from heartline.processing.features.code_inputs import code_inputs
 from heartline.processing.features.comparators import with_comparators
@@ -30,7 +31,6 @@ from heartline.processing.features.table import join_stages, with_subgroups
 from heartline.processing.features.vocabulary import Term, count_codes
 from heartline.processing.records.coverage import Coverage
 from heartline.processing.records.ingest import Records
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 from heartline.processing.study.schema import Step
 

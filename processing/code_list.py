@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from heartline.processing.counts import Counts
 from heartline.processing.disclosure import MIN_PATIENTS
+from heartline.processing.engine.counts import Counts
+from heartline.processing.engine.shard import Shard, Table, open_shard
 from heartline.processing.errors import InputError
 from heartline.processing.notation import is_null
 from heartline.processing.readers.codings import Coding
@@ -18,7 +19,6 @@ from heartline.processing.records.codes import INDEX
 from heartline.processing.records.loading import list_codings, merge_codings, numbered
 from heartline.processing.records.lookalikes import like_the_outcome
 from heartline.processing.records.meanings import Meanings, find_meanings, input_name, is_shown_freely
-from heartline.processing.shard import Shard, Table, open_shard
 from heartline.processing.sources import open_source
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from heartline.processing.engine import Shards
+from heartline.processing.engine.shard import Shard, Table
+from heartline.processing.engine.shards import Shards
 from heartline.processing.features.outcomes import ever_has_outcome
 from heartline.processing.records.ingest import Records
 from heartline.processing.records.reasons import count_left_out, leave_out
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 _WHY = "patient is not in the sample"

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from heartline.processing.counts import Counts
+from heartline.processing.engine.counts import Counts
 from heartline.processing.errors import InputError
 from heartline.processing.readers import fhir, meds, omop, staged, synthea
 from heartline.processing.readers.codings import ANSWER

@@ -5,9 +5,10 @@ from collections import defaultdict
 from dataclasses import fields, replace
 from pathlib import Path
 
-from heartline.processing.counts import Counts, summed
+from heartline.processing.engine.counts import Counts, summed
+from heartline.processing.engine.shard import Shard, Table, open_shard
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import whole_files
+from heartline.processing.output.files import whole_files
 from heartline.processing.readers.codings import DISCHARGE, INPATIENT, Code, Coding, joined, split
 from heartline.processing.readers.extract import UNDATED, Source
 from heartline.processing.readers.files import list_files
@@ -17,7 +18,6 @@ from heartline.processing.records.conventions import DATE_COLUMNS
 from heartline.processing.records.loading import Written, load
 from heartline.processing.records.lookalikes import like_the_outcome
 from heartline.processing.records.meanings import Meanings, find_meanings, input_name, private_units
-from heartline.processing.shard import Shard, Table, open_shard
 from heartline.processing.sources import open_source, reading_digest, staging_digest, unread_files
 from heartline.processing.study import Study
 

@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from heartline.processing import build
-from heartline.processing.code_table import CodeTable
-from heartline.processing.counts import summed
-from heartline.processing.engine import OneMachine, Shards, counts_of
+from heartline.processing.engine.counts import summed
+from heartline.processing.engine.shard import Shard, Table, open_shard
+from heartline.processing.engine.shards import OneMachine, Shards, counts_of
 from heartline.processing.errors import InputError
 from heartline.processing.features import flow, table
 from heartline.processing.features.index_file import read_index
 from heartline.processing.features.vocabulary import Term, choose_vocabulary
-from heartline.processing.outputs import whole_files
+from heartline.processing.output.code_table import CodeTable
+from heartline.processing.output.files import whole_files
+from heartline.processing.output.quality import describe_records, describe_study
 from heartline.processing.progress import doing
-from heartline.processing.quality import describe_records, describe_study
 from heartline.processing.readers.extract import Source
 from heartline.processing.records.ingest import Records, Survey, ingest
 from heartline.processing.records.loading import load
 from heartline.processing.sampling import Sample, take_sample
-from heartline.processing.shard import Shard, Table, open_shard
 from heartline.processing.sources import open_source
 from heartline.processing.study import Study
 
@@ -63,7 +63,7 @@ def process(
             past_cap = 0
             doing("Making the inputs and outcomes")
             if as_meds:
-                from heartline.processing.meds_output import write_events
+                from heartline.processing.output.meds import write_events
 
                 write_events(shard, eligible, survey, study, draft)
             elif vocabulary is None and study.inputs.all_codes:
@@ -73,7 +73,7 @@ def process(
             finished = eligible.map(partial(build.finish, question=question)).kept()
             rows = table.with_weights(shard, finished.gather(lambda held: held.rows))
             if as_meds:
-                from heartline.processing.meds_output import write_labels
+                from heartline.processing.output.meds import write_labels
 
                 write_labels(shard, rows, draft)
             else:

@@ -6,9 +6,9 @@ from typing import Self
 
 from pyarrow import parquet
 
-from heartline.processing.code_table import CODE_INPUTS
+from heartline.processing.engine.memory import room_for_training
 from heartline.processing.errors import InputError
-from heartline.processing.memory import room_for_training
+from heartline.processing.output.code_table import CODE_INPUTS
 from heartline.training.exposure import sample_sizes
 from heartline.training.fitting import MOST_OUTCOME_ROWS
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heartline.processing.code_table import CodeTable
+from heartline.processing.output.code_table import CodeTable
 
 # These grow with the length of a history. Every patient's is longest on the data's last day, where risks are wanted and
 # no outcome is known yet, so a model that leaned on them would be wrong just there.

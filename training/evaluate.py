@@ -11,7 +11,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import whole_files
+from heartline.processing.output.files import whole_files
 from heartline.processing.progress import doing
 from heartline.processing.study import Study, migrated
 from heartline.processing.study.modelling import Gate

@@ -12,7 +12,7 @@ import xgboost as xgb
 
 from heartline.processing.columns import input_columns
 from heartline.processing.errors import InputError
-from heartline.processing.splits import patient_folds
+from heartline.processing.folds import patient_folds
 from heartline.processing.study import Study
 from heartline.training.covariates import AGE_AND_SEX, Subjects
 from heartline.training.encoding import Encoder, Input

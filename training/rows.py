@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from heartline.processing.code_table import CODES, CodeTable
 from heartline.processing.errors import InputError
+from heartline.processing.output.code_table import CODES, CodeTable
 from heartline.training.code_inputs import CodeInputs
 
 COLUMNS_AT_A_TIME = 100

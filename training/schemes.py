@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from heartline.processing.errors import InputError
-from heartline.processing.splits import patient_folds
+from heartline.processing.folds import patient_folds
 from heartline.processing.study import Study
 from heartline.training.fitting import MIN_PATIENTS_PER_CLASS
 from heartline.training.rows import Rows, days_of, has_outcome, head_count

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import whole_files
-from heartline.processing.spreadsheets import inert
+from heartline.processing.output.files import whole_files
+from heartline.processing.output.spreadsheets import inert
 from heartline.processing.step import scoring_rows
 from heartline.processing.study import Study
 from heartline.training.code_inputs import CodeInputs

@@ -10,7 +10,7 @@ import pandas as pd
 import xgboost as xgb
 from threadpoolctl import threadpool_limits
 
-from heartline.processing.outputs import whole_files
+from heartline.processing.output.files import whole_files
 from heartline.processing.study import Study
 from heartline.training.capacity import fits_at_once
 from heartline.training.covariates import code_of

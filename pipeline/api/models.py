@@ -17,7 +17,7 @@ from heartline.pipeline.results import read_json
 from heartline.pipeline.scoring import score_to_files
 from heartline.pipeline.spinner import showing_progress
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import whole_file, whole_files
+from heartline.processing.output.files import whole_file, whole_files
 from heartline.processing.scratch import scratch_folder
 from heartline.processing.sources import fingerprint, source_files
 from heartline.processing.step import process

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from heartline.pipeline.api.arguments import Location
-from heartline.processing.outputs import whole_file
+from heartline.processing.output.files import whole_file
 from heartline.training.report import verdict
 
 if TYPE_CHECKING:

@@ -16,9 +16,9 @@ from heartline.pipeline.launch import Request
 from heartline.pipeline.spinner import showing_progress
 from heartline.processing import study as studies
 from heartline.processing.code_list import list_codes
-from heartline.processing.code_table import CODES, CodeTable
 from heartline.processing.columns import KEYS
 from heartline.processing.errors import InputError
+from heartline.processing.output.code_table import CODES, CodeTable
 from heartline.processing.scratch import scratch_folder
 from heartline.processing.step import process
 from heartline.processing.study import Study

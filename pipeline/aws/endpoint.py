@@ -14,7 +14,7 @@ from heartline.pipeline.aws.registry import AwsRegistry
 from heartline.pipeline.aws.stack import Stack, check_instance_type, pinned_image, require_stack
 from heartline.pipeline.models import APPROVED, find_version, names_a_version
 from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.outputs import file_digest
+from heartline.processing.output.files import file_digest
 from heartline.processing.progress import doing
 
 POLL_SECONDS = 15.0

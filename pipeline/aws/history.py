@@ -17,7 +17,7 @@ from heartline.pipeline.local.state import make_private, state_folder
 from heartline.pipeline.records import RunRecord, RunStatus, Show, Step, now
 from heartline.pipeline.results import KEPT_FILES
 from heartline.processing.errors import HeartlineError
-from heartline.processing.outputs import whole_files
+from heartline.processing.output.files import whole_files
 
 _RUN_STATUS: dict[str, RunStatus] = {
     "Executing": "running",

@@ -10,7 +10,7 @@ from heartline.pipeline.aws.clients import client, pages, plain_errors
 from heartline.pipeline.job import changed_model
 from heartline.pipeline.records import ModelStatus, ModelVersion, headline_metrics
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import file_digest
+from heartline.processing.output.files import file_digest
 from heartline.processing.scratch import scratch_folder
 
 _APPROVAL: dict[ModelStatus, str] = {"pending": "PendingManualApproval", "approved": "Approved", "rejected": "Rejected"}

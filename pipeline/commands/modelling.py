@@ -12,7 +12,7 @@ import typer
 from heartline.pipeline.commands.options import AwsOption, DataArgument, StackOption
 from heartline.pipeline.commands.trained import DataEnd, ModelArgument, ReadingStudy, open_model
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import check_replaceable, whole_file, whole_files
+from heartline.processing.output.files import check_replaceable, whole_file, whole_files
 
 if TYPE_CHECKING:
     from heartline.processing.study import Study

@@ -148,7 +148,7 @@ def _run_pipeline(request: "ScoringRequest", out: Path | None, aws: bool, stack:
     from heartline.pipeline.commands.following import aws_flags, conclude, follow_here, follow_on_aws
     from heartline.pipeline.history import open_history
     from heartline.pipeline.scoring import score_files
-    from heartline.processing.outputs import check_replaceable
+    from heartline.processing.output.files import check_replaceable
 
     if out:
         check_replaceable(out.parent, score_files(out), "score")

@@ -16,7 +16,7 @@ from heartline.pipeline.records import ModelStatus, ModelVersion, RunRecord, Sho
 from heartline.pipeline.results import locked
 from heartline.pipeline.storage import is_database
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import file_digest
+from heartline.processing.output.files import file_digest
 
 _RUN_ID = r"\d{8}-\d{6}-[0-9a-f]{4}"
 

@@ -6,7 +6,7 @@ from heartline.pipeline.local.state import claim, home, save, state_folder
 from heartline.pipeline.records import ModelStatus, ModelVersion, headline_metrics, now
 from heartline.pipeline.results import read_json
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import file_digest
+from heartline.processing.output.files import file_digest
 
 
 def register(draft: Path, run: str, data_fingerprint: str) -> int:

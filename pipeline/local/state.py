@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from heartline.processing.errors import InputError
-from heartline.processing.outputs import whole_file
+from heartline.processing.output.files import whole_file
 
 
 def home() -> Path:

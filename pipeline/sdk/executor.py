@@ -38,7 +38,7 @@ from heartline.pipeline.sdk import internals
 from heartline.pipeline.sdk.definition import build_pipeline
 from heartline.pipeline.variant import Variant
 from heartline.processing.errors import HeartlineError
-from heartline.processing.outputs import whole_file, whole_files
+from heartline.processing.output.files import whole_file, whole_files
 
 
 class LocalSageMaker(LocalSagemakerClient):

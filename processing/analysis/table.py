@@ -12,7 +12,7 @@ import pandas as pd
 from heartline.processing.columns import MAX_CATEGORIES, NUMBER_KINDS, SUBGROUPS, is_input
 from heartline.processing.disclosure import MIN_PATIENTS, count
 from heartline.processing.errors import InputError
-from heartline.processing.splits import patient_folds
+from heartline.processing.folds import patient_folds
 
 Kind = Literal["number", "category", "date", "text"]
 

@@ -9,8 +9,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from heartline.processing.engine.shard import hide_progress
 from heartline.processing.errors import InputError
-from heartline.processing.shard import hide_progress
 from heartline.processing.study.schema import Step
 
 # SQL can arrive inside a model from anywhere, so it gets a database of its own that reaches no file or network.

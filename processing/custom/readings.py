@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from heartline.processing.counts import EXAMPLES
 from heartline.processing.custom.trials import FIXED
+from heartline.processing.engine.counts import EXAMPLES
+from heartline.processing.engine.shard import Shard, Table, quoted
 from heartline.processing.records.days import record_days
 from heartline.processing.records.ingest import Records
 from heartline.processing.records.reasons import BY_STEP
-from heartline.processing.shard import Shard, Table, quoted
 from heartline.processing.study.schema import Step
 
 

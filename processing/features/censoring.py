@@ -8,7 +8,7 @@ more often.
 from collections import Counter
 from collections.abc import Iterator
 
-from heartline.processing.shard import Shard, Table
+from heartline.processing.engine.shard import Shard, Table
 
 AGE_BAND = "((index_date - birth) / 365.25 >= 45)::INT + ((index_date - birth) / 365.25 >= 65)::INT"
 FEWEST_ROWS_FOR_A_CURVE = 100

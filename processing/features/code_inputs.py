@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from heartline.processing.engine.shard import Shard, Table
+from heartline.processing.engine.threads import in_turn
 from heartline.processing.features.vocabulary import Term
 from heartline.processing.readers.arrays import from_numpy, to_numpy
-from heartline.processing.shard import Shard, Table
-from heartline.processing.threads import in_turn
 
 EVENTS_AT_A_TIME, ROWS_AT_A_TIME = 50_000, 4096
 _DAY = 86_400_000_000  # microseconds

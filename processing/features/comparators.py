@@ -2,7 +2,7 @@
 
 from heartline.processing.columns import COMPARATOR, KEYS
 from heartline.processing.custom.languages import run_sql
-from heartline.processing.shard import Shard, Table
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.study import Study
 from heartline.processing.study.schema import Step
 

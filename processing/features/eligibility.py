@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.features.index import horizon_end
 from heartline.processing.records.coverage import Coverage
 from heartline.processing.records.ingest import Records
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 

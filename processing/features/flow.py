@@ -3,9 +3,9 @@
 from itertools import pairwise
 from typing import Any
 
-from heartline.processing.counts import Counts
+from heartline.processing.engine.counts import Counts
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.errors import InputError
-from heartline.processing.shard import Shard, Table
 
 MIN_OUTCOMES = 20  # patients, all of whom cross-validation both trains and tests on
 NEARLY = 0.9  # of the horizon. Rows that get so far show the hazard of its last fifth, which is all that a model needs

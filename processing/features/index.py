@@ -2,12 +2,12 @@
 
 from datetime import date
 
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.features.index_file import IndexFile
 from heartline.processing.records.codes import INDEX
 from heartline.processing.records.coverage import Coverage
 from heartline.processing.records.days import MEASUREMENT, has_kind
 from heartline.processing.records.ingest import Records
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 _RECORDS = "FROM events JOIN meanings USING (meaning)"

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from heartline.processing.engine.shard import Shard, Table, open_shard
 from heartline.processing.errors import InputError
 from heartline.processing.readers.files import File
 from heartline.processing.readers.header import Columns
 from heartline.processing.readers.tables import whole_blocks
 from heartline.processing.records.conventions import date_signs, is_day_first
-from heartline.processing.shard import Shard, Table, open_shard
 from heartline.processing.study import Study
 from heartline.processing.study.files import STAGED_INDEX
 

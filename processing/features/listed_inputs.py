@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from heartline.processing.shard import Shard, Table, quoted
+from heartline.processing.engine.shard import Shard, Table, quoted
 from heartline.processing.study import Study
 
 # The conditions travel as one column of bits, since thousands of columns would be copied at every stage.

@@ -2,9 +2,9 @@
 
 from datetime import date
 
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.features.index import horizon_end
 from heartline.processing.records.ingest import Records
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 # What `quality.json` tries as `confirm_within_days` for a study that has none.

@@ -1,6 +1,6 @@
 """The splits stage: which patients are held out."""
 
-from heartline.processing.shard import Shard, Table
+from heartline.processing.engine.shard import Shard, Table
 
 
 def splits(shard: Shard, patients: Table, seed: int) -> Table:

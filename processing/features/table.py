@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from heartline.processing.columns import KEYS, OUTCOMES
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.features.censoring import AGE_BAND, censoring_weights
 from heartline.processing.features.listed_inputs import CONDITIONS, unpacked
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 EARLY_DAYS = 30

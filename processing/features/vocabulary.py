@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from datetime import date
 from typing import NamedTuple
 
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.records.meanings import Meanings
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
+from heartline.processing.engine.shard import Shard, open_shard
 from heartline.processing.errors import InputError
 from heartline.processing.readers.files import File
 from heartline.processing.readers.tables import open_parquet, whole_blocks
-from heartline.processing.shard import Shard, open_shard
 
 # A currency before a number, or a unit after it.
 _AFFIX = r"^(-?)[$€£¥] ?|(\d) ?(?:[%$€£¥]|[A-Za-zµ°][A-Za-zµ°/²]*(?:/m2)?)$"

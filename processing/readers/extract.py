@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from heartline.processing.counts import Counts
+from heartline.processing.engine.counts import Counts
 from heartline.processing.readers.arrays import constant, integers, texts, to_numpy
 from heartline.processing.readers.codings import CODING, Coding
 

@@ -6,9 +6,9 @@ from functools import partial
 
 import pyarrow as pa
 
-from heartline.processing.counts import Counts
+from heartline.processing.engine.counts import Counts
+from heartline.processing.engine.threads import in_turn
 from heartline.processing.readers.extract import TABLES, Block, Extract, Source, located
-from heartline.processing.threads import in_turn
 
 _BATCH_ROWS = 1 << 19  # DuckDB takes one large batch much faster than several small ones
 _BATCH_BLOCKS = 64

@@ -7,7 +7,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from heartline.processing.counts import Counts
+from heartline.processing.engine.counts import Counts
 from heartline.processing.errors import InputError
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import TABLES, Block, Extract, Piece, Source

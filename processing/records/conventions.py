@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.errors import InputError
 from heartline.processing.records.loading import Written
-from heartline.processing.shard import Shard, Table
 from heartline.processing.sources import column_name
 from heartline.processing.study import Study
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import pairwise
 
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.errors import InputError
 from heartline.processing.readers.codings import CONDITION, DOMAINS, PROCEDURE, READING, VISIT
 from heartline.processing.records.days import ALL, KINDS, MEASUREMENT
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 STRAY_GAP_DAYS = 180

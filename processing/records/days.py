@@ -2,8 +2,8 @@
 
 from datetime import date
 
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.codings import DOMAINS
-from heartline.processing.shard import Shard, Table
 
 ALL, MEASUREMENT = "all", "measurement"
 KINDS = [ALL, MEASUREMENT, *DOMAINS]

@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from heartline.processing.counts import EXAMPLES
+from heartline.processing.engine.counts import EXAMPLES
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.arrays import from_numpy, to_numpy
 from heartline.processing.records.conventions import Conventions
 from heartline.processing.records.patients import People
@@ -19,7 +20,6 @@ from heartline.processing.records.reasons import (
     count_left_out,
     count_rows,
 )
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 HASHES_AT_ONCE = 1 << 23

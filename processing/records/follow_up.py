@@ -15,9 +15,9 @@ from datetime import date
 
 import numpy as np
 
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.records.coverage import CONTACTS
 from heartline.processing.records.days import MEASUREMENT, has_kind
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 QUARTER_DAYS = 91

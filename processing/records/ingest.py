@@ -6,8 +6,9 @@ from datetime import date
 from functools import partial, reduce
 from operator import add
 
-from heartline.processing.counts import EXAMPLES, Counts, summed
-from heartline.processing.engine import Shards, counts_of
+from heartline.processing.engine.counts import EXAMPLES, Counts, summed
+from heartline.processing.engine.shard import Shard, Table
+from heartline.processing.engine.shards import Shards, counts_of
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Source
 from heartline.processing.records import limits
@@ -20,7 +21,6 @@ from heartline.processing.records.loading import Written
 from heartline.processing.records.meanings import Meanings, find_meanings
 from heartline.processing.records.patients import People, check_patients
 from heartline.processing.records.reasons import LISTED_AS, STRAY, leave_out
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from heartline.processing.counts import EXAMPLES, Counts, Key
+from heartline.processing.engine.counts import EXAMPLES, Counts, Key
 from heartline.processing.errors import InputError
 from heartline.processing.readers.extract import MALFORMED, TORN, Source
 from heartline.processing.readers.names import listed

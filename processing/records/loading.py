@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heartline.processing.counts import Counts
+from heartline.processing.engine.counts import Counts
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.arrays import integers, taken, to_numpy
 from heartline.processing.readers.codings import CODING, Coding
 from heartline.processing.readers.extract import TABLES, Source
 from heartline.processing.readers.scan import scan, schema
-from heartline.processing.shard import Shard, Table
 
 _ZONED = (
     r"^([\d-]{10}[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)\d*(?:Z|[-+][\d:]+)?$"  # the time as written, without its zone

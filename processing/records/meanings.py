@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, replace
 
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.notation import is_null
 from heartline.processing.readers.codings import (
     CONDITION,
@@ -22,7 +23,6 @@ from heartline.processing.readers.codings import (
 from heartline.processing.readers.extract import DATE_UNKNOWN
 from heartline.processing.records import units
 from heartline.processing.records.codes import ICD, SHAPES, Match, Matcher, listed_codes, plain_code
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 from heartline.processing.study.schema import ANY_SYSTEM, Measurement
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from heartline.processing.counts import EXAMPLES
+from heartline.processing.engine.counts import EXAMPLES
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.extract import TRAITS, UNDATED
 from heartline.processing.records import demographics
 from heartline.processing.records.loading import Written
@@ -14,7 +15,6 @@ from heartline.processing.records.reasons import (
     UNREADABLE_DATE,
     count_rows,
 )
-from heartline.processing.shard import Shard, Table
 
 _PAPERWORK_DAYS = 60  # for which records may still follow a real death
 

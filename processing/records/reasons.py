@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from heartline.processing.counts import Counts
+from heartline.processing.engine.counts import Counts
+from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.extract import (
     DATE_UNKNOWN,
     DELETED,
@@ -12,7 +13,6 @@ from heartline.processing.readers.extract import (
     SUPERSEDED,
     WITHDRAWN,
 )
-from heartline.processing.shard import Shard, Table
 
 REPEATED = "repeated row"
 UNKNOWN_PATIENT = "unknown patient"

@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 from pyspark import StorageLevel
 
-from heartline.processing.counts import Counts, summed
-from heartline.processing.engine import Held, Made, Shards, tables_in
+from heartline.processing.engine.counts import Counts, summed
+from heartline.processing.engine.memory import room_for_shard
+from heartline.processing.engine.shard import Shard, Table, open_shard
+from heartline.processing.engine.shards import Held, Made, Shards, tables_in
 from heartline.processing.errors import HeartlineError
-from heartline.processing.memory import room_for_shard
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Piece, Source, located
 from heartline.processing.readers.scan import batches
 from heartline.processing.records.loading import Written, empty_tables, list_codings, merge_codings, numbered, shrunk
-from heartline.processing.shard import Shard, Table, open_shard
 
 SHARD_BYTES = 256 << 20  # of input, for one shard
 GZIP_RATIO = 10

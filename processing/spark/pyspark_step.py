@@ -13,10 +13,10 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from heartline.processing.custom.languages import call
 from heartline.processing.custom.trials import Others, Trials, store_result
-from heartline.processing.engine import Shards
+from heartline.processing.engine.memory import room_for_shard
+from heartline.processing.engine.shard import Shard, open_shard
+from heartline.processing.engine.shards import Shards
 from heartline.processing.errors import InputError
-from heartline.processing.memory import room_for_shard
-from heartline.processing.shard import Shard, open_shard
 from heartline.processing.spark.cluster import Cluster, Stored, by_shard, in_parts, packed, store, unpacked, worked
 from heartline.processing.study.schema import Step
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from heartline.processing import parts
-from heartline.processing.code_table import CodeTable
 from heartline.processing.features import code_inputs
+from heartline.processing.output import parts
+from heartline.processing.output.code_table import CodeTable
 from heartline.processing.sampling import Sample
 from heartline.training.code_inputs import CodeInputs
 from tests.features.hospital import PLAIN, busy_hospital, hospital

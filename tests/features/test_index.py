@@ -5,10 +5,10 @@ import random
 import pandas as pd
 import pytest
 
-from heartline.processing.code_table import CodeTable
 from heartline.processing.columns import input_columns
 from heartline.processing.errors import InputError
 from heartline.processing.features.index_file import stage_index
+from heartline.processing.output.code_table import CodeTable
 from heartline.processing.step import process, scoring_rows
 from heartline.processing.study import load_study, write_study
 from tests.features.hospital import PLAIN, add_history, busy_hospital, hospital

@@ -20,7 +20,7 @@ import psycopg
 import pytest
 
 from heartline.pipeline import cli
-from heartline.processing.outputs import LEDGER
+from heartline.processing.output.files import LEDGER
 
 ROOT = Path(__file__).parents[2]
 GUARD = Path(__file__).with_name("guard")

@@ -15,7 +15,7 @@ import typer
 
 from heartline.pipeline import cli, storage
 from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.outputs import LEDGER, append_to, whole_file, whole_files
+from heartline.processing.output.files import LEDGER, append_to, whole_file, whole_files
 from heartline.processing.scratch import scratch_folder
 from tests.pipeline.support import ROOT, contents, wait_for
 
@@ -175,7 +175,8 @@ def test_the_first_releases_results_are_known_by_their_content(tmp_path):
 _WAIT_WITH_DRAFTS = """
 import sys, time
 from pathlib import Path
-from heartline.processing import outputs, scratch
+from heartline.processing import scratch
+from heartline.processing.output import files as outputs
 scratch.unwind_on_signals()
 with scratch.scratch_folder() as spill, outputs.whole_files(Path("new/out"), "features") as draft:
     (spill / "rows").touch(), (draft / "rows").touch()

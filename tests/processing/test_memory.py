@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from heartline.processing import memory
+from heartline.processing.engine import memory
+from heartline.processing.engine.shard import open_shard
 from heartline.processing.errors import HeartlineError
 from heartline.processing.records import events
-from heartline.processing.shard import open_shard
 from tests.processing import records as r
 
 MIB = 1 << 20

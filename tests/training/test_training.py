@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.true_risks import expected_auc
 from heartline.processing.errors import InputError
-from heartline.processing.splits import patient_folds
+from heartline.processing.folds import patient_folds
 from heartline.processing.study import load_study
 from heartline.processing.study.modelling import Gate, Training
 from heartline.training import schemes

@@ -9,13 +9,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from heartline.processing.build import Eligible
-from heartline.processing.engine import Shards
+from heartline.processing.engine.shard import Shard, Table
+from heartline.processing.engine.shards import Shards
 from heartline.processing.features.splits import splits
-from heartline.processing.parts import GROUP_ROWS, write_parts
+from heartline.processing.output.parts import GROUP_ROWS, write_parts
 from heartline.processing.readers.codings import LOCAL, STANDARD_SYSTEMS, Coding, split, system_name
 from heartline.processing.readers.meds import BIRTH, DEATH, FOLLOW_UP
 from heartline.processing.records.ingest import Survey
-from heartline.processing.shard import Shard, Table
 from heartline.processing.study import Study
 
 MEDS_VERSION = "0.4.1"

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from heartline.processing.features.vocabulary import Term
-from heartline.processing.parts import write_parts
+from heartline.processing.output.parts import write_parts
 from heartline.processing.readers.arrays import integers, texts
 
 CODES, CODE_INPUTS = "codes.parquet", "code_inputs.parquet"

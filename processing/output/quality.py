@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from heartline.processing.build import Question
-from heartline.processing.counts import EXAMPLES, Counts
+from heartline.processing.engine.counts import EXAMPLES, Counts
 from heartline.processing.errors import HeartlineError
 from heartline.processing.features.outcomes import USUAL_CONFIRMATION_DAYS
 from heartline.processing.readers.events import ROWS_IN_TEXTS

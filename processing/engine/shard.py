@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 import duckdb
 import pyarrow as pa
 
-from heartline.processing.counts import Counts
+from heartline.processing.engine.counts import Counts
+from heartline.processing.engine.memory import room_for_shard, working_memory
 from heartline.processing.errors import HeartlineError
-from heartline.processing.memory import room_for_shard, working_memory
 from heartline.processing.notation import MACROS
 from heartline.processing.scratch import scratch_folder
 

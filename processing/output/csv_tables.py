@@ -5,8 +5,8 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from heartline.processing.output.spreadsheets import inert
 from heartline.processing.readers.arrays import texts
-from heartline.processing.spreadsheets import inert
 
 
 def replace_with_csv(file: Path) -> None:

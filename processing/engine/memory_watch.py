@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import psutil
 
+from heartline.processing.engine.memory import LIBRARIES, users_room
 from heartline.processing.errors import HeartlineError
-from heartline.processing.memory import LIBRARIES, users_room
 
 SECONDS_BETWEEN_LOOKS = 0.02
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
-from heartline.processing.counts import Counts, summed
-from heartline.processing.shard import Shard, Table
+from heartline.processing.engine.counts import Counts, summed
+from heartline.processing.engine.shard import Shard, Table
 
 Held = TypeVar("Held", covariant=True)
 Made = TypeVar("Made")

@@ -1,0 +1,1 @@
+"""What a build writes: whole files, the tables in their formats, and the quality report."""
