@@ -13,7 +13,7 @@ import numpy as np
 from heartline.processing.columns import OUTCOMES
 from heartline.processing.step import process
 from heartline.processing.study import load_study
-from heartline.training.cross_validation import cross_validate
+from heartline.training.evaluation.cross_validation import cross_validate
 from heartline.training.report.verdict import estimate
 from heartline.training.rows import Rows, head_count, read_features
 

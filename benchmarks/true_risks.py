@@ -17,10 +17,10 @@ from benchmarks.simulate import SCENARIOS, World, simulate, true_risk, years_in
 from heartline.processing.step import process, scoring_rows
 from heartline.processing.study import load_study, stored_study
 from heartline.training.code_inputs import CodeInputs
-from heartline.training.metrics import Predictions
+from heartline.training.metrics.weighted import Predictions
 from heartline.training.model import RiskModel, load_model
 from heartline.training.rows import Rows
-from heartline.training.score import score
+from heartline.training.scoring.score import score
 from heartline.training.train import train
 
 

@@ -11,8 +11,8 @@ from heartline.pipeline.history import comparison
 from heartline.pipeline.records import RunRecord
 from heartline.processing.columns import KEYS
 from heartline.processing.errors import HeartlineError
-from heartline.training.bootstrap import with_intervals
-from heartline.training.metrics import Picks, Predictions
+from heartline.training.metrics.bootstrap import with_intervals
+from heartline.training.metrics.weighted import Picks, Predictions
 
 Results = Callable[[RunRecord], Path]  # gives the folder with a run's files
 MIN_PATIENTS_PER_CLASS = 10

@@ -66,7 +66,7 @@ def hyperparameter_values(texts: dict[str, str]) -> dict[str, object]:
 def evaluate(root: Path) -> None:
     from heartline.processing.analysis.analyze import analyze
     from heartline.processing.study.modelling import Gate
-    from heartline.training.evaluate import evaluate
+    from heartline.training.evaluation.evaluate import evaluate
 
     # The limits are the execution's parameters, as the Gate step's are, so the report cannot disagree with it.
     gate = Gate(
@@ -109,7 +109,7 @@ def score(root: Path) -> None:
 
 
 def serve(root: Path) -> None:
-    from heartline.training.serve import serve
+    from heartline.training.scoring.serve import serve
 
     host = os.environ.get("HEARTLINE_BIND_TO_HOST", "0.0.0.0")
     serve(root / "model", host, int(os.environ.get("SAGEMAKER_BIND_TO_PORT", "8080")))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from heartline.processing.output.files import check_replaceable, whole_files
-from heartline.training.score import Scoring, score_records, unscored_file, write_scores
+from heartline.training.scoring.score import Scoring, score_records, unscored_file, write_scores
 
 if TYPE_CHECKING:
     from heartline.pipeline.models import Fetched

@@ -9,8 +9,8 @@ from pyarrow import parquet
 from heartline.processing.engine.memory import room_for_training
 from heartline.processing.errors import InputError
 from heartline.processing.output.code_table import CODE_INPUTS
-from heartline.training.exposure import sample_sizes
-from heartline.training.fitting import MOST_OUTCOME_ROWS
+from heartline.training.estimators.exposure import sample_sizes
+from heartline.training.estimators.fitting import MOST_OUTCOME_ROWS
 
 # Bytes, as measured: see docs/performance.md. A flag is a cell of a listed condition, and a line is a code of a row.
 HELD_PER_CELL, HELD_PER_FLAG = 16, 1.2

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from heartline.processing.disclosure import MIN_PATIENTS, count, quantile_edges
-from heartline.training.encoding import Stored
+from heartline.training.estimators.encoding import Stored
 
 LEVELS = ((0.25, "large"), (0.1, "moderate"), (0.0, "none"))
 LOST = 4  # times fewer than in training

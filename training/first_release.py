@@ -3,9 +3,9 @@
 from typing import Any
 
 from heartline.processing.study import migrated
-from heartline.training.covariates import Covariate
-from heartline.training.encoding import Encoder
-from heartline.training.hazards import Effect, Hazard, Predictor
+from heartline.training.estimators.covariates import Covariate
+from heartline.training.estimators.encoding import Encoder
+from heartline.training.estimators.hazards import Effect, Hazard, Predictor
 
 LIMIT = 6  # standard deviations, at which the baselines clipped their inputs
 

@@ -18,14 +18,14 @@ from pydantic import Field
 
 from heartline.processing.errors import InputError
 from heartline.processing.features.vocabulary import Term
-from heartline.training.covariates import Covariate, Subjects
 from heartline.training.drift import Distribution
-from heartline.training.encoding import Input, Stored, column_of
+from heartline.training.estimators.covariates import Covariate, Subjects
+from heartline.training.estimators.encoding import Input, Stored, column_of
+from heartline.training.estimators.hazards import Predictor
+from heartline.training.estimators.linear import code_inputs_of
+from heartline.training.estimators.trees import Candidate, Layout
 from heartline.training.first_release import from_format_1
-from heartline.training.hazards import Predictor
-from heartline.training.linear import code_inputs_of
 from heartline.training.rows import Rows
-from heartline.training.trees import Candidate, Layout
 
 MODEL_FORMAT = 2
 MANIFEST, RECORD, TREES = "manifest.json", "heartline.json", "xgboost.json"

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heartline.training.covariates import code_of
 from heartline.training.drift import Distribution, drift_from, severity
-from heartline.training.encoding import numbers
+from heartline.training.estimators.covariates import code_of
+from heartline.training.estimators.encoding import numbers
 from heartline.training.model import RiskModel
 from heartline.training.rows import Rows, calendar_years
 

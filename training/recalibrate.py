@@ -8,15 +8,15 @@ from threadpoolctl import threadpool_limits
 
 from heartline.processing.errors import InputError
 from heartline.processing.study import migrated
-from heartline.training.censoring import censoring_weights
-from heartline.training.exposure import Exposure
-from heartline.training.fitting import MIN_PATIENTS_PER_CLASS, outcome_exposure
-from heartline.training.hazards import Hazard, Predictor
-from heartline.training.logistic import fit_logistic
+from heartline.training.estimators.exposure import Exposure
+from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS, outcome_exposure
+from heartline.training.estimators.hazards import Hazard, Predictor
+from heartline.training.estimators.poisson import fit_level
+from heartline.training.evaluation.censoring import censoring_weights
+from heartline.training.metrics.logistic import fit_logistic
 from heartline.training.model import RiskModel
 from heartline.training.monitoring import with_distributions
 from heartline.training.overlap import joined
-from heartline.training.poisson import fit_level
 from heartline.training.rows import Rows, head_count
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from heartline.processing.errors import InputError
 from heartline.processing.folds import patient_folds
 from heartline.processing.study import Study
-from heartline.training.fitting import MIN_PATIENTS_PER_CLASS
+from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS
 from heartline.training.rows import Rows, days_of, has_outcome, head_count
 
 FOLDS = 5

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from heartline.processing.study import Study
-from heartline.training.exposure import PERIODS
+from heartline.training.estimators.exposure import PERIODS
 from heartline.training.rows import Rows, days_of
 
 

@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 from heartline.processing.output.files import whole_files
 from heartline.processing.study import Study
 from heartline.training.capacity import fits_at_once
-from heartline.training.covariates import code_of
-from heartline.training.fitting import fit_predictors
+from heartline.training.estimators.covariates import code_of
+from heartline.training.estimators.fitting import fit_predictors
 from heartline.training.model import Record, RiskModel
 from heartline.training.monitoring import with_distributions
 from heartline.training.overlap import sketch

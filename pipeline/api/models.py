@@ -22,7 +22,8 @@ from heartline.processing.scratch import scratch_folder
 from heartline.processing.sources import fingerprint, source_files
 from heartline.processing.step import process
 from heartline.processing.study import Study, migrated, stored_study
-from heartline.training import cross_validation, recalibrate, train
+from heartline.training import recalibrate, train
+from heartline.training.evaluation import cross_validation
 from heartline.training.rows import Rows
 
 if TYPE_CHECKING:
@@ -144,7 +145,7 @@ class Model:
         >>> heartline.load_model(1).evaluate(other_records).metrics["auc"] > 0.6
         True
         """
-        from heartline.training.evaluate import validate
+        from heartline.training.evaluation.evaluate import validate
 
         model, applied = self._fetched.model, self._applied(study, data_end)
         dates = {"first": as_day(first), "last": as_day(last)}
@@ -199,7 +200,7 @@ class Model:
 
     def serve(self, port: int = 8080) -> None:
         """Answer requests for risks on 127.0.0.1, as an endpoint would, until interrupted."""
-        from heartline.training.serve import serve
+        from heartline.training.scoring.serve import serve
 
         refuse_rejected(self._current().registered)
         with scratch_folder() as folder:

@@ -65,7 +65,7 @@ def evaluate(
     """
     from heartline.pipeline.screens import print_labelled
     from heartline.processing.sources import fingerprint, source_files
-    from heartline.training.evaluate import validate
+    from heartline.training.evaluation.evaluate import validate
     from heartline.training.report import verdict
 
     check_replaceable(out, ["evaluation.json", "quality.json", "predictions.parquet", "report.html"], "evaluate")

@@ -93,7 +93,7 @@ def serve(
 
     from heartline.pipeline.models import model_file
     from heartline.training.model import load_model
-    from heartline.training.serve import serve as serve_forever
+    from heartline.training.scoring.serve import serve as serve_forever
 
     try:
         socket.create_server(("127.0.0.1", port)).close()

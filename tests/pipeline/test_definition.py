@@ -10,7 +10,7 @@ from heartline.pipeline.job import JOBS
 from heartline.pipeline.offline import offline_environment
 from heartline.pipeline.variant import Variant
 from heartline.processing.study.modelling import Gate
-from heartline.training.gate import refusals
+from heartline.training.evaluation.gate import refusals
 from tests.infra.template import ACCOUNT, NAMES, REGION, allows, resources, s3_arn, sagemaker_arn
 from tests.pipeline.service_model import all_steps, objections, requests
 from tests.pipeline.support import ROOT, plain_environment

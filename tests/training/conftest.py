@@ -9,7 +9,7 @@ import pytest
 from heartline.processing.analysis.analyze import analyze
 from heartline.processing.step import process
 from heartline.processing.study import load_study
-from heartline.training.evaluate import evaluate
+from heartline.training.evaluation.evaluate import evaluate
 from heartline.training.model import load_model
 from heartline.training.rows import read_features
 from heartline.training.train import fit, train

@@ -4,7 +4,7 @@ import pytest
 
 from heartline.processing.errors import InputError
 from heartline.training.capacity import Footprint, fits_at_once
-from heartline.training.evaluate import evaluate, validate
+from heartline.training.evaluation.evaluate import evaluate, validate
 from heartline.training.train import train
 
 

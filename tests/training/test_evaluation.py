@@ -15,10 +15,10 @@ from sklearn.metrics import roc_auc_score
 from heartline.processing.analysis.analyze import analyze
 from heartline.processing.errors import InputError
 from heartline.processing.study.modelling import Gate, Validation
-from heartline.training.cross_validation import cross_validate, out_of_fold
-from heartline.training.evaluate import evaluate, within
+from heartline.training.evaluation.cross_validation import cross_validate, out_of_fold
+from heartline.training.evaluation.evaluate import evaluate, within
+from heartline.training.evaluation.performance import overall_metrics
 from heartline.training.model import load_model
-from heartline.training.performance import overall_metrics
 from heartline.training.recalibrate import recalibrate
 from heartline.training.report.verdict import findings, headline
 from heartline.training.rows import Rows

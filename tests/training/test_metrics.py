@@ -12,17 +12,17 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 from heartline.processing.study.modelling import Gate
-from heartline.training import performance
-from heartline.training.bootstrap import with_intervals
-from heartline.training.censoring import censoring_weights
 from heartline.training.drift import Distribution, stability_index
-from heartline.training.gate import judge, refusals
-from heartline.training.logistic import fit_logistic, log_loss
-from heartline.training.metrics import Predictions, rates
-from heartline.training.population import cumulative_incidence
+from heartline.training.evaluation import performance
+from heartline.training.evaluation.censoring import censoring_weights
+from heartline.training.evaluation.gate import judge, refusals
+from heartline.training.evaluation.population import cumulative_incidence
+from heartline.training.evaluation.sample_size import patients_needed
+from heartline.training.evaluation.usefulness import calibration_curve, threshold_table
+from heartline.training.metrics.bootstrap import with_intervals
+from heartline.training.metrics.logistic import fit_logistic, log_loss
+from heartline.training.metrics.weighted import Predictions, rates
 from heartline.training.rows import Rows
-from heartline.training.sample_size import patients_needed
-from heartline.training.usefulness import calibration_curve, threshold_table
 from tests.training.simulation import feature_table, leaving
 
 

@@ -17,10 +17,10 @@ from benchmarks.true_risks import against_truth, measure, trained
 from heartline.processing.analysis.analyze import analyze
 from heartline.processing.step import process
 from heartline.processing.study import load_study
-from heartline.training.cross_validation import cross_validate
-from heartline.training.evaluate import evaluate
+from heartline.training.evaluation.cross_validation import cross_validate
+from heartline.training.evaluation.evaluate import evaluate
 from heartline.training.rows import head_count, read_features
-from heartline.training.score import score_records
+from heartline.training.scoring.score import score_records
 from heartline.training.train import fit
 
 DEFAULT = load_study(None)

@@ -8,9 +8,9 @@ import pytest
 from heartline.processing.analysis.analyze import analyze
 from heartline.processing.step import process
 from heartline.processing.study import load_study
-from heartline.training.evaluate import evaluate
+from heartline.training.evaluation.evaluate import evaluate
 from heartline.training.model import load_model
-from heartline.training.score import reasons, score_records, write_scores
+from heartline.training.scoring.score import reasons, score_records, write_scores
 from heartline.training.train import fit, train
 from tests.training.simulation import QUICK, feature_table, population, write_records
 

@@ -8,7 +8,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from heartline.training.serve import CSV, JSON, JSON_LINES, create_app
+from heartline.training.scoring.serve import CSV, JSON, JSON_LINES, create_app
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_a_real_server_gives_the_models_risks_and_stops_on_sigterm(run, rows, ri
             reply = connection.getresponse()
             return reply.status, reply.read().decode()
 
-    code = f"import sys, heartline.training.serve as s; s.serve(sys.argv[1], '127.0.0.1', {port})"
+    code = f"import sys, heartline.training.scoring.serve as s; s.serve(sys.argv[1], '127.0.0.1', {port})"
     with subprocess.Popen([sys.executable, "-c", code, run.folder / "model"]) as server:
         try:
             while server.poll() is None:

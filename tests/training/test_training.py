@@ -15,11 +15,11 @@ from heartline.processing.folds import patient_folds
 from heartline.processing.study import load_study
 from heartline.processing.study.modelling import Gate, Training
 from heartline.training import schemes
-from heartline.training.balancing import balance
-from heartline.training.encoding import Encoder
-from heartline.training.exposure import Exposure
+from heartline.training.estimators.balancing import balance
+from heartline.training.estimators.encoding import Encoder
+from heartline.training.estimators.exposure import Exposure
+from heartline.training.estimators.poisson import fit_poisson
 from heartline.training.overlap import overlaps, sketch
-from heartline.training.poisson import fit_poisson
 from heartline.training.train import fit, train
 from tests.training.simulation import feature_table, leaving
 

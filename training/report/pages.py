@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from heartline.processing.disclosure import MIN_PATIENTS
 from heartline.processing.study import migrated
-from heartline.training.bootstrap import DRAWS
+from heartline.training.metrics.bootstrap import DRAWS
 from heartline.training.model import RiskModel
 from heartline.training.report import charts, figures, numbers, verdict
 from heartline.training.report.checklist import TOPICS

@@ -7,8 +7,8 @@ import pandas as pd
 from pydantic import Field
 from scipy.special import expit, exprel
 
-from heartline.training.covariates import Covariate
-from heartline.training.encoding import Stored
+from heartline.training.estimators.covariates import Covariate
+from heartline.training.estimators.encoding import Stored
 from heartline.training.rows import calendar_years
 
 LARGEST_LOG = 30  # of a hazard, which keeps its exponential finite

@@ -7,7 +7,7 @@ import pandas as pd
 
 from heartline.processing.disclosure import MIN_PATIENTS, count, quantile_edges, rounded
 from heartline.training.drift import bin_numbers
-from heartline.training.encoding import Input
+from heartline.training.estimators.encoding import Input
 from heartline.training.model import RiskModel
 from heartline.training.rows import Rows
 

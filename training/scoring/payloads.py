@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from heartline.processing.errors import InputError
-from heartline.training.encoding import LARGEST
+from heartline.training.estimators.encoding import LARGEST
 from heartline.training.model import RiskModel
 
 MISSING = {"", "na", "nan", "null"}

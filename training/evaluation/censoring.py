@@ -7,9 +7,9 @@ as the outcome's, so the metrics hold even if, say, the sick stay and the health
 import numpy as np
 
 from heartline.processing.study import Study
-from heartline.training.exposure import Exposure
-from heartline.training.fitting import listed_inputs, rough_hazard
-from heartline.training.linear import code_inputs_of
+from heartline.training.estimators.exposure import Exposure
+from heartline.training.estimators.fitting import listed_inputs, rough_hazard
+from heartline.training.estimators.linear import code_inputs_of
 from heartline.training.rows import Rows, days_of, outcomes
 from heartline.training.testing_horizon import ended, tested_days
 

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import sparse
 
 from heartline.training.code_inputs import CodeInputs
-from heartline.training.covariates import Covariate, Kind, center_and_spread, transformed
-from heartline.training.exposure import Exposure
+from heartline.training.estimators.covariates import Covariate, Kind, center_and_spread, transformed
+from heartline.training.estimators.exposure import Exposure
 from heartline.training.rows import Rows
 
 SHORTLIST = 60

@@ -7,8 +7,8 @@ import pandas as pd
 
 from heartline.processing.columns import COMPARATOR
 from heartline.processing.disclosure import quantile_edges
-from heartline.training.bootstrap import Estimates, Measure, widened_if_few, with_intervals
-from heartline.training.metrics import Picks, Predictions, Totals, rates, ratio
+from heartline.training.metrics.bootstrap import Estimates, Measure, widened_if_few, with_intervals
+from heartline.training.metrics.weighted import Picks, Predictions, Totals, rates, ratio
 from heartline.training.rows import head_count
 
 CONTENDERS = {"model": "risk", "baseline": "baseline_risk", "logistic": "logistic_risk"}

@@ -19,10 +19,10 @@ import xgboost as xgb
 from pydantic import Field
 
 from heartline.processing.study.modelling import Training
-from heartline.training.balancing import balance
-from heartline.training.covariates import Covariate, design
-from heartline.training.encoding import Encoder, Stored
-from heartline.training.linear import Linear, Regression
+from heartline.training.estimators.balancing import balance
+from heartline.training.estimators.covariates import Covariate, design
+from heartline.training.estimators.encoding import Encoder, Stored
+from heartline.training.estimators.linear import Linear, Regression
 
 TREES_PER_LOOK = 10
 LEAST_PROGRESS = 1e-4  # in log loss for each patient with the outcome

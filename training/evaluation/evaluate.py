@@ -15,22 +15,22 @@ from heartline.processing.output.files import whole_files
 from heartline.processing.progress import doing
 from heartline.processing.study import Study, migrated
 from heartline.processing.study.modelling import Gate
-from heartline.training import performance
 from heartline.training.capacity import fits_at_once
-from heartline.training.cross_validation import out_of_fold, predict, with_weights
-from heartline.training.explanation import explain
-from heartline.training.gate import judge
+from heartline.training.evaluation import performance
+from heartline.training.evaluation.cross_validation import out_of_fold, predict, with_weights
+from heartline.training.evaluation.explanation import explain
+from heartline.training.evaluation.gate import judge
+from heartline.training.evaluation.population import describe_population
+from heartline.training.evaluation.sample_size import sample_size
+from heartline.training.evaluation.subgroups import subgroups
+from heartline.training.evaluation.usefulness import calibration_curve, threshold_table
 from heartline.training.model import RiskModel, load_model
 from heartline.training.monitoring import absent_codes, input_drift
 from heartline.training.overlap import overlaps
-from heartline.training.population import describe_population
 from heartline.training.report.pages import evaluation_page
 from heartline.training.rows import Rows, days_of, head_count, read_features, read_quality
-from heartline.training.sample_size import sample_size
 from heartline.training.schemes import cut_of
-from heartline.training.subgroups import subgroups
 from heartline.training.testing_horizon import testable, tested_days
-from heartline.training.usefulness import calibration_curve, threshold_table
 
 EVALUATION_FORMAT = 2
 MIN_PATIENTS_PER_CLASS = 5

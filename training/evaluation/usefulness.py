@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from heartline.processing.disclosure import MIN_PATIENTS, count, is_small, shared_range
-from heartline.training.logistic import fit_logistic
-from heartline.training.performance import numbered, predictions_of
+from heartline.training.evaluation.performance import numbered, predictions_of
+from heartline.training.metrics.logistic import fit_logistic
 
 CURVE_POINTS = 50
 ROUND_RISKS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75)

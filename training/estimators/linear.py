@@ -11,12 +11,19 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from heartline.training.candidates import Candidates
-from heartline.training.covariates import AGE_AND_SEX, Covariate, Subjects, design, listed_covariates
-from heartline.training.encoding import Input
-from heartline.training.exposure import Exposure
-from heartline.training.hazards import Effect, Hazard
-from heartline.training.poisson import LEFT_OUT, TREND_PENALTY, Fit, fit_level, fit_poisson, likeliest_penalties
+from heartline.training.estimators.candidates import Candidates
+from heartline.training.estimators.covariates import AGE_AND_SEX, Covariate, Subjects, design, listed_covariates
+from heartline.training.estimators.encoding import Input
+from heartline.training.estimators.exposure import Exposure
+from heartline.training.estimators.hazards import Effect, Hazard
+from heartline.training.estimators.poisson import (
+    LEFT_OUT,
+    TREND_PENALTY,
+    Fit,
+    fit_level,
+    fit_poisson,
+    likeliest_penalties,
+)
 from heartline.training.rows import Rows
 
 MOST_LISTED = 50  # inputs in the groups. A wider study's others are tested like codes

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from heartline.training.encoding import Input, Stored, column_of, numbers
+from heartline.training.estimators.encoding import Input, Stored, column_of, numbers
 
 Kind = Literal["value", "above", "square", "missing", "is", "ever", "recent", "count"]
 

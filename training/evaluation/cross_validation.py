@@ -9,14 +9,14 @@ from threadpoolctl import threadpool_limits
 
 from heartline.processing.columns import COMPARATOR, KEYS
 from heartline.processing.study import Study
-from heartline.training.censoring import censoring_weights
+from heartline.training.estimators.trees import in_parallel
+from heartline.training.evaluation.censoring import censoring_weights
+from heartline.training.evaluation.performance import overall_metrics
 from heartline.training.model import RiskModel
-from heartline.training.performance import overall_metrics
 from heartline.training.rows import Rows
 from heartline.training.schemes import FOLDS, Fold, folds_of
 from heartline.training.testing_horizon import ended
 from heartline.training.train import fit_for_risks
-from heartline.training.trees import in_parallel
 
 
 def predict(model: RiskModel, rows: Rows, study: Study) -> pd.DataFrame:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS
 from heartline.processing.disclosure import MIN_PATIENTS, common_values, is_small
-from heartline.training.bootstrap import Measure
-from heartline.training.metrics import Picks, rates
-from heartline.training.performance import estimates, numbered, predictions_of, with_fair_shares
+from heartline.training.evaluation.performance import estimates, numbered, predictions_of, with_fair_shares
+from heartline.training.metrics.bootstrap import Measure
+from heartline.training.metrics.weighted import Picks, rates
 from heartline.training.rows import days_of, head_count
 
 AGE_BANDS = {"under 45": 0, "45 to 64": 45, "65 to 79": 65, "80 and over": 80}

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit
 
-from heartline.training.exposure import Exposure
-from heartline.training.hazards import Trend
+from heartline.training.estimators.exposure import Exposure
+from heartline.training.estimators.hazards import Trend
 
 MAX_STEPS = 40
 SMOOTHING = 5  # the penalty on a step between two periods' levels, which also fills a period that no row reaches

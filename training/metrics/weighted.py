@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
-from heartline.training.logistic import fit_logistic
+from heartline.training.metrics.logistic import fit_logistic
 
 Picks = np.ndarray | None  # patients by draws: how often each was drawn. None is everyone once, and gives one number
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit, xlogy
 
-from heartline.training.logistic import log_loss
+from heartline.training.metrics.logistic import log_loss
 from heartline.training.model import RiskModel
 from heartline.training.rows import outcomes
 

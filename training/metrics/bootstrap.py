@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heartline.training.metrics import Picks
+from heartline.training.metrics.weighted import Picks
 
 DRAWS = 1000
 DRAWS_AT_A_TIME = 50

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from heartline.training.hazards import LARGEST_LOG
+from heartline.training.estimators.hazards import LARGEST_LOG
 from heartline.training.rows import calendar_years, has_outcome
 
 PERIODS = 5

@@ -14,14 +14,14 @@ from heartline.processing.columns import input_columns
 from heartline.processing.errors import InputError
 from heartline.processing.folds import patient_folds
 from heartline.processing.study import Study
-from heartline.training.covariates import AGE_AND_SEX, Subjects
-from heartline.training.encoding import Encoder, Input
-from heartline.training.exposure import Exposure
-from heartline.training.hazards import Hazard, Predictor
-from heartline.training.linear import Linear, Regression, code_inputs_of, levelled
-from heartline.training.metrics import Predictions
+from heartline.training.estimators.covariates import AGE_AND_SEX, Subjects
+from heartline.training.estimators.encoding import Encoder, Input
+from heartline.training.estimators.exposure import Exposure
+from heartline.training.estimators.hazards import Hazard, Predictor
+from heartline.training.estimators.linear import Linear, Regression, code_inputs_of, levelled
+from heartline.training.estimators.trees import START, Candidate, Examples, Layout, grow_on_all, in_parallel, search
+from heartline.training.metrics.weighted import Predictions
 from heartline.training.rows import Rows, head_count, outcomes
-from heartline.training.trees import START, Candidate, Examples, Layout, grow_on_all, in_parallel, search
 
 MIN_PATIENTS_PER_CLASS = 10
 MOST_OUTCOME_ROWS, MOST_OTHER_EVENT_ROWS = 30_000, 2000  # in a sample. Death and leaving need only a rough model

@@ -15,7 +15,7 @@ from heartline.processing.output.spreadsheets import inert
 from heartline.processing.step import scoring_rows
 from heartline.processing.study import Study
 from heartline.training.code_inputs import CodeInputs
-from heartline.training.covariates import Subjects
+from heartline.training.estimators.covariates import Subjects
 from heartline.training.model import RiskModel
 from heartline.training.monitoring import absent_codes, input_drift, risk_drift
 from heartline.training.report import verdict

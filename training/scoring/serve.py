@@ -12,8 +12,8 @@ from werkzeug.datastructures import MIMEAccept
 from werkzeug.exceptions import HTTPException
 
 from heartline.processing.errors import InputError
-from heartline.training import payloads
 from heartline.training.model import RiskModel, load_model
+from heartline.training.scoring import payloads
 
 MAX_MEGABYTES = 6  # an endpoint's own limit, and batch transform's default
 CSV, JSON, JSON_LINES = FORMATS = ("text/csv", "application/json", "application/jsonlines")

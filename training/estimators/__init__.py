@@ -1,0 +1,1 @@
+"""Fitting a risk to feature rows: the linear model, the trees, and the inputs as each takes them."""

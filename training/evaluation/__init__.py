@@ -1,0 +1,1 @@
+"""Judging a model: out-of-sample predictions, their metrics by subgroup, and the gate."""

@@ -1,0 +1,1 @@
+"""Metrics and their intervals, on plain arrays of risks, labels and weights."""
