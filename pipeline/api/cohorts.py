@@ -10,8 +10,8 @@ from heartline.pipeline.local.state import state_folder
 from heartline.processing.errors import InputError
 
 if TYPE_CHECKING:
+    from heartline.cohort.mapping.starter import Starter
     from heartline.cohort.results import Results
-    from heartline.cohort.starter import Starter
 
 
 def _path(location: Location | None) -> Path | None:
@@ -36,7 +36,7 @@ def map_cohort(
     >>> heartline.map_cohort(examples / "cohort/mcode.yml", examples / "cohort/sheets", "mapped").counts()["errors"]
     0
     """
-    from heartline.cohort import map_step
+    from heartline.cohort.mapping import map_step
 
     files = {"dictionary": _path(dictionary), "workbook": _path(workbook)}
     return map_step.map_cohort(
@@ -50,7 +50,7 @@ def cohort_template(target: str = "mcode", *, dictionary: Location | None = None
     >>> "subject" in heartline.cohort_template("mcode")
     True
     """
-    from heartline.cohort.starter import blank_template
+    from heartline.cohort.mapping.starter import blank_template
     from heartline.cohort.targets.choice import choose_target
 
     return blank_template(choose_target(target, dictionary=_path(dictionary)))
@@ -64,7 +64,7 @@ def start_mapping(
     >>> heartline.start_mapping("mcode", examples / "cohort/sheets", "mapping").manifest.exists()
     True
     """
-    from heartline.cohort.starter import write_starter
+    from heartline.cohort.mapping.starter import write_starter
 
     return write_starter(target, _paths(inputs), Path(out), _path(dictionary))
 
@@ -73,7 +73,7 @@ def load_cohort(
     packets: Location, *, store: str | None = None, cohort: str = "default", skip_invalid: bool = False
 ) -> dict[str, int]:
     """Store mCODE packets, all or none, in a SQLite file or at a postgresql:// URL. Gives the counts."""
-    from heartline.cohort import store_steps
+    from heartline.cohort.store import steps as store_steps
 
     return store_steps.load_cohort(
         Path(packets), open_store(store), cohort, state_folder("cohort"), skip_invalid=skip_invalid
@@ -96,7 +96,7 @@ def render_cohort(
     >>> heartline.render_cohort("bundles", "fhir").individuals == mapped.individuals
     True
     """
-    from heartline.cohort.store_steps import render_composition, render_fhir, render_submission
+    from heartline.cohort.store.steps import render_composition, render_fhir, render_submission
 
     if format not in ("json", "tsv", "fhir") or (format == "tsv") != bool(program_id):
         raise InputError('The format is "json", "fhir", or "tsv" together with your ARGO `program_id`.')

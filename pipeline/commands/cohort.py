@@ -64,7 +64,7 @@ def map_(
 
     Example: heartline cohort map examples/cohort/mcode.yml examples/cohort/sheets --out mapped
     """
-    from heartline.cohort.map_step import map_cohort
+    from heartline.cohort.mapping.map_step import map_cohort
 
     results = map_cohort(manifest, inputs, out, _state(), schema=schema, dictionary=dictionary, workbook=workbook)
     _finish("Mapped", results, out)
@@ -91,7 +91,7 @@ def template(
 
     Example: heartline cohort template mcode --from sheets --out mapping
     """
-    from heartline.cohort.starter import blank_template, write_blank_template, write_starter
+    from heartline.cohort.mapping.starter import blank_template, write_blank_template, write_starter
     from heartline.cohort.targets.choice import choose_target
 
     if inputs:
@@ -117,7 +117,7 @@ def load(
 
     Example: heartline cohort load mapped/packets.json
     """
-    from heartline.cohort.store_steps import load_cohort
+    from heartline.cohort.store.steps import load_cohort
 
     store = open_store(address)
     counts = load_cohort(packets, store, name, _state(), skip_invalid=skip_invalid)
@@ -140,7 +140,7 @@ def render(
 
     Example: heartline cohort render --format tsv --program-id DEMO-CA --out argo
     """
-    from heartline.cohort.store_steps import render_composition, render_fhir, render_submission
+    from heartline.cohort.store.steps import render_composition, render_fhir, render_submission
 
     if form != Format.tsv:
         if program_id or dictionary:

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from heartline.cohort.map_step import map_cohort
+from heartline.cohort.mapping.map_step import map_cohort
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 from heartline.cohort.files import read_json, read_yaml
-from heartline.cohort.manifest import read_manifest
+from heartline.cohort.mapping.manifest import read_manifest
 from heartline.processing.errors import HeartlineError, InputError
 from tests.cohort.helpers import ROOT, everything_in, packets
 

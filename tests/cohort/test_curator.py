@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from heartline.cohort.starter import write_starter
+from heartline.cohort.mapping.starter import write_starter
 from heartline.processing.errors import InputError
 from tests.cohort.helpers import ROOT, everything_in, faults, packets, term
 

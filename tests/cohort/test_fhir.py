@@ -6,8 +6,8 @@ from datetime import date
 import pytest
 from fhir.resources.R4B.bundle import Bundle
 
-from heartline.cohort.store import Store
-from heartline.cohort.store_steps import load_cohort, render_fhir
+from heartline.cohort.store.database import Store
+from heartline.cohort.store.steps import load_cohort, render_fhir
 from heartline.processing.step import scoring_rows
 from heartline.processing.study import load_study
 from tests.cohort.helpers import donor, faults, packets, term

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from heartline.cohort.context import BLANK, context
+from heartline.cohort.mapping.context import BLANK, context
 from tests.cohort.helpers import faults, packets, table
 
 FUNCTIONS = {

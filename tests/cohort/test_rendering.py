@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from heartline.cohort.store import Store
-from heartline.cohort.store_steps import load_cohort, render_composition, render_submission
+from heartline.cohort.store.database import Store
+from heartline.cohort.store.steps import load_cohort, render_composition, render_submission
 from heartline.processing.errors import InputError
 from tests.cohort.helpers import donor, faults, table, term
 

@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sql
 
-from heartline.cohort.store import Store
-from heartline.cohort.store_steps import load_cohort
+from heartline.cohort.store.database import Store
+from heartline.cohort.store.steps import load_cohort
 from heartline.processing.errors import HeartlineError, InputError
 from tests.cohort.helpers import donor, term
 
@@ -79,7 +79,7 @@ def test_json_that_could_not_be_written_again_is_refused(tmp_path, value):
 KILLED_LOAD = """
 import os, signal, sys
 import sqlalchemy
-from heartline.cohort.store import Store
+from heartline.cohort.store.database import Store
 
 @sqlalchemy.event.listens_for(sqlalchemy.Engine, "after_cursor_execute")
 def die(connection, cursor, statement, *rest):

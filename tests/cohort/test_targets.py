@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from heartline.cohort.starter import blank_template
+from heartline.cohort.mapping.starter import blank_template
 from heartline.cohort.targets.argo import Argo
 from heartline.cohort.targets.argo_fields import outline, read_dictionary
 from heartline.cohort.targets.choice import choose_target

@@ -10,10 +10,10 @@ import pytest
 import xlsxwriter
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from heartline.cohort import workbooks
-from heartline.cohort.cells import Spoilt
-from heartline.cohort.workbooks import read_workbook
-from heartline.cohort.workbooks.display import EPOCH, displayer
+from heartline.cohort.sheets import workbooks
+from heartline.cohort.sheets.cells import Spoilt
+from heartline.cohort.sheets.workbooks import read_workbook
+from heartline.cohort.sheets.workbooks.display import EPOCH, displayer
 from heartline.processing.errors import InputError
 from tests.cohort.helpers import ROOT, faults, packets
 from tests.cohort.workbook_files import UNCALCULATED, Error, days, write_workbook

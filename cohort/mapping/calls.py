@@ -1,0 +1,193 @@
+"""A rule's call, bound to its function and to the columns that it names."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from heartline.cohort.mapping import mappings
+from heartline.cohort.mapping.context import CALCULATED
+from heartline.cohort.mapping.curator_rules import FORMS, Column, Form, constant, read_arguments
+from heartline.cohort.mapping.functions import Function, Functions
+from heartline.cohort.mapping.lookups import read_lookups
+from heartline.cohort.mapping.manifest import Manifest
+from heartline.cohort.mapping.template import INDEX, Rule, splits
+from heartline.cohort.problems import Problem, did_you_mean
+from heartline.cohort.sheets.cells import Spoilt
+from heartline.cohort.sheets.sheet import Sheet
+from heartline.cohort.sheets.tabs import find
+from heartline.cohort.values import proven_order
+from heartline.processing.errors import InputError
+
+_OF_ONE_CELL = [
+    mappings.BUILT_IN[name]
+    for name in ("single_val", "integer", "floating", "boolean", "iso_date", "single_date", "numeric_not_available")
+]
+_OF_ONE_CELL += [mappings.set_neg_99_blank_int, mappings.set_neg_99_blank_float]
+_MEAN_DEAD = ("deceased", "is_deceased")
+
+
+class Source(NamedTuple):
+    sheet: str
+    column: str
+    # Functions see the template's spelling, whatever the file's.
+    sheet_as_written: str
+    column_as_written: str
+
+
+@dataclass(eq=False)
+class Call:
+    rule: Rule
+    function: Function
+    sources: list[Source]
+    date_order: str | None
+    may_be_spoilt: bool  # one of its columns has a cell that must not be read
+    sees_parents: bool  # on the sheet of an enclosing list, it reads the enclosing row alone
+    constant: bool
+    # For a built-in that depends on one cell alone: what each cell gave, if it gave no problem. Most cells recur.
+    known: dict[str | None, Any] | None = None
+
+
+class Binder:
+    def __init__(
+        self, manifest: Manifest, sheets: dict[str, Sheet], date_fields: Collection[str], *, indexed: bool
+    ) -> None:
+        self.functions = Functions(manifest.function_files)
+        self.warnings: list[Problem] = []
+        self.used: set[tuple[str, str]] = set()  # sheet and column
+        self.results = {"REFERENCE_DATE"}  # what CALCULATED holds so far
+        self._manifest, self._sheets, self._date_fields, self._indexed = manifest, sheets, date_fields, indexed
+        self._lookups = read_lookups(manifest)
+
+    def bind(self, rule: Rule, enclosing: str | None = None) -> Call | None:
+        """None if the rule cannot run, for want of a column."""
+        if form := FORMS.get(str(rule.function).removeprefix("mappings.")):
+            settings = read_arguments(form, rule, self._lookups)
+            arguments = tuple(each.argument for each in settings if isinstance(each, Column))
+        else:
+            function, arguments = self._function(rule)
+
+        found = {argument: self._sources(rule, argument, enclosing) for argument in arguments}
+        if absent := [argument for argument in arguments if not found[argument]]:
+            message, hint = f"no sheet has {', '.join(absent)}", self._hint(absent[0])
+            if rule.required or rule.keys[1:] == [INDEX]:
+                raise required(rule, message, hint)
+            if not is_switched_off(absent[0]):
+                self.warn(rule, f"{message}.{hint}" if hint else message)
+            if self._indexed or form:
+                return None
+        sources = [source for argument in arguments for source in found[argument]]
+        columns = [(source.sheet, source.column) for source in sources if source.sheet != CALCULATED]
+        self.used.update(columns)
+        return Call(
+            rule,
+            _in_order(form, settings, found) if form else function,
+            sources,
+            self._date_order(rule, columns),
+            may_be_spoilt=any(Spoilt in map(type, self._sheets[name].cells(column)) for name, column in columns),
+            sees_parents=form is not None,
+            constant=form is not None and form.function is constant,
+            known={} if not form and function in _OF_ONE_CELL and len(sources) == 1 else None,
+        )
+
+    def warn(self, rule: Rule, message: str) -> None:
+        self.warnings.append(Problem(level="warning", message=message, field=".".join(rule.keys), rule=rule.place))
+
+    def _function(self, rule: Rule) -> tuple[Function, tuple[str, ...]]:
+        function, arguments = self.functions.find(rule), rule.arguments
+        if function in mappings.BUILT_IN.values() and function.__name__ not in mappings.READ_EVERY_COLUMN:
+            arguments, ignored = arguments[:1], arguments[1:]
+            if ignored:
+                self.warn(rule, f"{function.__name__} reads only its first column, not {', '.join(ignored)}")
+        # These two give a list or a month, which such a field cannot hold.
+        if rule.keys[-1] in self._date_fields and (
+            function is mappings.date or (function is mappings.single_date and self._indexed)
+        ):
+            function = mappings.iso_date
+        elif rule.keys[-1] in _MEAN_DEAD and function is mappings.has_value:
+            function = mappings.has_died
+        return function, arguments
+
+    def _date_order(self, rule: Rule, columns: list[tuple[str, str]]) -> str | None:
+        """Each site's file must show the order by itself, since each may have its own."""
+        stated = self._manifest.date_format
+        parts = [cells for name, column in columns for cells in self._sheets[name].cells_by_file(column)]
+        if stated not in ("DMY", "MDY"):
+            return proven_order(parts) or stated
+        if shown := {proven_order([cells], short_years=bool(self._manifest.century)) for cells in parts} - {
+            None,
+            stated,
+        }:
+            # Either could be wrong, so a cell such as 03/04/2020 is read by neither.
+            self.warn(rule, f"its dates look like {shown.pop()}, but the manifest's date_format is {stated}")
+            return None
+        return stated
+
+    def _sources(self, rule: Rule, argument: str, enclosing: str | None) -> list[Source]:
+        for name, column in splits(argument):
+            if name == CALCULATED and column in self.results:
+                return [Source(name, column, name, column)]
+            if sheet := find(name, self._sheets):
+                if not self._sheets[sheet].identifier:
+                    raise self._no_identifier(rule, sheet)
+                if actual := self._column(rule, sheet, column):
+                    return [Source(sheet, actual, name, column)]
+
+        holders = [name for name, sheet in self._sheets.items() if sheet.column(argument)]
+        usable = [name for name in holders if self._sheets[name].identifier]
+        if holders and not usable:
+            raise self._no_identifier(rule, holders[0])
+        if self._indexed and len(usable) > 1:
+            usable = [enclosing if enclosing and enclosing in usable else usable[0]]
+            self.warn(rule, f"several sheets have {argument}, and {usable[0]} is used: write Sheet.column to choose")
+        return [Source(name, str(self._column(rule, name, argument)), name, argument) for name in usable]
+
+    def _column(self, rule: Rule, name: str, wanted: str) -> str | None:
+        sheet = self._sheets[name]
+        if column := sheet.column(wanted):
+            sheet.check_usable(column, rule.place)
+            if file := sheet.lacking.get(column):
+                message = f"the sheet {name} of {file} lacks the column {column}"
+                if rule.required:
+                    raise required(rule, message)
+                self.warn(rule, message)
+        return column
+
+    def _hint(self, argument: str) -> str:
+        columns = {name: sheet.columns for name, sheet in self._sheets.items() if sheet.identifier}
+        for name, column in splits(argument):
+            if sheet := find(name, columns):
+                hint = did_you_mean(column, columns[sheet]).replace(" mean ", f" mean {sheet}.", 1)
+                elsewhere = [f"{other}.{found}" for other in columns if (found := find(column, columns[other]))]
+                return hint or (f" Did you mean {elsewhere[0]}?" if elsewhere else "")
+            if hint := did_you_mean(name, columns):
+                return f"{hint.removesuffix('?')}.{column}?"
+        return did_you_mean(argument, [name for names in columns.values() for name in names])
+
+    def _no_identifier(self, rule: Rule, sheet: str) -> InputError:
+        return InputError(
+            f"{rule.place} reads the sheet {sheet}, which lacks the identifier column {self._manifest.identifier}. "
+            "Give that column's name there under 'identifiers', or index the sheet on a column that its parent has too."
+        )
+
+
+def _in_order(form: Form, settings: list[Any], found: dict[str, list[Source]]) -> Function:
+    """The one argument of a call, taken apart into each column's own."""
+
+    def part(setting: Any, argument: mappings.Argument) -> Any:
+        if not isinstance(setting, Column):
+            return setting
+        sources = found[setting.argument]
+        column = sources[0].column_as_written
+        return {column: {source.sheet_as_written: argument[column][source.sheet_as_written] for source in sources}}
+
+    return lambda argument: form.function(*(part(setting, argument) for setting in settings))
+
+
+def is_switched_off(argument: str) -> bool:
+    """Templates switch a list off by indexing it on a column called NONE."""
+    return argument.rpartition(".")[2] == "NONE"
+
+
+def required(rule: Rule, reason: str, hint: str = "") -> InputError:
+    advice = hint or " Correct the rule or the header."
+    return InputError(f"{rule.place}: {'.'.join(rule.keys)} is required, but {reason}.{advice}")

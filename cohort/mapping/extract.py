@@ -1,0 +1,130 @@
+"""From the files that a user names to sheets, with an account of the files that were not read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from heartline.cohort.mapping.manifest import Manifest
+from heartline.cohort.mapping.template import Names, splits
+from heartline.cohort.problems import did_you_mean
+from heartline.cohort.sheets.cells import Spoilt
+from heartline.cohort.sheets.sheet import Reading, Sheet, make_sheet, stacked
+from heartline.cohort.sheets.tabs import Tab, find, plain
+from heartline.cohort.sheets.text_tables import is_utf8, read_table
+from heartline.cohort.sheets.workbooks import read_workbook
+from heartline.processing.errors import InputError
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLES = (".csv", ".tsv", ".txt")
+_SHARED_PARENT = "names a parent row that several individuals have: add the identifier column to this sheet"
+
+
+class Inputs(NamedTuple):
+    files: list[Path]
+    unread: dict[str, str]  # the other files and folders among them, with the reason
+
+
+def list_inputs(paths: Sequence[Path], ours: Collection[Path] = ()) -> Inputs:
+    """`ours` are the mapping's own files and folders, which may lie among the sheets."""
+    files, unread, seen = [], {}, {path.resolve() for path in ours}
+    named = {path.resolve() for path in paths}
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name a workbook, a CSV file or a folder of them.")
+        # Office's lock files and macOS's resource forks carry their workbook's suffix.
+        found = sorted(file for file in path.iterdir() if file.name[0] not in "~.") if path.is_dir() else [path]
+        readable = [file for file in found if file.suffix.lower() in WORKBOOKS + TABLES and file.is_file()]
+        if not readable:
+            inner = " Name its subfolders to read those." if any(file.is_dir() for file in found) else ""
+            raise InputError(f"{path} holds no sheets. These are read: {', '.join(WORKBOOKS + TABLES)}.{inner}")
+        for file in found:
+            if file.resolve() in seen or file.name == "__pycache__":
+                continue
+            if file in readable:
+                files.append(file)
+                seen.add(file.resolve())
+            elif file.resolve() not in named:
+                unread[str(file)] = "it is a subfolder: name it too" if file.is_dir() else "it is no workbook or table"
+    return Inputs(files, unread)
+
+
+def read_tabs(file: Path, encoding: str | None = None, keys: Collection[str] = ()) -> list[Tab]:
+    tabs = read_workbook(file) if file.suffix.lower() in WORKBOOKS else [read_table(file, encoding, keys)]
+    return [tab for tab in tabs if tab.rows]
+
+
+def read_sheets(files: Sequence[Path], manifest: Manifest, names: Names) -> tuple[list[Sheet], dict[str, str]]:
+    """The sheets, and the text files that turn out to be none, with the reason."""
+    keys = {plain(key) for key in [manifest.identifier, *manifest.identifiers.values()]}
+    keys |= {plain(column) for child, _ in names.joins for _, column in splits(child)}
+    tabs, unread = [], {}
+    for file in files:
+        try:
+            tabs += [(file, tab) for tab in read_tabs(file, _encoding(file, manifest), keys)]
+        except InputError:
+            if not _may_be_notes(file, names):
+                raise
+            unread[str(file)] = "it is no table of UTF-8 text"
+
+    per_name, per_file = Counter(plain(tab.name) for _, tab in tabs), Counter(file for file, _ in tabs)
+    parts: dict[str, list[Sheet]] = defaultdict(list)
+    for file, tab in tabs:
+        # Several workbooks of one "Sheet1" are several sheets, unless the template knows them by that name.
+        by_tab = plain(tab.name) in names.sheets and plain(file.stem) not in names.sheets
+        if per_name[plain(tab.name)] > 1 and per_file[file] == 1 and not by_tab:
+            tab = replace(tab, name=file.stem)
+        sheet = make_sheet(tab, str(file), _reading(tab.name, manifest, names))
+        if not sheet.identifier and _may_be_notes(file, names):
+            unread[str(file)] = f"it has no column {manifest.identifier}"
+        else:
+            parts[plain(tab.name)].append(sheet)
+    sheets = [stacked(each) for each in parts.values()]
+    if not any(sheet.identifier for sheet in sheets):
+        first_rows = [cell for _, tab in tabs for cell in next(iter(tab.rows.values()))]
+        hint = did_you_mean(manifest.identifier, first_rows)
+        raise InputError(f"No sheet has the column {manifest.identifier}, the identifier in {manifest.file}.{hint}")
+    for child, parent in names.joins:
+        _link(child, parent, {sheet.name: sheet for sheet in sheets}, manifest.identifier)
+    return sheets, unread
+
+
+def _may_be_notes(file: Path, names: Names) -> bool:
+    return file.suffix.lower() == ".txt" and plain(file.stem) not in names.sheets
+
+
+def _encoding(file: Path, manifest: Manifest) -> str | None:
+    if isinstance(manifest.encoding, dict):
+        return manifest.encoding.get(find(file.name, manifest.encoding) or find(file.stem, manifest.encoding) or "")
+    return None if not manifest.encoding or file.suffix.lower() in WORKBOOKS or is_utf8(file) else manifest.encoding
+
+
+def _reading(name: str, manifest: Manifest, names: Names) -> Reading:
+    identifier = manifest.identifiers.get(find(name, manifest.identifiers) or "", manifest.identifier)
+    keys = [column for child, _ in names.joins for sheet, column in splits(child) if plain(sheet) == plain(name)]
+    return Reading(identifier, keys, names.columns, manifest.decimal_mark)
+
+
+def _link(child_argument: str, parent_argument: str, sheets: dict[str, Sheet], identifier: str) -> None:
+    """Give a sheet that lacks the identifier that of the parent rows which its list joins on."""
+
+    def resolved(argument: str) -> tuple[Sheet | None, str]:
+        named = [(sheets[found], column) for name, column in splits(argument) if (found := find(name, sheets))]
+        others = [(sheet, argument) for sheet in sheets.values() if sheet.identifier]
+        return next(((sheet, found) for sheet, column in named + others if (found := sheet.column(column))), (None, ""))
+
+    (child, key), (parent, _) = resolved(child_argument), resolved(parent_argument)
+    if not child or child.identifier or not parent or not parent.identifier or not (shared := parent.column(key)):
+        return
+    parent.check_usable(shared, parent.files[0])
+    child.check_usable(key, child.files[0])
+    owners: dict[str, str] = {}
+    for name, value in zip(parent.cells(parent.identifier), parent.cells(shared), strict=True):
+        if name and value and owners.setdefault(value, name) != name:
+            owners[value] = Spoilt(value, _SHARED_PARENT)
+    for row, value in zip(child.rows, child.cells(key), strict=True):
+        row.append(value if isinstance(value, Spoilt) else owners.get(value, ""))
+    child.identifier, child.linked = f"{identifier} (of its parent)", True
+    child.columns.append(child.identifier)
+    child.letters[child.identifier] = child.letters[key]

@@ -1,0 +1,134 @@
+"""All the sheets, mapped to packets and checked, with an account of what was left behind."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from heartline.cohort.mapping.context import BLANK, Columns, context
+from heartline.cohort.mapping.individual import Individual, Row
+from heartline.cohort.mapping.losses import UNREAD, Losses
+from heartline.cohort.mapping.manifest import Manifest
+from heartline.cohort.mapping.plan import Plan
+from heartline.cohort.mapping.template import Rule
+from heartline.cohort.problems import Cells, Packet, Problem
+from heartline.cohort.sheets.cells import Spoilt
+from heartline.cohort.sheets.row_checks import Numbers, check_identifiers, check_rows, check_sites
+from heartline.cohort.sheets.row_kinds import NO_IDENTIFIER
+from heartline.cohort.sheets.sheet import Sheet
+from heartline.cohort.sheets.tabs import find
+from heartline.cohort.targets.base import Target
+from heartline.processing.errors import InputError
+
+_NO_PARENT = "it matches no parent row"
+
+
+class Mapping:
+    def __init__(self, manifest: Manifest, rules: list[Rule], sheets: list[Sheet], target: Target) -> None:
+        self.packets: list[Packet] = []
+        self.problems: list[Problem] = []
+        self._owners: list[str] = []  # of the packets
+        self._manifest = manifest
+        self._sheets = [_with_row_index(sheet, manifest) for sheet in sheets]
+        self._plan = Plan(manifest, rules, self._sheets, target.date_fields)
+        self._losses = Losses(self._plan)
+        self.problems += self._plan.warnings
+        self._read = {sheet.name for sheet in self._sheets if self._plan.reads(sheet)}
+
+        numbers = self._group()
+        for table in self._sheets:
+            if table.name in self._read:
+                self.problems += check_rows(table, numbers)
+                is_root = self._plan.root.call is not None and self._plan.root.call.sources[0].sheet == table.name
+                if is_root or not self._plan.indexed:
+                    self.problems += check_sites(table, numbers, one_row_each=is_root)
+        for name in context.individuals:
+            individual = Individual(self._plan, name, numbers[name])
+            packet = individual.packet()
+            if packet is not None:
+                self.packets.append(packet)
+                self._owners.append(name)
+                individual.refuse_not_known(target.blank_means_never)
+                for finding in target.add(packet, individual.failed):
+                    individual.report(finding)
+            self.problems += individual.problems
+            self._account(individual, numbers[name], mapped=packet is not None)
+        if not self.packets and not any(problem["level"] == "error" for problem in self.problems):
+            raise InputError(f"No row of the sheets gives a packet. Check them against {manifest.template_file}.")
+        self.problems += check_identifiers(numbers)
+        for problem in self.problems:
+            if places := problem.get("cells"):
+                problem["cells"] = [found for cells in places for found in self._located(cells)]
+        self.problems += self._losses.warnings()
+
+    def _located(self, cells: Cells) -> Iterable[Cells]:
+        sheet = self._plan.sheets.get(cells["sheet"])
+        return sheet.located(cells["rows"], cells["columns"]) if sheet and len(sheet.files) > 1 else [cells]
+
+    def invalid_packets(self) -> list[Packet]:
+        invalid = {problem.get("individual") for problem in self.problems if problem["level"] == "error"}
+        return [packet for name, packet in zip(self._owners, self.packets, strict=True) if name in invalid]
+
+    def losses(self) -> dict[str, list[dict[str, Any]]]:
+        return self._losses.report(set(self._owners))
+
+    def _group(self) -> Numbers:
+        """Sort the rows out by individual, into the context that mapping functions see."""
+        manifest, numbers = self._manifest, defaultdict[str, dict[str, list[int]]](dict)
+        context.indexed, context.scalar_dates = self._plan.indexed, manifest.scalar_dates
+        context.identifier, context.columns, context.data = manifest.identifier, {}, {}
+        context.century, context.showed_all_columns = manifest.century, False
+        blanks = dict.fromkeys(["", *manifest.missing], None if context.indexed else BLANK)
+        for sheet in self._sheets:
+            for reason, skipped in sheet.skipped.items():
+                self._losses.rows[sheet.name, reason] += skipped
+            if not sheet.identifier:
+                self._losses.rows[sheet.name, "the sheet has no identifier column"] += sheet.numbers
+                continue
+            sheet.check_usable(sheet.identifier, manifest.file.name)
+            groups: dict[str, list[list[str]]] = defaultdict(list)
+            for name, number, row in zip(sheet.cells(sheet.identifier), sheet.numbers, sheet.rows, strict=True):
+                if name in blanks:
+                    self._losses.rows[sheet.name, _NO_PARENT if sheet.linked else NO_IDENTIFIER].append(number)
+                elif isinstance(name, Spoilt):
+                    self._losses.rows[sheet.name, "its identifier cannot be read"].append(number)
+                    cells = [Cells(sheet=sheet.name, rows=[number], columns=[sheet.identifier])]
+                    self.problems.append(Problem(level="error", message=f"the identifier {name.fault}", cells=cells))
+                else:
+                    groups[name].append(row)
+                    numbers[name].setdefault(sheet.name, []).append(number)
+            context.data[sheet.name] = {name: _by_column(sheet, rows, blanks) for name, rows in groups.items()}
+            for column in sheet.columns:
+                context.columns.setdefault(column, []).append(sheet.name)
+        context.individuals = sorted(numbers)
+        return numbers
+
+    def _account(self, individual: Individual, numbers: dict[str, list[int]], *, mapped: bool) -> None:
+        root = self._plan.root
+        for call, sheet, column, number in individual.dropped:
+            self._losses.values[call, sheet, column].add(number)
+        for sheet, rows in numbers.items():
+            if sheet not in self._read:
+                self._losses.rows[sheet, UNREAD] += rows
+            elif not mapped:
+                main = root.call.sources[0].sheet if root.call else sheet
+                self._losses.rows[sheet, f"the sheet {main} gives no packet for its individual"] += rows
+            elif sheet in self._plan.listed:
+                for position, number in enumerate(rows):
+                    if (row := Row(sheet, position)) not in individual.reached:
+                        self._losses.rows[sheet, individual.left_out.get(row, _NO_PARENT)].append(number)
+            elif sheet not in individual.sheets_read:
+                self._losses.rows[sheet, "only rules in a list read the sheet, and the list is empty"] += rows
+
+
+def _by_column(sheet: Sheet, rows: list[list[str]], blanks: dict[str, Any]) -> Columns:
+    columns = zip(sheet.columns, zip(*rows, strict=True), strict=True)
+    return {column: list(map(blanks.get, cells, cells)) for column, cells in columns}
+
+
+def _with_row_index(sheet: Sheet, manifest: Manifest) -> Sheet:
+    """The manifest's `indexed` sheets gain a column that counts their rows from 0."""
+    if not find(sheet.name, [name.removesuffix(".csv") for name in manifest.indexed]) or "index" in sheet.columns:
+        return sheet
+    rows = [[*row, str(position)] for position, row in enumerate(sheet.rows)]
+    return replace(sheet, columns=[*sheet.columns, "index"], rows=rows, letters=sheet.letters | {"index": "index"})

@@ -1,0 +1,98 @@
+"""The template's grammar: one `PATH, {FUNCTION(COLUMN, ...)}` rule to a line."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from heartline.cohort.files import read_text
+from heartline.cohort.sheets.tabs import plain
+from heartline.processing.errors import InputError
+
+INDEX = "INDEX"
+_DEEPEST = 50
+_CALL = re.compile(r"\s*([^(){}]+?)\s*\((.*)\)\s*")
+
+
+@dataclass(frozen=True)
+class Rule:
+    place: str  # such as "template.csv line 4"
+    segments: tuple[str, ...]  # of the path, with their * and + marks
+    function: str | None  # None where the line has no call
+    arguments: tuple[str, ...] = ()
+    text: str = ""  # what stands in the place of a call
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [re.sub(r"[*+]", "", segment).strip() for segment in self.segments]
+
+    @property
+    def required(self) -> bool:
+        marked = self.segments[-2:] if self.keys[-1] in (INDEX, "0") else self.segments[-1:]
+        return "*" in "".join(marked)
+
+
+def read_template(file: Path) -> list[Rule]:
+    rules = []
+    for number, line in enumerate(read_text(file).split("\n"), 1):
+        # A spreadsheet that saves the template adds quotation marks, and may use another separator.
+        path, value, *_ = [*re.split(r"[,;\t]", line.strip(), maxsplit=1), ""]
+        path, bare = path.replace('"', "").strip(), value.strip('",; \t')
+        place = f"{file.name} line {number}"
+        if path.startswith("#") or not (path or bare):
+            continue
+        segments = tuple(path.split("."))
+        if len(segments) > _DEEPEST:
+            raise InputError(f"{place}: the field's path has more than {_DEEPEST} parts.")
+        if "{" in path:
+            raise InputError(f"{place}: a comma must stand between the field and its {{function(column)}}.")
+        if bare.startswith("#") or not re.search("[{}]", bare):
+            rules.append(Rule(place, segments, None, text="" if bare.startswith("#") else bare))
+            continue
+        call = re.search(r"\{([^{}]*)\}", value)
+        rules.append(parse_call(call[1] if call else "", place, segments))
+        if not all(rules[-1].keys):
+            raise InputError(f"{place}: the field's path has an empty part.")
+    if not any(rule.function for rule in rules):
+        raise InputError(f"{file} has no rule. A rule looks like: subject.id, {{single_val(Sheet.column)}}")
+    return rules
+
+
+def parse_call(text: str, place: str, segments: tuple[str, ...]) -> Rule:
+    call = _CALL.fullmatch(text)
+    pieces = re.findall(r"""\s*'[^']*'\s*(?![^,;])|(?:"[^"]*"|[^,;])+""", call[2]) if call else []
+    arguments = tuple(name for piece in pieces if (name := piece.replace('"', "").strip()))
+    if not call or not arguments:
+        raise InputError(f"{place}: the call is malformed. It should look like {{function(Sheet.column)}}.")
+    return Rule(place, segments, call[1], arguments)
+
+
+class Names(NamedTuple):
+    """What a mapping's calls say of the sheets. Names are plain, and either part of `a.b.c` may hold a dot."""
+
+    arguments: set[str]
+    sheets: set[str]
+    columns: set[str]
+    joins: list[tuple[str, str]]  # the first argument of each inner list, and that of the list around it
+
+
+def names_in(rules: list[Rule]) -> Names:
+    arguments = {argument for rule in rules for argument in rule.arguments}
+    pairs = [pair for argument in arguments for pair in splits(argument)]
+    lists: dict[tuple[str, ...], str] = {}
+    joins = []
+    for rule in rules:
+        if rule.arguments and rule.keys[-1] == INDEX:
+            keys = tuple(rule.keys)
+            lists[keys] = rule.arguments[0]
+            if outer := next((lists[keys[:end]] for end in range(len(keys) - 1, 0, -1) if keys[:end] in lists), None):
+                joins.append((rule.arguments[0], outer))
+    whole = set(map(plain, arguments))
+    return Names(whole, {plain(sheet) for sheet, _ in pairs}, whole | {plain(column) for _, column in pairs}, joins)
+
+
+def splits(argument: str) -> list[tuple[str, str]]:
+    """Each way to read an argument as a sheet and a column."""
+    dots = [position for position, letter in enumerate(argument) if letter == "."]
+    return [(argument[:dot].strip(), argument[dot + 1 :].strip()) for dot in dots]

@@ -1,0 +1,1 @@
+"""Keeping mCODE packets in a database, and rendering them for their destinations."""
