@@ -580,7 +580,7 @@ Resources:
                 Resource: !If [MakeKey, !GetAtt Key.Arn, !Ref ExistingKeyArn]
       Tags: !If [HasTag, [{Key: !Ref TagKey, Value: !Ref TagValue}], !Ref AWS::NoValue]
 
-  # The scoring pipeline's first step. Its rules are those of pipeline/models.py and pipeline/aws/registry.py.
+  # The scoring pipeline's first step. Its rules are those of pipeline/runs/models.py and pipeline/aws/registry.py.
   ChooseFunction:
     Type: AWS::Lambda::Function
     Condition: CanScore

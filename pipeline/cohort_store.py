@@ -9,6 +9,6 @@ if TYPE_CHECKING:
 def open_store(address: str | None) -> "Store":
     """The store at this address, or by default the one in the local state."""
     from heartline.cohort.store.database import Store
-    from heartline.pipeline.local.state import state_folder
+    from heartline.pipeline.runs.state import state_folder
 
     return Store(address or str(state_folder("cohort") / "store.db"))

@@ -85,9 +85,9 @@ def evaluate(root: Path) -> None:
 
 
 def score(root: Path) -> None:
-    from heartline.pipeline.scoring import signed_scores, write_scoring
     from heartline.processing.study import stored_study
     from heartline.training.model import load_model
+    from heartline.training.scoring.files import signed_scores, write_scoring
 
     def day(setting: str) -> date | None:
         try:

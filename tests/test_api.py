@@ -11,7 +11,7 @@ import pytest
 
 import heartline as api
 from heartline.pipeline import api as package
-from heartline.pipeline.spinner import status_line
+from heartline.pipeline.api.progress import status_line
 from tests.conftest import ROOT
 
 MODULES = [

@@ -15,7 +15,7 @@ from heartline.pipeline.api.runs import (
     run_scoring,
 )
 from heartline.pipeline.api.tables import analyze, codes, features, load_study, study_text, with_codes, write_features
-from heartline.pipeline.launch import SAMPLE_DATA
+from heartline.pipeline.runs.training_request import SAMPLE_DATA
 from heartline.processing.columns import input_columns
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.study import Study

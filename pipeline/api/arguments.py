@@ -10,8 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from heartline.pipeline.launch import SAMPLE_DATA
-from heartline.pipeline.storage import local_data
+from heartline.pipeline.runs.training_request import SAMPLE_DATA
+from heartline.pipeline.storage.locations import local_data
 from heartline.processing.errors import InputError
 from heartline.processing.scratch import scratch_folder
 from heartline.processing.study import Study

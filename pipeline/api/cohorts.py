@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from heartline.pipeline.api.arguments import Location
 from heartline.pipeline.cohort_store import open_store
-from heartline.pipeline.local.state import state_folder
+from heartline.pipeline.runs.state import state_folder
 from heartline.processing.errors import InputError
 
 if TYPE_CHECKING:

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from heartline.pipeline.api.arguments import Data, Day, Location, StudyKeys, as_day, as_keys, local_folder, located
+from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.api.results import Evaluation, facts_table
 from heartline.pipeline.api.tables import build_table, link_of, load_study, tell
-from heartline.pipeline.history import open_history
-from heartline.pipeline.models import APPROVED, Fetched, ModelName, fetch_model, refuse_rejected
-from heartline.pipeline.records import ModelStatus, checked_note
-from heartline.pipeline.results import read_json
-from heartline.pipeline.scoring import score_to_files
-from heartline.pipeline.spinner import showing_progress
+from heartline.pipeline.runs.history import open_history
+from heartline.pipeline.runs.models import APPROVED, Fetched, ModelName, fetch_model, refuse_rejected
+from heartline.pipeline.runs.records import ModelStatus, checked_note
+from heartline.pipeline.runs.results import read_json
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import whole_file, whole_files
 from heartline.processing.scratch import scratch_folder
@@ -25,6 +24,7 @@ from heartline.processing.study import Study, migrated, stored_study
 from heartline.training import recalibrate, train
 from heartline.training.evaluation import cross_validation
 from heartline.training.rows import Rows
+from heartline.training.scoring.files import score_to_files
 
 if TYPE_CHECKING:
     from heartline.pipeline.aws.endpoint import Endpoint

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from heartline.pipeline import comparing
 from heartline.pipeline.api.arguments import Data, Day, Location, StudyKeys, as_day, located
 from heartline.pipeline.api.results import Evaluation, facts_table, shown
 from heartline.pipeline.api.tables import Engine, SampleMethod, load_study, read_table, tell
-from heartline.pipeline.history import History, find_run, open_history, recent_runs
-from heartline.pipeline.launch import Request
-from heartline.pipeline.launch_scoring import ScoringRequest
+from heartline.pipeline.commands.screens import Progress
 from heartline.pipeline.local.history import LocalHistory
 from heartline.pipeline.local.launcher import run_locally
-from heartline.pipeline.models import APPROVED
-from heartline.pipeline.records import RunRecord, Show
-from heartline.pipeline.results import check_out, publish
-from heartline.pipeline.screens import Progress
-from heartline.pipeline.variant import Variant, definition_json
+from heartline.pipeline.runs import comparing
+from heartline.pipeline.runs.history import History, find_run, open_history, recent_runs
+from heartline.pipeline.runs.models import APPROVED
+from heartline.pipeline.runs.records import RunRecord, Show
+from heartline.pipeline.runs.results import check_out, publish
+from heartline.pipeline.runs.scoring_request import ScoringRequest
+from heartline.pipeline.runs.training_request import Request
+from heartline.pipeline.runs.variant import Variant, definition_json
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.study import Study, migrated
 
@@ -291,7 +291,7 @@ def overlay_runs(*runs: Run | str) -> "Figure":
     >>> len(heartline.overlay_runs("latest").axes)
     2
     """
-    from heartline.pipeline.overlay import overlay
+    from heartline.pipeline.runs.overlay import overlay
 
     opened = _opened(runs)
     return shown(

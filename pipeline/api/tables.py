@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from heartline.pipeline.api.arguments import Data, Location, StudyKeys, as_keys, local_folder, located
+from heartline.pipeline.api.feature_files import write_feature_files
+from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.api.results import Analysis
-from heartline.pipeline.feature_files import write_feature_files
-from heartline.pipeline.launch import Request
-from heartline.pipeline.spinner import showing_progress
+from heartline.pipeline.runs.training_request import Request
 from heartline.processing import study as studies
 from heartline.processing.code_list import list_codes
 from heartline.processing.columns import KEYS

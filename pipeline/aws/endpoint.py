@@ -8,11 +8,11 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from heartline.pipeline import storage
-from heartline.pipeline.aws.clients import client, error_code, pages, plain_errors
 from heartline.pipeline.aws.registry import AwsRegistry
 from heartline.pipeline.aws.stack import Stack, check_instance_type, pinned_image, require_stack
-from heartline.pipeline.models import APPROVED, find_version, names_a_version
+from heartline.pipeline.runs.models import APPROVED, find_version, names_a_version
+from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage.clients import client, error_code, pages, plain_errors
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.output.files import file_digest
 from heartline.processing.progress import doing

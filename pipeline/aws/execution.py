@@ -7,11 +7,11 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from heartline.pipeline.aws.clients import Unavailable, client, plain_errors
 from heartline.pipeline.aws.history import AwsHistory
 from heartline.pipeline.aws.stack import Stack
-from heartline.pipeline.records import RunRecord, Show
-from heartline.pipeline.variant import Variant, definition_json
+from heartline.pipeline.runs.records import RunRecord, Show
+from heartline.pipeline.runs.variant import Variant, definition_json
+from heartline.pipeline.storage.clients import Unavailable, client, plain_errors
 
 POLL_SECONDS = 10.0
 _MISSED_POLLS = 12  # in a row, before we give up following

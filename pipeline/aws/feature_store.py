@@ -13,8 +13,8 @@ import pyarrow as pa
 from botocore.exceptions import ClientError
 from pyarrow import parquet
 
-from heartline.pipeline.aws.clients import client, error_code, plain_errors
 from heartline.pipeline.aws.stack import require_stack
+from heartline.pipeline.storage.clients import client, error_code, plain_errors
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.progress import doing
 

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 from botocore.exceptions import ClientError
 
-from heartline.pipeline import storage
-from heartline.pipeline.aws.clients import Denied, client, error_code, pages, plain_errors
 from heartline.pipeline.aws.registry import AwsRegistry
 from heartline.pipeline.aws.stack import DEFAULT_STACK, Stack, find_stack, missing_stack
 from heartline.pipeline.job import UNSET, failure_in, hyperparameter, hyperparameter_values
-from heartline.pipeline.local.state import make_private, state_folder
-from heartline.pipeline.records import RunRecord, RunStatus, Show, Step, now
-from heartline.pipeline.results import KEPT_FILES
+from heartline.pipeline.runs.records import RunRecord, RunStatus, Show, Step, now
+from heartline.pipeline.runs.results import KEPT_FILES
+from heartline.pipeline.runs.state import make_private, state_folder
+from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage.clients import Denied, client, error_code, pages, plain_errors
 from heartline.processing.errors import HeartlineError
 from heartline.processing.output.files import whole_files
 

@@ -4,8 +4,6 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
-from heartline.pipeline import storage
-from heartline.pipeline.aws.clients import client, plain_errors
 from heartline.pipeline.aws.execution import Execution
 from heartline.pipeline.aws.stack import (
     DEFAULT_STACK,
@@ -15,9 +13,11 @@ from heartline.pipeline.aws.stack import (
     pinned_image,
     require_stack,
 )
-from heartline.pipeline.launch import Records, Request
-from heartline.pipeline.local.checkpoints import digest
-from heartline.pipeline.records import Show, Step, now
+from heartline.pipeline.runs.checkpoints import digest
+from heartline.pipeline.runs.records import Show, Step, now
+from heartline.pipeline.runs.training_request import Records, Request
+from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage.clients import client, plain_errors
 from heartline.processing.errors import InputError
 from heartline.processing.scratch import scratch_folder
 

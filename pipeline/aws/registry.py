@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from heartline.pipeline import storage
-from heartline.pipeline.aws.clients import client, pages, plain_errors
 from heartline.pipeline.job import changed_model
-from heartline.pipeline.records import ModelStatus, ModelVersion, headline_metrics
+from heartline.pipeline.runs.records import ModelStatus, ModelVersion, headline_metrics
+from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage.clients import client, pages, plain_errors
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import file_digest
 from heartline.processing.scratch import scratch_folder

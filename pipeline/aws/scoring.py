@@ -4,13 +4,13 @@ import secrets
 from dataclasses import replace
 from typing import Any
 
-from heartline.pipeline import storage
-from heartline.pipeline.aws.clients import plain_errors
 from heartline.pipeline.aws.execution import Execution
 from heartline.pipeline.aws.stack import has_local_disk, pinned_image, require_stack
-from heartline.pipeline.launch_scoring import ScoringRequest
-from heartline.pipeline.models import find_version, refuse_rejected
-from heartline.pipeline.records import Show
+from heartline.pipeline.runs.models import find_version, refuse_rejected
+from heartline.pipeline.runs.records import Show
+from heartline.pipeline.runs.scoring_request import ScoringRequest
+from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage.clients import plain_errors
 from heartline.processing.errors import InputError
 from heartline.processing.scratch import scratch_folder
 

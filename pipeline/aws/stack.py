@@ -6,7 +6,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from heartline.pipeline.aws.clients import client, error_code
+from heartline.pipeline.storage.clients import client, error_code
 from heartline.processing.errors import InputError
 
 DEFAULT_STACK = "heartline"

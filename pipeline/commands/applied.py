@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
 def applied_study(model: "RiskModel", own_study: Path | None, data_end: datetime | None) -> "Study":
     """Says what the model predicts, and which of the user's settings cannot change that."""
-    from heartline.pipeline.history import flat
-    from heartline.pipeline.screens import print_labelled
+    from heartline.pipeline.commands.screens import print_labelled
+    from heartline.pipeline.runs.history import flat
     from heartline.processing.study import load_study, stored_study
 
     applied = stored_study(model.study, own_study, data_end.date() if data_end else None)

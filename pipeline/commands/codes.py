@@ -23,7 +23,7 @@ def codes(
 
     Example: heartline codes exports/2021 heart failure
     """
-    from heartline.pipeline.storage import local_data
+    from heartline.pipeline.storage.locations import local_data
     from heartline.processing.code_list import list_codes
     from heartline.processing.disclosure import MIN_PATIENTS
     from heartline.processing.study import load_study

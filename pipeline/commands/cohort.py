@@ -154,7 +154,7 @@ def render(
 
 
 def _state() -> Path:
-    from heartline.pipeline.local.state import state_folder
+    from heartline.pipeline.runs.state import state_folder
 
     return state_folder("cohort")
 

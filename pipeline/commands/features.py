@@ -50,8 +50,8 @@ def features(
     Example: heartline features exports/2021 --out features
     """
     gc.set_threshold(100_000)  # collecting while the libraries load finds nothing, and takes 3% of the command's time
-    from heartline.pipeline.feature_files import write_feature_files
-    from heartline.pipeline.spinner import showing_progress
+    from heartline.pipeline.api.feature_files import write_feature_files
+    from heartline.pipeline.api.progress import showing_progress
     from heartline.processing.sampling import Sample
     from heartline.processing.study import load_study
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from heartline.pipeline.history import History
-from heartline.pipeline.records import RunRecord, Show
-from heartline.pipeline.results import publish, publish_scores
-from heartline.pipeline.screens import Progress, print_summary
+from heartline.pipeline.commands.screens import Progress, print_summary
+from heartline.pipeline.runs.history import History
+from heartline.pipeline.runs.records import RunRecord, Show
+from heartline.pipeline.runs.results import publish, publish_scores
 from heartline.processing.errors import HeartlineError
 
 if TYPE_CHECKING:

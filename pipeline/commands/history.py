@@ -35,8 +35,8 @@ def list_runs(
 
     Example: heartline runs list --aws --limit 10
     """
-    from heartline.pipeline import screens
-    from heartline.pipeline.history import open_history, recent_runs
+    from heartline.pipeline.commands import screens
+    from heartline.pipeline.runs.history import open_history, recent_runs
 
     found = recent_runs(open_history(aws, stack), limit or None)
     if as_json:
@@ -59,9 +59,9 @@ def show(
 
     Example: heartline runs show latest --out results/
     """
-    from heartline.pipeline import screens
-    from heartline.pipeline.history import find_run, open_history
-    from heartline.pipeline.results import publish
+    from heartline.pipeline.commands import screens
+    from heartline.pipeline.runs.history import find_run, open_history
+    from heartline.pipeline.runs.results import publish
 
     history = open_history(aws, stack)
     record = find_run(history, run)
@@ -84,8 +84,8 @@ def logs(
 
     Example: heartline runs logs latest --step train
     """
-    from heartline.pipeline import screens
-    from heartline.pipeline.history import find_run, open_history
+    from heartline.pipeline.commands import screens
+    from heartline.pipeline.runs.history import find_run, open_history
 
     history = open_history(aws, stack)
     record = find_run(history, run)
@@ -113,8 +113,9 @@ def compare(
 
     Example: heartline runs compare 3f2a latest
     """
-    from heartline.pipeline import comparing, screens
-    from heartline.pipeline.history import find_run, latest_trainings, open_history
+    from heartline.pipeline.commands import screens
+    from heartline.pipeline.runs import comparing
+    from heartline.pipeline.runs.history import find_run, latest_trainings, open_history
 
     history = open_history(aws, stack)
     records = [find_run(history, name) for name in names] if names else latest_trainings(history, 2)[::-1]
@@ -140,8 +141,8 @@ def stop(
 
     Example: heartline runs stop latest --aws
     """
-    from heartline.pipeline import screens
-    from heartline.pipeline.history import find_run, open_history
+    from heartline.pipeline.commands import screens
+    from heartline.pipeline.runs.history import find_run, open_history
 
     history = open_history(aws, stack)
     record = find_run(history, run)
@@ -162,8 +163,8 @@ def retry(run: RunArgument = "latest", aws: AwsOption = False, stack: StackOptio
     Example: heartline runs retry latest --aws
     """
     from heartline.pipeline.commands.following import INTERRUPTED, aws_flags, conclude, follow_here, still_running
-    from heartline.pipeline.history import find_run, open_history
-    from heartline.pipeline.screens import Progress
+    from heartline.pipeline.commands.screens import Progress
+    from heartline.pipeline.runs.history import find_run, open_history
 
     history, flags = open_history(aws, stack), aws_flags(stack) if aws else ""
     record = find_run(history, run)
@@ -192,7 +193,7 @@ def prune(
 
     Example: heartline runs prune --keep 5
     """
-    from heartline.pipeline import screens
+    from heartline.pipeline.commands import screens
     from heartline.pipeline.local.history import LocalHistory
 
     removed, freed = LocalHistory().prune(keep, older_than)

@@ -34,8 +34,8 @@ LastDate = Annotated[
 @contextmanager
 def _features_for(model: "RiskModel", data: str, study: "Study") -> Iterator[tuple[Path, Path, dict[str, Any]]]:
     """The records, a temporary folder of their feature tables, and quality.json's content."""
-    from heartline.pipeline.spinner import showing_progress
-    from heartline.pipeline.storage import local_data
+    from heartline.pipeline.api.progress import showing_progress
+    from heartline.pipeline.storage.locations import local_data
     from heartline.processing.scratch import scratch_folder
     from heartline.processing.step import process
 
@@ -63,7 +63,7 @@ def evaluate(
 
     Example: heartline evaluate results/model.tar.gz other-hospital/ --out validation
     """
-    from heartline.pipeline.screens import print_labelled
+    from heartline.pipeline.commands.screens import print_labelled
     from heartline.processing.sources import fingerprint, source_files
     from heartline.training.evaluation.evaluate import validate
     from heartline.training.report import verdict
@@ -107,7 +107,7 @@ def recalibrate(
 
     Example: heartline recalibrate results/model.tar.gz other-hospital/ --out other.tar.gz
     """
-    from heartline.pipeline.screens import print_labelled
+    from heartline.pipeline.commands.screens import print_labelled
     from heartline.training import recalibrate as recalibration
     from heartline.training.report import verdict
     from heartline.training.rows import read_features
@@ -151,8 +151,8 @@ def analyze(
 
     Example: heartline analyze results/features.parquet --label label --out analysis
     """
-    from heartline.pipeline.screens import print_labelled
-    from heartline.pipeline.spinner import showing_progress
+    from heartline.pipeline.api.progress import showing_progress
+    from heartline.pipeline.commands.screens import print_labelled
     from heartline.processing.analysis.analyze import analyze as analyses
     from heartline.processing.readers.delimited import read_table
     from heartline.training.report.pages import analysis_page

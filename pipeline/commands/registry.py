@@ -10,7 +10,7 @@ from heartline.processing.errors import InputError
 
 if TYPE_CHECKING:
     from heartline.pipeline.aws.endpoint import Endpoint
-    from heartline.pipeline.records import ModelStatus
+    from heartline.pipeline.runs.records import ModelStatus
 
 app = typer.Typer()
 models = typer.Typer(
@@ -29,8 +29,8 @@ def list_models(aws: AwsOption = False, stack: StackOption = None, as_json: Json
 
     Example: heartline models list --json
     """
-    from heartline.pipeline import screens
-    from heartline.pipeline.history import open_history
+    from heartline.pipeline.commands import screens
+    from heartline.pipeline.runs.history import open_history
 
     found = open_history(aws, stack).models()
     if as_json:
@@ -99,8 +99,8 @@ def deploy(
         raise InputError(_ONLY_ON_AWS)
     if sizes if instance else instances:
         raise InputError("--instances needs --instance, and --memory-mb and --max-concurrency need it left out.")
+    from heartline.pipeline.api.progress import showing_progress
     from heartline.pipeline.aws import endpoint
-    from heartline.pipeline.spinner import showing_progress
 
     hosting = endpoint.RealTime(instance, instances or 1) if instance else endpoint.Serverless(**sizes)
     with showing_progress():
@@ -127,7 +127,7 @@ def undeploy(
 
 
 def _tell(endpoint: "Endpoint", as_json: bool) -> None:
-    from heartline.pipeline import screens
+    from heartline.pipeline.commands import screens
 
     if as_json:
         screens.print_json(asdict(endpoint))
@@ -136,9 +136,9 @@ def _tell(endpoint: "Endpoint", as_json: bool) -> None:
 
 
 def _decide(version: int, status: "ModelStatus", note: str | None, aws: bool, stack: str | None, as_json: bool) -> None:
-    from heartline.pipeline import screens
-    from heartline.pipeline.history import open_history
-    from heartline.pipeline.records import checked_note
+    from heartline.pipeline.commands import screens
+    from heartline.pipeline.runs.history import open_history
+    from heartline.pipeline.runs.records import checked_note
 
     model = open_history(aws, stack).decide(version, status, checked_note(note))
     if as_json:

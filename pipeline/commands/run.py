@@ -91,9 +91,9 @@ def run(
             raise InputError(message)
 
     from heartline.pipeline.commands.following import aws_flags, conclude, follow_here, follow_on_aws
-    from heartline.pipeline.history import open_history
-    from heartline.pipeline.launch import Request
-    from heartline.pipeline.results import check_out
+    from heartline.pipeline.runs.history import open_history
+    from heartline.pipeline.runs.results import check_out
+    from heartline.pipeline.runs.training_request import Request
 
     request = Request.of(data, study, sample, sample_by.value, engine.value)
     if out:
@@ -128,7 +128,7 @@ def definition(
 
     Example: heartline definition > pipeline.json
     """
-    from heartline.pipeline.variant import Variant, definition_json
+    from heartline.pipeline.runs.variant import Variant, definition_json
 
     variant = Variant(spark=engine == Engine.spark, sampled=sampled, spot=spot, scoring=scoring)
     if scoring and variant != Variant(scoring=True):

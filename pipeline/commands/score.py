@@ -12,9 +12,9 @@ from heartline.pipeline.commands.trained import DataEnd, ModelArgument, ReadingS
 from heartline.processing.errors import InputError
 
 if TYPE_CHECKING:
-    from heartline.pipeline.launch_scoring import ScoringRequest
-    from heartline.pipeline.models import Fetched
-    from heartline.pipeline.records import ModelVersion
+    from heartline.pipeline.runs.models import Fetched
+    from heartline.pipeline.runs.records import ModelVersion
+    from heartline.pipeline.runs.scoring_request import ScoringRequest
 
 app = typer.Typer()
 
@@ -51,9 +51,9 @@ def score(
 
     Example: heartline score approved records/ --out scores.csv
     """
-    from heartline.pipeline.launch_scoring import ScoringRequest
-    from heartline.pipeline.models import APPROVED, fetch_model, names_a_version
-    from heartline.pipeline.storage import is_s3
+    from heartline.pipeline.runs.models import APPROVED, fetch_model, names_a_version
+    from heartline.pipeline.runs.scoring_request import ScoringRequest
+    from heartline.pipeline.storage.locations import is_s3
 
     if (aws or pipeline) and not data and not (model and names_a_version(model)):
         model, data = APPROVED, model
@@ -91,7 +91,7 @@ def serve(
     """
     import socket
 
-    from heartline.pipeline.models import model_file
+    from heartline.pipeline.runs.models import model_file
     from heartline.training.model import load_model
     from heartline.training.scoring.serve import serve as serve_forever
 
@@ -107,7 +107,7 @@ def serve(
 
 
 def _admit(entry: "ModelVersion | None") -> None:
-    from heartline.pipeline.models import refuse_rejected
+    from heartline.pipeline.runs.models import refuse_rejected
 
     refuse_rejected(entry)
     if entry:
@@ -117,9 +117,9 @@ def _admit(entry: "ModelVersion | None") -> None:
 def _score_here(
     fetched: "Fetched", data: str, out: Path, as_of: date | None, study: Path | None, data_end: datetime | None
 ) -> None:
-    from heartline.pipeline.scoring import score_files, score_to_files
-    from heartline.pipeline.screens import print_labelled
-    from heartline.pipeline.spinner import showing_progress
+    from heartline.pipeline.api.progress import showing_progress
+    from heartline.pipeline.commands.screens import print_labelled
+    from heartline.training.scoring.files import score_files, score_to_files
 
     _, unscored, drift, quality = (out.with_name(name) for name in score_files(out))
     _admit(fetched.registered)
@@ -146,9 +146,9 @@ def _score_here(
 
 def _run_pipeline(request: "ScoringRequest", out: Path | None, aws: bool, stack: str | None, wait: bool) -> None:
     from heartline.pipeline.commands.following import aws_flags, conclude, follow_here, follow_on_aws
-    from heartline.pipeline.history import open_history
-    from heartline.pipeline.scoring import score_files
+    from heartline.pipeline.runs.history import open_history
     from heartline.processing.output.files import check_replaceable
+    from heartline.training.scoring.files import score_files
 
     if out:
         check_replaceable(out.parent, score_files(out), "score")

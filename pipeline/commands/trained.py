@@ -41,7 +41,7 @@ def open_model(
     location: str, own_study: Path | None, data_end: datetime | None, aws: bool = False, stack: str | None = None
 ) -> tuple["RiskModel", "Study"]:
     """The model and the study to apply. Says what it predicts, and which of the user's settings cannot change that."""
-    from heartline.pipeline.models import fetch_model
+    from heartline.pipeline.runs.models import fetch_model
 
     model = fetch_model(location, aws=aws, stack=stack).model
     return model, applied_study(model, own_study, data_end)

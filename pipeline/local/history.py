@@ -11,10 +11,10 @@ from pathlib import Path
 
 from heartline.pipeline.job import changed_model
 from heartline.pipeline.local import registry
-from heartline.pipeline.local.state import home, remove, state_folder
-from heartline.pipeline.records import ModelStatus, ModelVersion, RunRecord, Show, now
-from heartline.pipeline.results import locked
-from heartline.pipeline.storage import is_database
+from heartline.pipeline.runs.records import ModelStatus, ModelVersion, RunRecord, Show, now
+from heartline.pipeline.runs.results import locked
+from heartline.pipeline.runs.state import home, remove, state_folder
+from heartline.pipeline.storage.locations import is_database
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import file_digest
 
@@ -93,8 +93,8 @@ class LocalHistory:
 
     def retry(self, run: RunRecord, show: Show) -> RunRecord:
         """A new run with the same study and data, which finds the whole steps among the checkpoints."""
-        from heartline.pipeline.launch import Request
         from heartline.pipeline.local.launcher import run_locally
+        from heartline.pipeline.runs.training_request import Request
         from heartline.processing.study import load_study
 
         study, sample = _folder(run.id).study, run.sample or {}

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from heartline.pipeline import storage
 from heartline.pipeline.job import HYPERPARAMETERS, ML_ROOT, failure_in
-from heartline.pipeline.offline import python_module
+from heartline.pipeline.runs.offline import python_module
+from heartline.pipeline.storage import locations as storage
 from heartline.processing.errors import HeartlineError
 
 

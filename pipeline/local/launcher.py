@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from heartline.pipeline.job import as_failure
-from heartline.pipeline.launch import Records, Request
-from heartline.pipeline.launch_scoring import ScoringRequest
-from heartline.pipeline.local.checkpoints import code_digest, digest, library_versions, reuse_or_make
 from heartline.pipeline.local.history import RunFolder, new_run_folder
-from heartline.pipeline.local.state import home, make_private, save
 from heartline.pipeline.local.worker import Order, Outcome, executor_process
-from heartline.pipeline.models import fetch_model, refuse_rejected
-from heartline.pipeline.records import RunRecord, Show, Step, now
-from heartline.pipeline.results import locked, read_json
-from heartline.pipeline.storage import local_data, stand_in_for
+from heartline.pipeline.runs.checkpoints import code_digest, digest, library_versions, reuse_or_make
+from heartline.pipeline.runs.models import fetch_model, refuse_rejected
+from heartline.pipeline.runs.records import RunRecord, Show, Step, now
+from heartline.pipeline.runs.results import locked, read_json
+from heartline.pipeline.runs.scoring_request import ScoringRequest
+from heartline.pipeline.runs.state import home, make_private, save
+from heartline.pipeline.runs.training_request import Records, Request
+from heartline.pipeline.storage.locations import local_data, stand_in_for
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.features.index_file import stage_index
 from heartline.processing.readers.files import list_files

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from heartline.pipeline.local.state import claim, home, save, state_folder
-from heartline.pipeline.records import ModelStatus, ModelVersion, headline_metrics, now
-from heartline.pipeline.results import read_json
+from heartline.pipeline.runs.records import ModelStatus, ModelVersion, headline_metrics, now
+from heartline.pipeline.runs.results import read_json
+from heartline.pipeline.runs.state import claim, home, save, state_folder
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import file_digest
 

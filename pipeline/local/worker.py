@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from heartline.pipeline.local.history import RunFolder
-from heartline.pipeline.local.state import home
-from heartline.pipeline.offline import offline_environment, python_module
-from heartline.pipeline.variant import Variant
+from heartline.pipeline.runs.offline import offline_environment, python_module
+from heartline.pipeline.runs.state import home
+from heartline.pipeline.runs.variant import Variant
 
 # Waits for its input to close, which happens however the launcher ends, kill -9 included. Then it ends the executor's
 # process group (TERM first, so that Docker Compose stops its container) and removes the scratch folder.

@@ -1,8 +1,8 @@
-"""The only code that imports the SageMaker SDK. It runs in a child process: see heartline.pipeline.offline."""
+"""The only code that imports the SageMaker SDK. It runs in a child process: see heartline.pipeline.runs.offline."""
 
 import sys
 
-from heartline.pipeline.offline import require_offline
+from heartline.pipeline.runs.offline import require_offline
 
 require_offline()
 

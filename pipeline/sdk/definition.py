@@ -20,11 +20,11 @@ from sagemaker.train import ModelTrainer
 from sagemaker.train.configs import Compute, InputData, Networking
 
 from heartline.pipeline.job import UNSET, hyperparameter
+from heartline.pipeline.runs.variant import SAMPLE_METHODS, Variant
 from heartline.pipeline.sdk import steps
 from heartline.pipeline.sdk.gate import EVALUATION, FACTOR, MIN_AUC, gate_step
 from heartline.pipeline.sdk.internals import trust_own_config
 from heartline.pipeline.sdk.scoring import build_scoring_pipeline
-from heartline.pipeline.variant import SAMPLE_METHODS, Variant
 from heartline.processing.study.modelling import Training
 
 FINGERPRINT = ParameterString("DataFingerprint")

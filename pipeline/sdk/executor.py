@@ -23,20 +23,20 @@ from typing import Any
 from sagemaker.core.local.local_session import LocalSagemakerClient
 from sagemaker.core.workflow.pipeline_context import LocalPipelineSession
 
-from heartline.pipeline import storage
 from heartline.pipeline.job import UNSET, as_failure, failure_in
 from heartline.pipeline.local import registry
-from heartline.pipeline.local.checkpoints import digest, reuse_or_make
 from heartline.pipeline.local.history import RunFolder
 from heartline.pipeline.local.jobs import Job
 from heartline.pipeline.local.s3_server import BUCKET, start_s3
 from heartline.pipeline.local.worker import Order, Outcome
-from heartline.pipeline.models import find_version, refuse_rejected
-from heartline.pipeline.records import Step, now
-from heartline.pipeline.results import KEPT_FILES
+from heartline.pipeline.runs.checkpoints import digest, reuse_or_make
+from heartline.pipeline.runs.models import find_version, refuse_rejected
+from heartline.pipeline.runs.records import Step, now
+from heartline.pipeline.runs.results import KEPT_FILES
+from heartline.pipeline.runs.variant import Variant
 from heartline.pipeline.sdk import internals
 from heartline.pipeline.sdk.definition import build_pipeline
-from heartline.pipeline.variant import Variant
+from heartline.pipeline.storage import locations as storage
 from heartline.processing.errors import HeartlineError
 from heartline.processing.output.files import whole_file, whole_files
 

@@ -17,8 +17,8 @@ from sagemaker.mlops.workflow.pipeline import Pipeline
 from sagemaker.mlops.workflow.steps import ProcessingStep
 
 from heartline.pipeline.job import UNSET
+from heartline.pipeline.runs.variant import Variant
 from heartline.pipeline.sdk import steps
-from heartline.pipeline.variant import Variant
 
 MODEL = ParameterString("ModelVersion", "approved")
 STUDY = ParameterString("StudyUri", UNSET)

@@ -18,7 +18,7 @@ from sagemaker.mlops.workflow.retry import (
 from sagemaker.mlops.workflow.steps import CacheConfig
 
 from heartline.pipeline.job import ML_ROOT
-from heartline.pipeline.variant import Variant
+from heartline.pipeline.runs.variant import Variant
 
 DATA = ParameterString("DataUri")
 OUTPUT = ParameterString("OutputUri")

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 from moto.server import ThreadedMotoServer
 
-from heartline.pipeline.variant import definition_json
+from heartline.pipeline.runs.variant import definition_json
 from tests.infra.template import allows, resources
 from tests.pipeline.fake_aws import WHOLE, Cloud, permissions_for
 from tests.pipeline.service_model import objections, service

@@ -9,7 +9,8 @@ from botocore import xform_name
 from botocore.awsrequest import AWSResponse
 from botocore.stub import Stubber
 
-from heartline.pipeline import cli, storage
+from heartline.pipeline import cli
+from heartline.pipeline.storage import locations as storage
 from tests.infra.template import ACCOUNT, FILE, NAMES, REGION, resources, s3_arn, sagemaker_arn
 from tests.pipeline.service_model import job_name, requests
 from tests.pipeline.support import new_session
@@ -45,7 +46,7 @@ class Cloud:
         self.calls, self.replies, self.on_start = [], {}, None
         self.throttle_next, self.policies = 0, ["LaunchPolicy"]
         self.deploy()
-        monkeypatch.setattr("heartline.pipeline.aws.clients.boto3", SimpleNamespace(Session=self._session))
+        monkeypatch.setattr("heartline.pipeline.storage.clients.boto3", SimpleNamespace(Session=self._session))
 
     def deploy(self, name="heartline", push=True, **parameters):
         formation = self.client("cloudformation")

@@ -9,10 +9,11 @@ import botocore
 import pandas as pd
 import pytest
 
-from heartline.pipeline import api, storage
+from heartline.pipeline import api
 from heartline.pipeline.aws.stack import has_local_disk
 from heartline.pipeline.local.jobs import Job
-from heartline.pipeline.results import RESULT_FILES
+from heartline.pipeline.runs.results import RESULT_FILES
+from heartline.pipeline.storage import locations as storage
 from tests.infra.template import NAMES, resources
 from tests.pipeline.fake_aws import WHOLE, step
 from tests.pipeline.service_model import objections, service

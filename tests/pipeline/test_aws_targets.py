@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
-from heartline.pipeline import storage
 from heartline.pipeline.aws.feature_store import ingest
+from heartline.pipeline.storage import locations as storage
 from heartline.processing.errors import HeartlineError, InputError
 from tests.infra.template import sagemaker_arn
 from tests.pipeline.fake_aws import START

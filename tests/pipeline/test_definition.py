@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from heartline.pipeline.job import JOBS
-from heartline.pipeline.offline import offline_environment
-from heartline.pipeline.variant import Variant
+from heartline.pipeline.runs.offline import offline_environment
+from heartline.pipeline.runs.variant import Variant
 from heartline.processing.study.modelling import Gate
 from heartline.training.evaluation.gate import refusals
 from tests.infra.template import ACCOUNT, NAMES, REGION, allows, resources, s3_arn, sagemaker_arn

@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 
 from heartline.pipeline import api
 from heartline.pipeline.job import as_failure, failure_in, failure_text
-from heartline.pipeline.launch import Records
-from heartline.pipeline.local import checkpoints, registry
+from heartline.pipeline.local import registry
 from heartline.pipeline.local.jobs import _pack
-from heartline.pipeline.models import fetch_model
+from heartline.pipeline.runs import checkpoints
+from heartline.pipeline.runs.models import fetch_model
+from heartline.pipeline.runs.training_request import Records
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.study import load_study
 from tests.pipeline.support import SURNAME, contents

@@ -10,7 +10,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from heartline.pipeline.results import RESULT_FILES, publish
+from heartline.pipeline.runs.results import RESULT_FILES, publish
 from tests.pipeline.support import OPEN_GATE, QUICK, contents, has_ended, wait_for
 
 ANOTHER_MODEL = QUICK.replace("[2]", "[1]") + OPEN_GATE

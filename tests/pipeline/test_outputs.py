@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 import typer
 
-from heartline.pipeline import cli, storage
+from heartline.pipeline import cli
+from heartline.pipeline.storage import locations as storage
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.output.files import LEDGER, append_to, whole_file, whole_files
 from heartline.processing.scratch import scratch_folder

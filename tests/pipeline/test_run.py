@@ -10,9 +10,9 @@ import tarfile
 import pandas as pd
 import pytest
 
-from heartline.pipeline import storage
-from heartline.pipeline.launch import Records
-from heartline.pipeline.results import RESULT_FILES
+from heartline.pipeline.runs.results import RESULT_FILES
+from heartline.pipeline.runs.training_request import Records
+from heartline.pipeline.storage import locations as storage
 from heartline.processing.study import load_study
 from tests.pipeline.support import GUARD, OPEN_GATE, QUICK, SURNAME, contents
 

@@ -9,10 +9,10 @@ import pandas as pd
 import psycopg
 import pytest
 
-from heartline.pipeline import storage
 from heartline.pipeline.local.jobs import Job
-from heartline.pipeline.models import fetch_model
-from heartline.pipeline.variant import Variant
+from heartline.pipeline.runs.models import fetch_model
+from heartline.pipeline.runs.variant import Variant
+from heartline.pipeline.storage import locations as storage
 from heartline.processing.errors import HeartlineError
 from tests.infra.template import NAMES, allows, resources, s3_arn, sagemaker_arn
 from tests.pipeline.fake_aws import step, steps

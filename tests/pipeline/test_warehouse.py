@@ -12,8 +12,8 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 
-from heartline.pipeline import warehouse
-from heartline.pipeline.storage import describe_data, local_data
+from heartline.pipeline.storage import warehouse
+from heartline.pipeline.storage.locations import describe_data, local_data
 from tests.pipeline.support import SURNAME, contents, load_postgres
 
 SECRET = "tr0ub4dor"

@@ -9,7 +9,7 @@ from heartline.processing.output.files import check_replaceable, whole_files
 from heartline.training.scoring.score import Scoring, score_records, unscored_file, write_scores
 
 if TYPE_CHECKING:
-    from heartline.pipeline.models import Fetched
+    from heartline.pipeline.runs.models import Fetched
     from heartline.processing.study import Study
     from heartline.training.model import RiskModel
 
@@ -20,8 +20,8 @@ def score_to_files(
     fetched: "Fetched", data: str, out: Path | None, study: "Study", as_of: date | None = None
 ) -> tuple[Scoring, dict[str, Any]]:
     """Score DATA on this machine, and write `out` with its companions. Gives the scores and their drift report."""
-    from heartline.pipeline.models import refuse_rejected
-    from heartline.pipeline.storage import local_data
+    from heartline.pipeline.runs.models import refuse_rejected
+    from heartline.pipeline.storage.locations import local_data
     from heartline.processing.sources import source_files
 
     refuse_rejected(fetched.registered)

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-from heartline.pipeline.records import ModelStatus, ModelVersion, RunRecord, Show
+from heartline.pipeline.runs.records import ModelStatus, ModelVersion, RunRecord, Show
 from heartline.processing.errors import InputError
 
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from heartline.pipeline.storage import is_database, is_s3, local_data, whole_objects
+from heartline.pipeline.storage.locations import is_database, is_s3, local_data, whole_objects
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import check_replaceable, whole_files
 from heartline.processing.sampling import Sample

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heartline.pipeline.history import comparison
-from heartline.pipeline.records import RunRecord
+from heartline.pipeline.runs.history import comparison
+from heartline.pipeline.runs.records import RunRecord
 from heartline.processing.columns import KEYS
 from heartline.processing.errors import HeartlineError
 from heartline.training.metrics.bootstrap import with_intervals

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 REGION = "us-east-1"
-_CODE_ROOT = Path(__file__).parents[2]
-_SDK_CONFIG = str(Path(__file__).parent / "sdk" / "config.yaml")
+_CODE_ROOT = Path(__file__).parents[3]
+_SDK_CONFIG = str(Path(__file__).parents[1] / "sdk" / "config.yaml")
 
 
 def python_module(name: str, *arguments: str) -> list[str]:

@@ -7,9 +7,9 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from heartline.pipeline.history import open_history
-from heartline.pipeline.records import ModelVersion
-from heartline.pipeline.storage import local_file
+from heartline.pipeline.runs.history import open_history
+from heartline.pipeline.runs.records import ModelVersion
+from heartline.pipeline.storage.locations import local_file
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import file_digest
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from heartline.pipeline.local.state import claim, state_folder
+from heartline.pipeline.runs.state import claim, state_folder
 
 _CODE_ROOT = Path(__file__).parents[2]
 _LIBRARIES = "duckdb pyspark pyarrow pandas numpy scipy scikit-learn imbalanced-learn xgboost xgboost-cpu matplotlib"

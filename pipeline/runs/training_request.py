@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from heartline.pipeline.job import hyperparameter
-from heartline.pipeline.local.checkpoints import code_digest, digest
-from heartline.pipeline.local.state import home, make_private, state_folder
-from heartline.pipeline.records import RunRecord, now
-from heartline.pipeline.results import locked
-from heartline.pipeline.storage import describe_data, is_database, is_s3
-from heartline.pipeline.variant import SAMPLE_METHODS, Variant
+from heartline.pipeline.runs.checkpoints import code_digest, digest
+from heartline.pipeline.runs.records import RunRecord, now
+from heartline.pipeline.runs.results import locked
+from heartline.pipeline.runs.state import home, make_private, state_folder
+from heartline.pipeline.runs.variant import SAMPLE_METHODS, Variant
+from heartline.pipeline.storage.locations import describe_data, is_database, is_s3
 from heartline.processing.errors import InputError
 from heartline.processing.features.index_file import stage_index
 from heartline.processing.sampling import Sample
@@ -24,7 +24,7 @@ from heartline.processing.staging import stage
 from heartline.processing.step import check_engine
 from heartline.processing.study import Study, load_study, write_study
 
-SAMPLE_DATA = Path(__file__).with_name("sample")
+SAMPLE_DATA = Path(__file__).parents[1] / "sample"
 _MAX_PARAMETER = 1024  # characters. Train takes a longer value from the study, though the console cannot show it
 
 

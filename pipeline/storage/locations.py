@@ -31,7 +31,7 @@ def is_database(location: str) -> bool:
 def describe_data(data: str) -> str:
     """DATA as the history keeps it: a whole path, and never a password."""
     if is_database(data):
-        from heartline.pipeline.warehouse import shown
+        from heartline.pipeline.storage.warehouse import shown
 
         return shown(data)
     return data if is_s3(data) else str(Path(data).absolute())
@@ -51,7 +51,7 @@ def as_prefix(uri: str) -> str:
 
 def list_objects(s3: Any, uri: str) -> dict[str, str]:
     """The ETag of each object under a prefix, by its name below that prefix."""
-    from heartline.pipeline.aws.clients import pages
+    from heartline.pipeline.storage.clients import pages
 
     bucket, prefix = split_uri(as_prefix(uri))
     objects = pages(s3, "list_objects_v2", "Contents", Bucket=bucket, Prefix=prefix)
@@ -131,7 +131,7 @@ def local_data(data: str, study: "Study | None" = None, scratch: Path | None = N
             if is_s3(data):
                 _copy_prefix(data, copy)
             else:
-                from heartline.pipeline.warehouse import copy_tables
+                from heartline.pipeline.storage.warehouse import copy_tables
 
                 copy_tables(data, copy, study)
         except OSError as error:
@@ -151,7 +151,7 @@ def _called(copy: Path, original: str) -> Iterator[None]:
 
 
 def _copy_prefix(uri: str, copy: Path) -> None:
-    from heartline.pipeline.aws.clients import client, plain_errors
+    from heartline.pipeline.storage.clients import client, plain_errors
 
     with plain_errors():
         s3 = client("s3")
@@ -175,7 +175,7 @@ def local_file(location: str) -> Iterator[Path]:
     if not is_s3(location):
         yield Path(location)
         return
-    from heartline.pipeline.aws.clients import client, plain_errors
+    from heartline.pipeline.storage.clients import client, plain_errors
 
     with scratch_folder() as folder:
         if not split_uri(location)[1]:
@@ -190,7 +190,7 @@ def local_file(location: str) -> Iterator[Path]:
 @contextmanager
 def whole_objects(uri: str, command: str, data: str) -> Iterator[Path]:
     """`whole_files` for an s3:// prefix. Its rule is applied to a copy of the objects that could be affected."""
-    from heartline.pipeline.aws.clients import client, plain_errors
+    from heartline.pipeline.storage.clients import client, plain_errors
 
     with plain_errors():
         s3, (bucket, prefix) = client("s3"), split_uri(as_prefix(uri))

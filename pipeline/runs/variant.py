@@ -4,7 +4,7 @@ import subprocess
 
 from pydantic import BaseModel
 
-from heartline.pipeline.offline import offline_environment, python_module
+from heartline.pipeline.runs.offline import offline_environment, python_module
 from heartline.processing.errors import HeartlineError
 
 SAMPLE_METHODS = ("random", "first", "stratified")

@@ -67,7 +67,7 @@ def publish(results: Path, out: Path) -> None:
 
 def publish_scores(results: Path, out: Path) -> None:
     """Copy a scoring run's scores to the file `out`, with their companions beside it."""
-    from heartline.pipeline.scoring import score_files
+    from heartline.training.scoring.files import score_files
 
     with whole_files(out.parent, "score", keep_earlier=True) as draft:
         for kept, name in zip(score_files(Path(f"scores{out.suffix.lower()}")), score_files(out), strict=True):

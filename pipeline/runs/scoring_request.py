@@ -7,10 +7,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
-from heartline.pipeline.models import APPROVED, names_a_version
-from heartline.pipeline.records import RunRecord, now
-from heartline.pipeline.storage import describe_data
-from heartline.pipeline.variant import Variant
+from heartline.pipeline.runs.models import APPROVED, names_a_version
+from heartline.pipeline.runs.records import RunRecord, now
+from heartline.pipeline.runs.variant import Variant
+from heartline.pipeline.storage.locations import describe_data
 from heartline.processing.errors import InputError
 from heartline.processing.study import load_study
 

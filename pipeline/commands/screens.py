@@ -13,8 +13,8 @@ from typing import Any, Self
 from rich.console import Console
 from rich.table import Table
 
-from heartline.pipeline.records import ModelVersion, RunRecord, Step
-from heartline.pipeline.spinner import status_line
+from heartline.pipeline.api.progress import status_line
+from heartline.pipeline.runs.records import ModelVersion, RunRecord, Step
 from heartline.training.report.verdict import comparison, estimate, scope_in_words
 
 _METRICS = {

@@ -1,0 +1,1 @@
+"""Where records and results lie: folders, S3 and databases."""
