@@ -7,6 +7,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from heartline.pipeline.api.options import OptionError
 from heartline.pipeline.commands import codes, cohort, features, history, modelling, registry, run, score
 from heartline.processing.errors import HeartlineError
 from heartline.processing.scratch import sweep, unwind_on_signals
@@ -46,7 +47,8 @@ def main() -> None:
         sweep()
         app(prog_name="heartline")
     except HeartlineError as error:
-        print(without_passwords(f"Error: {error}"), file=sys.stderr)
+        message = error.for_command if isinstance(error, OptionError) else error
+        print(without_passwords(f"Error: {message}"), file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
         message = f"Error: {error.filename or 'A file operation failed'}: {error.strerror or error}."

@@ -7,21 +7,28 @@ A job touches only folders and environment variables. The image holds no AWS lib
 
 import json
 import os
-import re
 import shutil
 import sys
-import traceback
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
+from heartline.pipeline import spark_job
+from heartline.pipeline.container import (
+    HYPERPARAMETERS,
+    ML_ROOT,
+    UNSET,
+    as_failure,
+    changed_model,
+    failure_text,
+    hyperparameter_values,
+)
+from heartline.processing.engine.memory_watch import watch_memory
 from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.output.files import file_digest, is_full_disk
+from heartline.processing.output.files import file_digest
 from heartline.processing.scratch import unwind_on_signals
-
-ML_ROOT = "/opt/ml"
-HYPERPARAMETERS = "input/config/hyperparameters.json"
-UNSET = "none"  # a pipeline's parameter cannot be empty
+from heartline.processing.study import load_study, stored_study
+from heartline.processing.study.modelling import Gate, Training
 
 
 def process(root: Path) -> None:
@@ -29,8 +36,6 @@ def process(root: Path) -> None:
 
 
 def spark(root: Path) -> None:
-    from heartline.pipeline import spark_job
-
     if "HEARTLINE_SAID" in os.environ:  # this is the driver that `submit` asked for
         spark_job.make_room_for_python()
     elif shutil.which(spark_job.LAUNCHER):
@@ -39,8 +44,6 @@ def spark(root: Path) -> None:
 
 
 def train(root: Path) -> None:
-    from heartline.processing.study import load_study
-    from heartline.processing.study.modelling import Training
     from heartline.training.train import train
 
     channels = root / "input" / "data"
@@ -54,18 +57,8 @@ def train(root: Path) -> None:
     train(channels / "features", root / "model", study.model_copy(update={"training": training}))
 
 
-def hyperparameter(key: str) -> str:
-    """The pipeline's parameter for a key of the study's [training]."""
-    return "Training" + key.title().replace("_", "")
-
-
-def hyperparameter_values(texts: dict[str, str]) -> dict[str, object]:
-    return {key: json.loads(text) for key, text in texts.items() if text != UNSET}
-
-
 def evaluate(root: Path) -> None:
     from heartline.processing.analysis.analyze import analyze
-    from heartline.processing.study.modelling import Gate
     from heartline.training.evaluation.evaluate import evaluate
 
     # The limits are the execution's parameters, as the Gate step's are, so the report cannot disagree with it.
@@ -85,7 +78,6 @@ def evaluate(root: Path) -> None:
 
 
 def score(root: Path) -> None:
-    from heartline.processing.study import stored_study
     from heartline.training.model import load_model
     from heartline.training.scoring.files import signed_scores, write_scoring
 
@@ -121,51 +113,12 @@ JOBS = {job.__name__: job for job in (process, spark, train, evaluate, score, se
 def _process(data: Path | str, root: Path, engine: str) -> None:
     from heartline.processing.sampling import Sample
     from heartline.processing.step import process
-    from heartline.processing.study import load_study
 
     folder, size = root / "processing", os.environ.get("HEARTLINE_SAMPLE_SIZE")
     sample = Sample(int(size), os.environ["HEARTLINE_SAMPLE_BY"]) if size else None
     quality = process(data, folder / "results", load_study(folder / "study"), sample=sample, engine=engine)
     for entry in quality["flow"]:
         print(f"{entry['patients']:>9,}  {entry['step']}")
-
-
-def as_failure(error: Exception, log: Path | None = None) -> HeartlineError:
-    """What to tell the user of any error. An unforeseen one goes to `log`, or to standard error."""
-    if is_full_disk(error):
-        return HeartlineError(
-            "The disk is full. Here, that is the one with Heartline's state (HEARTLINE_HOME) or with TMPDIR: free "
-            "some space, as 'heartline runs prune' does. On AWS, raise --volume-gb."
-        )
-    if isinstance(error, HeartlineError):
-        return error
-    if isinstance(error, OSError) and error.strerror:
-        return HeartlineError(f"A file could not be read or written: {error.strerror}.")
-    if isinstance(error, MemoryError):
-        return HeartlineError("The job ran out of memory. Use a larger machine, or --sample.")
-    # Only the stack: a library's message may quote a patient's record.
-    with log.open("a") if log else nullcontext(sys.stderr) as stream:
-        traceback.print_tb(error.__traceback__, file=stream)
-    return HeartlineError(f"An unexpected {type(error).__name__} ended the run. Its log shows where.")
-
-
-def changed_model(version: object) -> HeartlineError:
-    return HeartlineError(
-        f"The file of model version {version} has changed since it was registered. Restore it, or train again."
-    )
-
-
-def failure_text(error: HeartlineError) -> str:
-    """A failure as text that survives SageMaker, which keeps a job's words but not its exit status."""
-    return f"{'InputError' if isinstance(error, InputError) else 'HeartlineError'}: {error}"
-
-
-def failure_in(text: str) -> HeartlineError | None:
-    """The failure that `failure_text` wrote, out of whatever SageMaker put around it."""
-    found = re.search(r"\b(Input|Heartline)Error: (.*?)(, exit code: \d+)?\s*\Z", text, re.DOTALL)
-    if not found:
-        return None
-    return InputError(found[2]) if found[1] == "Input" else HeartlineError(found[2])
 
 
 def _report(failure: HeartlineError, job: str, root: Path) -> int:
@@ -188,8 +141,6 @@ def main(arguments: list[str]) -> int:
     print(f"Started {name}.", flush=True)
     try:
         if name in ("train", "evaluate"):  # the build keeps to the limit by spilling
-            from heartline.processing.engine.memory_watch import watch_memory
-
             watch_memory(lambda failure: os._exit(_report(failure, name, root)))
         JOBS[name](root)
     except Exception as error:

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from heartline.pipeline.job import failure_in
+from heartline.pipeline.container import failure_in
 from heartline.processing.errors import HeartlineError
 from heartline.processing.scratch import scratch_folder
 

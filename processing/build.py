@@ -56,7 +56,7 @@ class Question:
         return self.trained_on_labels or bool(self.index_file and self.index_file.has_labels)
 
     @property
-    def rules(self) -> list[eligibility.Rule]:
+    def rules(self) -> list[eligibility.Criterion]:
         return eligibility.rules(self.study, self.coverage, bool(self.as_of), self.has_labels)
 
     @property

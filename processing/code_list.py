@@ -15,12 +15,12 @@ from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Source
 from heartline.processing.readers.scan import scan
 from heartline.processing.records import units
-from heartline.processing.records.codes import INDEX
 from heartline.processing.records.loading import list_codings, merge_codings, numbered
 from heartline.processing.records.lookalikes import like_the_outcome
 from heartline.processing.records.meanings import Meanings, find_meanings, input_name, is_shown_freely
 from heartline.processing.sources import open_source
 from heartline.processing.study import Study
+from heartline.processing.study.index_kinds import INDEX
 from heartline.processing.study.schema import OUTCOME
 
 COLUMNS = ["code", "description", "domain", "units", "patients", "use"]

@@ -70,5 +70,5 @@ def _keep(shard: Shard, records: Records, sample: Sample, study: Study, largest:
         name: shard.make("FROM rows ANTI JOIN others USING (patient)", rows=getattr(records, name), others=others)
         for name in ("patients", "periods", "spells", "days", "used")
     }
-    events = leave_out(shard, records.events, records.meanings, "patient IN (FROM others)", _WHY, others=others)
+    events = leave_out(shard, records.events, records.meanings, {_WHY: "patient IN (FROM others)"}, others=others)
     return replace(records, events=events, **kept)

@@ -1,7 +1,6 @@
 """Recognising what DATA holds."""
 
 import hashlib
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -180,11 +179,6 @@ def _unread(names: list[str], study: Study) -> Counts:
     return counts
 
 
-def unread_files(data: Path, study: Study) -> Counts:
-    """What `open_source` counts, without opening a file."""
-    return _unread(_find(data)[2], study)
-
-
 def _questions_and_answers(study: Study) -> tuple[list[dict[str, list[str]]], list[str]]:
     """The default study's are always among them, so that a study which drops one still reads the files alike."""
     conditions = [each for one in (load_study(), study) for each in (one.outcome, *one.conditions.values())]
@@ -193,21 +187,7 @@ def _questions_and_answers(study: Study) -> tuple[list[dict[str, list[str]]], li
     return list(questions.values()), sorted(answers)
 
 
-def reading_digest(study: Study) -> str:
-    """Stands for the parts of a study that decide what is read, with `every_code`."""
-    parts = [study.columns, study.is_from_other_files, *_questions_and_answers(study)]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
 def staging_digest(study: Study) -> str:
     """Stands for the parts of a study that decide what staging leaves behind."""
     parts = study.model_dump_json(include={"columns", "index", "outcome", "measurements", "conditions"})
     return hashlib.sha256(f"{parts}{study.uses_unlisted_codes}{study.inputs.all_codes}".encode()).hexdigest()
-
-
-def column_name(source: str, role: str) -> str:
-    """The usual name of a table's column, for messages."""
-    for columns in (*synthea.COLUMNS, *omop.COLUMNS):
-        if columns.table == source:
-            return {**columns.required, **columns.optional}.get(role, [role])[0]
-    return role

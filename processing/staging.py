@@ -1,27 +1,23 @@
 """Preparing a local folder for upload, so that only what the study can use leaves this machine."""
 
-import glob
 from collections import defaultdict
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
-from heartline.processing.engine.counts import Counts, summed
-from heartline.processing.engine.shard import Shard, Table, open_shard
-from heartline.processing.errors import InputError
+from heartline.processing.engine.counts import summed
+from heartline.processing.engine.shard import open_shard
 from heartline.processing.output.files import whole_files
 from heartline.processing.readers.codings import DISCHARGE, INPATIENT, Code, Coding, joined, split
-from heartline.processing.readers.extract import UNDATED, Source
-from heartline.processing.readers.files import list_files
-from heartline.processing.readers.staged import MANIFEST, manifest_text, open_staged
+from heartline.processing.readers.extract import UNDATED
+from heartline.processing.readers.staged import MANIFEST, manifest_text
 from heartline.processing.records.codes import Matcher
 from heartline.processing.records.conventions import DATE_COLUMNS
-from heartline.processing.records.loading import Written, load
+from heartline.processing.records.loading import load
 from heartline.processing.records.lookalikes import like_the_outcome
 from heartline.processing.records.meanings import Meanings, find_meanings, input_name, private_units
-from heartline.processing.sources import open_source, reading_digest, staging_digest, unread_files
+from heartline.processing.sources import open_source, staging_digest
 from heartline.processing.study import Study
 
-_Read = tuple[Source, Written, list[Coding], Counts]
 # An event that is of no use stays only if its date may show the column's order. Text in a value could be a note.
 _EVENTS = """SELECT events.* REPLACE (CASE
         WHEN needs_value IS NOT true OR value IS NULL OR value = '' THEN NULL
@@ -40,14 +36,12 @@ _NO_DATES = """SELECT text FROM (
     WHERE first_day(words, true) IS NULL AND first_day(words, false) IS NULL"""
 
 
-def stage(data: Path, out: Path, study: Study, cache: Path | None = None) -> None:
-    """Write files from which Process builds the same table and counts as from `data`.
-
-    `cache` is a private folder that belongs to these very records and this release. What is read is kept there, so that
-    another study need not read the files again.
-    """
+def stage(data: Path, out: Path, study: Study) -> None:
+    """Write files from which Process builds the same table and counts as from `data`."""
+    source = open_source(data, study)
     with open_shard() as shard, whole_files(out) as draft:
-        source, written, codings, counts = _read_once(shard, data, study, cache) if cache else _read(shard, data, study)
+        written, codings, read = load(shard, source)
+        counts = summed([source.counts, read])
         meanings = find_meanings(codings, study, {})
         needed = shard.make_from(
             {"coding": "UBIGINT", "needs_value": "BOOLEAN"},
@@ -61,47 +55,12 @@ def stage(data: Path, out: Path, study: Study, cache: Path | None = None) -> Non
                 f"if({role} IN (FROM no_dates), 'text', {role}) AS {role}" for role in DATE_COLUMNS.get(name, ())
             ]:
                 query = f"SELECT * REPLACE ({', '.join(dates)}) FROM ({query})"
-            _write(shard, query, draft / f"{name}.parquet", **{name: table}, needed=needed, no_dates=no_dates)
+            given = {name: table, "needed": needed, "no_dates": no_dates}
+            shard.write(query, draft / f"{name}.parquet", "COMPRESSION lz4", **given)
         for code in like_the_outcome(meanings, study):  # the descriptions that show this stay behind
             counts.add("like the outcome", code)
         manifest = manifest_text(source, _without_text(meanings, study), counts, staging_digest(study))
         (draft / MANIFEST).write_text(manifest, encoding="utf-8")
-
-
-def _read(shard: Shard, data: Path, study: Study) -> _Read:
-    source = open_source(data, study)
-    written, codings, counts = load(shard, source)
-    return source, written, codings, summed([source.counts, counts])
-
-
-def _read_once(shard: Shard, data: Path, study: Study, cache: Path) -> _Read:
-    """The cache holds staged records from which nothing has been taken out."""
-    digest = reading_digest(study)
-    folder = cache / digest
-    try:
-        source = open_staged({file.name: file for file in list_files(folder)}, digest)
-    except InputError:  # not there yet, or not whole
-        source = open_source(data, study, every_code=True)
-        written, codings, counts = load(shard, source)
-        cache.mkdir(0o700, parents=True, exist_ok=True)
-        with whole_files(folder) as draft:
-            for name, table in vars(written).items():
-                _write(shard, "FROM rows", draft / f"{name}.parquet", rows=table)
-            (draft / MANIFEST).write_text(manifest_text(source, codings, counts, digest), encoding="utf-8")
-    else:
-        written = Written(*(_view(shard, folder / f"{field.name}.parquet") for field in fields(Written)))
-        codings, counts = source.explain([]), source.counts
-    return source, written, codings, summed([unread_files(data, study), counts])
-
-
-def _view(shard: Shard, file: Path) -> Table:
-    table = Table.new()
-    shard.connection.read_parquet(glob.escape(str(file.absolute())), hive_partitioning=False).create_view(table.name)
-    return table
-
-
-def _write(shard: Shard, query: str, file: Path, **tables: Table) -> None:
-    shard.write(query, file, "COMPRESSION lz4", **tables)
 
 
 def _without_text(meanings: Meanings, study: Study) -> list[Coding]:

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 from heartline.processing import build
 from heartline.processing.engine.counts import summed
 from heartline.processing.engine.shard import Shard, Table, open_shard
-from heartline.processing.engine.shards import OneMachine, Shards, counts_of
+from heartline.processing.engine.shards import OneMachine, Shards
 from heartline.processing.errors import InputError
 from heartline.processing.features import flow, table
 from heartline.processing.features.index_file import read_index
 from heartline.processing.features.vocabulary import Term, choose_vocabulary
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.output.files import whole_files
+from heartline.processing.output.meds import write_events, write_labels
 from heartline.processing.output.quality import describe_records, describe_study
 from heartline.processing.progress import doing
 from heartline.processing.readers.extract import Source
@@ -57,14 +58,12 @@ def process(
             question = build.Question(study, survey.coverage, index_file)
             doing("Making the rows")
             eligible = build.eligible_rows(records, question)
-            counts = summed([survey.counts, counts_of(eligible)])
+            counts = summed([survey.counts, eligible.counts()])
             steps = flow.describe_flow(counts, build.EVERYONE, question.flow_steps)
             flow.check_some_rows(steps, survey.coverage.first_day, survey.coverage.end)
             past_cap = 0
             doing("Making the inputs and outcomes")
             if as_meds:
-                from heartline.processing.output.meds import write_events
-
                 write_events(shard, eligible, survey, study, draft)
             elif vocabulary is None and study.inputs.all_codes:
                 found = eligible.collect(partial(build.codes_in, question=question))
@@ -73,8 +72,6 @@ def process(
             finished = eligible.map(partial(build.finish, question=question)).kept()
             rows = table.with_weights(shard, finished.gather(lambda held: held.rows))
             if as_meds:
-                from heartline.processing.output.meds import write_labels
-
                 write_labels(shard, rows, draft)
             else:
                 _code_table(shard, finished, rows, question, vocabulary).write(draft)
@@ -121,13 +118,14 @@ def scoring_rows(
         unscored = shard.arrow(
             "FROM unscored ORDER BY patient_id", unscored=finished.gather(lambda held: held.unscored)
         )
-        shard.run("SET preserve_insertion_order = true")
+        with shard.keeping_order():
+            ordered = shard.arrow(table.in_order(shard, rows, study), rows=rows)
         return ScoringRows(
             as_of,
-            shard.arrow(table.in_order(shard, rows, study), rows=rows).to_pandas(),
+            ordered.to_pandas(),
             CodeTable(vocabulary, lines),
             unscored.to_pandas(),
-            describe_records(source, summed([survey.counts, counts_of(finished)]), survey, study) | {"sample": None},
+            describe_records(source, summed([survey.counts, finished.counts()]), survey, study) | {"sample": None},
         )
 
 
@@ -143,6 +141,8 @@ def _code_table(
 
 def check_engine(engine: str | None, study: Study) -> str:
     """The engine to use, if it can run the study's steps."""
+    if engine not in (None, "duckdb", "spark"):
+        raise InputError(f"There is no engine {engine}. Choose duckdb or spark.")
     spark_steps = [step.name for step in study.steps if step.pyspark]
     if spark_steps and engine == "duckdb":
         raise InputError(f"The step '{spark_steps[0]}' is a PySpark function. Add --engine spark.")

@@ -2,12 +2,15 @@
 
 import doctest
 import importlib
+import pickle
 import pkgutil
 import runpy
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import heartline as api
 from heartline.pipeline import api as package
@@ -92,8 +95,83 @@ def test_fit_keeps_the_question_that_made_the_rows(clinics):
     assert api.fit(rows, {"training": {"model": "linear"}}).study.horizon == "700 days"
     with pytest.raises(api.InputError, match="made with another `horizon_years`"):
         api.fit(rows, {"horizon_years": 3})
-    with pytest.raises(api.InputError, match="which study made them"):
-        api.fit(pd.DataFrame(rows.to_dict("list")))
+
+
+LINEAR = {"training": {"model": "linear"}}
+
+
+@pytest.fixture(scope="module")
+def rows(clinics):
+    return api.features(clinics[0], study={"horizon_years": 2}, quiet=True)
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        (lambda rows: rows.merge(rows[["patient_id"]].drop_duplicates().assign(km=1).pipe(plain)), "with_columns"),
+        (lambda rows: rows.join(pd.Series(1.0, rows.index, name="km")), "with_columns"),
+        (lambda rows: plain(rows), "with_columns"),
+        (lambda rows: pickle.loads(pickle.dumps(rows)), "with_columns"),
+        (lambda rows: pd.DataFrame({"x": [1, 2]}), "with_columns"),
+        (lambda rows: rows.to_numpy(), "must be a DataFrame"),
+        (lambda rows: rows.drop(columns="event"), "needs the column event"),
+        (lambda rows: rows.drop(columns="index_date"), "Leave those as they were"),
+        (lambda rows: rows.assign(patient_id="x" + rows.patient_id), "Leave those as they were"),
+        (lambda rows: rows.assign(label=1 - rows.label), "label has been changed"),
+    ],
+)
+@pytest.mark.parametrize("train", [api.fit, api.cross_validate])
+@pytest.mark.parametrize("study", [None, LINEAR])
+def test_rows_that_would_give_a_poorer_model_are_refused(rows, changed, message, train, study):
+    with pytest.raises(api.InputError, match=message):
+        train(changed(rows), study)
+
+
+def plain(table):
+    return pd.DataFrame(table.to_dict("list"))
+
+
+def test_a_column_of_ones_own_is_learnt_from_beside_the_codes(rows):
+    noise = np.random.default_rng(0).normal(size=len(rows))
+    own = plain(rows[["patient_id", "index_date"]].astype(str)).assign(marker=noise + 2 * (rows.event == "outcome"))
+    joined = api.with_columns(rows, own.sample(frac=1, random_state=0))
+    assert joined.marker.tolist() == own.marker.tolist()
+    assert api.with_codes(joined, "loinc/8480-6:last").marker.equals(joined.marker)
+
+    before, after = (api.cross_validate(each, LINEAR, folds=2) for each in (rows, joined))
+    assert roc_auc_score(after.label, after.risk) > roc_auc_score(before.label, before.risk) + 0.05
+    model = api.fit(joined, LINEAR)
+    assert model.study.horizon == "2 years" and "marker" in model.inputs
+    assert model.predict(joined).equals(api.fit(rows.assign(marker=own.marker), LINEAR).predict(joined))
+    with pytest.raises(api.InputError, match="needs a column 'marker'"):
+        model.predict(rows)
+
+
+def test_own_columns_that_cannot_be_matched_are_refused_or_counted(rows, capsys):
+    patients = plain(rows[["patient_id"]].drop_duplicates())
+    for columns, message in [
+        (patients.assign(age=1), "cannot be called age"),
+        (patients.assign(comparator_x=1), "cannot be called comparator_x"),
+        (pd.concat([patients, patients]).assign(km=1), "several rows for one patient_id"),
+        (patients.assign(patient_id="x" + patients.patient_id, km=1), "None of your columns' rows"),
+        (pd.DataFrame({"km": [1]}), "a column patient_id"),
+    ]:
+        with pytest.raises(api.InputError, match=message):
+            api.with_columns(rows, columns)
+    missing = api.with_columns(rows, patients[1:].assign(km=1)).km.isna()
+    assert missing.equals(rows.patient_id == patients.patient_id[0])
+    assert f"{missing.sum()} of {len(rows):,} rows have no match" in capsys.readouterr().out
+    with pytest.raises(api.InputError, match="No input from a code matches"):
+        api.with_codes(rows, "*:no_such_summary")
+
+
+def test_a_folder_that_is_in_the_way_is_refused_before_the_records_are_read(first_run, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    (tmp_path / "new.tar.gz").write_text("mine")
+    model = api.load_model(first_run.model)
+    for call, out in ((model.evaluate, tmp_path), (model.recalibrate, tmp_path / "new.tar.gz")):
+        with pytest.raises(api.InputError, match="did not make"):
+            call(tmp_path / "no records here", out=out)
 
 
 def test_a_model_that_was_rejected_since_it_was_opened_scores_nobody(first_run, clinics):

@@ -18,7 +18,7 @@ def test_it_imports_beside_a_users_files_with_our_folders_names(tmp_path):
     (tmp_path / "pipeline").mkdir()
     for name in ("training.py", "processing.py", "pipeline/__init__.py", "cohort.py"):
         (tmp_path / name).write_text("raise SystemExit('the wrong module')")
-    code = "import heartline, heartline.training.train, heartline.cohort.mapping.mapper; heartline.run; print(heartline.__file__)"
+    code = "import heartline.training.train, heartline.cohort.store.steps; heartline.run; print(heartline.__file__)"
     env = os.environ | {"PYTHONPATH": str(tmp_path / "installed")}
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.stdout.startswith(str(tmp_path / "installed")), done.stderr

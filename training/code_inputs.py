@@ -38,6 +38,10 @@ class CodeInputs:
         self._file.flush()
         self._starts = np.array(starts)  # by part and term, with each part's end last
 
+    @property
+    def names(self) -> list[str]:
+        return [f"{term.code}:{summary}" for term in self.vocabulary for summary in self.summaries]
+
     def _by_term(self, part: pa.Table) -> np.ndarray:
         term = pc.index_in(part["code"], pa.array(list(self._places), pa.string())).to_numpy().astype(np.int16)
         lines = np.empty(len(part), [("row", "i4"), ("term", "i4"), *((name, "f4") for name in self.summaries)])

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from heartline.processing.disclosure import MIN_PATIENTS, count, quantile_edges
-from heartline.training.estimators.encoding import Stored
+from heartline.training.estimators.encoding import ModelPart
 
 LEVELS = ((0.25, "large"), (0.1, "moderate"), (0.0, "none"))
 LOST = 4  # times fewer than in training
 
 
-class Distribution(Stored):
+class Distribution(ModelPart):
     """The share of rows in each bin. The last bin holds missing values and unknown categories."""
 
     edges: list[float]

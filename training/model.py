@@ -20,10 +20,10 @@ from heartline.processing.errors import InputError
 from heartline.processing.features.vocabulary import Term
 from heartline.training.drift import Distribution
 from heartline.training.estimators.covariates import Covariate, Subjects
-from heartline.training.estimators.encoding import Input, Stored, column_of
+from heartline.training.estimators.encoding import Input, ModelPart, column_of
 from heartline.training.estimators.hazards import Predictor
 from heartline.training.estimators.linear import code_inputs_of
-from heartline.training.estimators.trees import Candidate, Layout
+from heartline.training.estimators.trees import Candidate, TreeLayout
 from heartline.training.first_release import from_format_1
 from heartline.training.rows import Rows
 
@@ -40,7 +40,7 @@ SUMMARIES = {
 }
 
 
-class Record(Stored):
+class Record(ModelPart):
     """All of a model except its trees."""
 
     study: dict[str, Any]
@@ -48,7 +48,7 @@ class Record(Stored):
     inputs: list[Input]  # the listed ones
     vocabulary: list[Term] = Field(default_factory=list)  # the codes that it uses
     predictor: Predictor  # the trees add to its outcome's margin
-    layout: Layout | None  # of the trees, if there are any
+    layout: TreeLayout | None  # of the trees, if there are any
     linear: Predictor  # the same without trees
     age_and_sex: Predictor
     threshold: float

@@ -26,7 +26,7 @@ _OF_ONE_CELL += [mappings.set_neg_99_blank_int, mappings.set_neg_99_blank_float]
 _MEAN_DEAD = ("deceased", "is_deceased")
 
 
-class Source(NamedTuple):
+class ColumnSource(NamedTuple):
     sheet: str
     column: str
     # Functions see the template's spelling, whatever the file's.
@@ -38,7 +38,7 @@ class Source(NamedTuple):
 class Call:
     rule: Rule
     function: Function
-    sources: list[Source]
+    sources: list[ColumnSource]
     date_order: str | None
     may_be_spoilt: bool  # one of its columns has a cell that must not be read
     sees_parents: bool  # on the sheet of an enclosing list, it reads the enclosing row alone
@@ -122,15 +122,15 @@ class Binder:
             return None
         return stated
 
-    def _sources(self, rule: Rule, argument: str, enclosing: str | None) -> list[Source]:
+    def _sources(self, rule: Rule, argument: str, enclosing: str | None) -> list[ColumnSource]:
         for name, column in splits(argument):
             if name == CALCULATED and column in self.results:
-                return [Source(name, column, name, column)]
+                return [ColumnSource(name, column, name, column)]
             if sheet := find(name, self._sheets):
                 if not self._sheets[sheet].identifier:
                     raise self._no_identifier(rule, sheet)
                 if actual := self._column(rule, sheet, column):
-                    return [Source(sheet, actual, name, column)]
+                    return [ColumnSource(sheet, actual, name, column)]
 
         holders = [name for name, sheet in self._sheets.items() if sheet.column(argument)]
         usable = [name for name in holders if self._sheets[name].identifier]
@@ -139,7 +139,7 @@ class Binder:
         if self._indexed and len(usable) > 1:
             usable = [enclosing if enclosing and enclosing in usable else usable[0]]
             self.warn(rule, f"several sheets have {argument}, and {usable[0]} is used: write Sheet.column to choose")
-        return [Source(name, str(self._column(rule, name, argument)), name, argument) for name in usable]
+        return [ColumnSource(name, str(self._column(rule, name, argument)), name, argument) for name in usable]
 
     def _column(self, rule: Rule, name: str, wanted: str) -> str | None:
         sheet = self._sheets[name]
@@ -170,7 +170,7 @@ class Binder:
         )
 
 
-def _in_order(form: Form, settings: list[Any], found: dict[str, list[Source]]) -> Function:
+def _in_order(form: Form, settings: list[Any], found: dict[str, list[ColumnSource]]) -> Function:
     """The one argument of a call, taken apart into each column's own."""
 
     def part(setting: Any, argument: mappings.Argument) -> Any:

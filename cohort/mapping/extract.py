@@ -10,7 +10,7 @@ from heartline.cohort.mapping.manifest import Manifest
 from heartline.cohort.mapping.template import Names, splits
 from heartline.cohort.problems import did_you_mean
 from heartline.cohort.sheets.cells import Spoilt
-from heartline.cohort.sheets.sheet import Reading, Sheet, make_sheet, stacked
+from heartline.cohort.sheets.sheet import Sheet, SheetOptions, make_sheet, stacked
 from heartline.cohort.sheets.tabs import Tab, find, plain
 from heartline.cohort.sheets.text_tables import is_utf8, read_table
 from heartline.cohort.sheets.workbooks import read_workbook
@@ -21,12 +21,12 @@ TABLES = (".csv", ".tsv", ".txt")
 _SHARED_PARENT = "names a parent row that several individuals have: add the identifier column to this sheet"
 
 
-class Inputs(NamedTuple):
+class InputSheets(NamedTuple):
     files: list[Path]
     unread: dict[str, str]  # the other files and folders among them, with the reason
 
 
-def list_inputs(paths: Sequence[Path], ours: Collection[Path] = ()) -> Inputs:
+def list_inputs(paths: Sequence[Path], ours: Collection[Path] = ()) -> InputSheets:
     """`ours` are the mapping's own files and folders, which may lie among the sheets."""
     files, unread, seen = [], {}, {path.resolve() for path in ours}
     named = {path.resolve() for path in paths}
@@ -47,7 +47,7 @@ def list_inputs(paths: Sequence[Path], ours: Collection[Path] = ()) -> Inputs:
                 seen.add(file.resolve())
             elif file.resolve() not in named:
                 unread[str(file)] = "it is a subfolder: name it too" if file.is_dir() else "it is no workbook or table"
-    return Inputs(files, unread)
+    return InputSheets(files, unread)
 
 
 def read_tabs(file: Path, encoding: str | None = None, keys: Collection[str] = ()) -> list[Tab]:
@@ -100,10 +100,10 @@ def _encoding(file: Path, manifest: Manifest) -> str | None:
     return None if not manifest.encoding or file.suffix.lower() in WORKBOOKS or is_utf8(file) else manifest.encoding
 
 
-def _reading(name: str, manifest: Manifest, names: Names) -> Reading:
+def _reading(name: str, manifest: Manifest, names: Names) -> SheetOptions:
     identifier = manifest.identifiers.get(find(name, manifest.identifiers) or "", manifest.identifier)
     keys = [column for child, _ in names.joins for sheet, column in splits(child) if plain(sheet) == plain(name)]
-    return Reading(identifier, keys, names.columns, manifest.decimal_mark)
+    return SheetOptions(identifier, keys, names.columns, manifest.decimal_mark)
 
 
 def _link(child_argument: str, parent_argument: str, sheets: dict[str, Sheet], identifier: str) -> None:

@@ -16,7 +16,7 @@ from heartline.cohort.values import MappingError
 _REPEATED = "the row matches several parent rows, and is repeated under each"
 
 
-class Row(NamedTuple):
+class SheetRow(NamedTuple):
     sheet: str
     position: int  # among the individual's rows of that sheet
 
@@ -28,17 +28,17 @@ class Individual:
         self.problems: list[Problem] = []
         self.failed: set[FieldPath] = set()
         self._not_known: list[FieldPath] = []
-        self.reached: set[Row] = set()
+        self.reached: set[SheetRow] = set()
         self.sheets_read: set[str] = set()
-        self.left_out: dict[Row, str] = {}  # with the reason, where it is not just that no list took the row
+        self.left_out: dict[SheetRow, str] = {}  # with the reason, where it is not just that no list took the row
         self.dropped: list[tuple[Call, str, str, int]] = []  # filled cells that gave nothing: sheet, column and row
         self._enclosing: dict[str, int] = {}  # the current row of each list around the current rule, by its sheet
         self._plan = plan
         self._numbers = numbers
         self._columns: dict[str, Columns] = {sheet: context.data[sheet][name] for sheet in numbers}
-        self._origins: dict[FieldPath, tuple[Node, Row | None]] = {}
-        self._placed: set[tuple[Node, Row]] = set()
-        self._indexes: dict[Node, tuple[str, dict[Any, list[Row]]]] = {}
+        self._origins: dict[FieldPath, tuple[Node, SheetRow | None]] = {}
+        self._placed: set[tuple[Node, SheetRow]] = set()
+        self._indexes: dict[Node, tuple[str, dict[Any, list[SheetRow]]]] = {}
 
     def packet(self) -> Packet | None:
         """None if the individual has no row on the sheet that packets come from."""
@@ -75,7 +75,7 @@ class Individual:
                 self.report(Finding(path, "is not known, and a blank would mean that it has not happened"))
                 self.failed.add(path)
 
-    def _root_row(self) -> Row | None:
+    def _root_row(self) -> SheetRow | None:
         root = self._plan.root
         rows = sorted(row for group in self._index(root, ())[1].values() for row in group)
         for row in rows[1:]:
@@ -84,7 +84,7 @@ class Individual:
                 self._problem("error", "the individual has an earlier, different row, which is used", (), root, row)
         return rows[0] if rows else None
 
-    def _object(self, node: Node, path: FieldPath, row: Row | None, enforce: bool) -> dict[str, Any]:
+    def _object(self, node: Node, path: FieldPath, row: SheetRow | None, enforce: bool) -> dict[str, Any]:
         result = {}
         for key, child in node.children.items():
             value = self._value(child, (*path, key), row, enforce)
@@ -95,7 +95,7 @@ class Individual:
             return {}
         return result
 
-    def _value(self, node: Node, path: FieldPath, row: Row | None, enforce: bool) -> Any:
+    def _value(self, node: Node, path: FieldPath, row: SheetRow | None, enforce: bool) -> Any:
         value: Any
         if node.call:
             value = self._call(node.call, path, row)
@@ -117,7 +117,7 @@ class Individual:
             self._check_marks(node, pruned(value), path, row, enforce)
         return value
 
-    def _check_marks(self, node: Node, value: Any, path: FieldPath, row: Row | None, enforce: bool) -> None:
+    def _check_marks(self, node: Node, value: Any, path: FieldPath, row: SheetRow | None, enforce: bool) -> None:
         if path in self.failed:
             return
         if node.required and enforce and value is None:
@@ -125,7 +125,7 @@ class Individual:
         elif node.term and not all(_is_term(item) for item in as_list(value)):
             self._fail("must be a term with an id and a label", path, node, row)
 
-    def _list(self, node: Node, path: FieldPath, parent: Row | None) -> list[dict[str, Any]]:
+    def _list(self, node: Node, path: FieldPath, parent: SheetRow | None) -> list[dict[str, Any]]:
         elements: list[dict[str, Any]] = []
         for block in node.blocks:
             column, groups = self._index(block, path)
@@ -148,7 +148,7 @@ class Individual:
             self._enclosing = outer
         return elements
 
-    def _index(self, block: Node, path: FieldPath) -> tuple[str, dict[Any, list[Row]]]:
+    def _index(self, block: Node, path: FieldPath) -> tuple[str, dict[Any, list[SheetRow]]]:
         """The column that a list joins on, and the rows under each of its values."""
         if block in self._indexes:
             return self._indexes[block]
@@ -159,10 +159,10 @@ class Individual:
         try:
             sheet = find(index["sheet"], self._numbers) or ""
             column = find(index["field"], self._columns[sheet]) or index["field"]
-            groups: dict[Any, list[Row]] = {}
+            groups: dict[Any, list[SheetRow]] = {}
             for position, (_, value) in enumerate(zip(self._numbers[sheet], index["values"], strict=True)):
                 if value is not None:
-                    groups.setdefault(value, []).append(Row(sheet, position))
+                    groups.setdefault(value, []).append(SheetRow(sheet, position))
             self._columns[sheet][column] = index["values"]
             self._indexes[block] = column, groups
         except (TypeError, KeyError, ValueError):
@@ -170,7 +170,7 @@ class Individual:
                 self._fail("needs an index function, such as indexed_on, that gives a value per row", path, block, None)
         return self._indexes[block]
 
-    def _call(self, call: Call, path: FieldPath, row: Row | None) -> Any:
+    def _call(self, call: Call, path: FieldPath, row: SheetRow | None) -> Any:
         if call.known is None or not row or call.sources[0].sheet != row.sheet:
             return self._run(call, path, row)
         cell = self._columns[row.sheet][call.sources[0].column][row.position]
@@ -184,7 +184,7 @@ class Individual:
             call.known[cell] = value
         return value
 
-    def _run(self, call: Call, path: FieldPath, row: Row | None) -> Any:
+    def _run(self, call: Call, path: FieldPath, row: SheetRow | None) -> Any:
         argument: dict[str, dict[str, Any]] = {}
         for sheet, column, sheet_as_written, column_as_written in call.sources:
             self.sheets_read.add(sheet)
@@ -216,7 +216,7 @@ class Individual:
             self._problem("warning", context.warnings.pop(0), path, Node(call.rule, call=call), row)
         return value
 
-    def _note_dropped(self, call: Call, row: Row | None) -> None:
+    def _note_dropped(self, call: Call, row: SheetRow | None) -> None:
         for sheet, column, *_ in call.sources:
             if sheet in self._numbers and column != self._plan.sheets[sheet].identifier:
                 cells = self._columns[sheet][column]
@@ -224,7 +224,7 @@ class Individual:
                     if cells[position] is not None and cells[position] is not BLANK:
                         self.dropped.append((call, sheet, column, self._numbers[sheet][position]))
 
-    def _positions(self, call: Call, sheet: str, row: Row | None) -> Sequence[int]:
+    def _positions(self, call: Call, sheet: str, row: SheetRow | None) -> Sequence[int]:
         """The individual's rows of a sheet that a call reads."""
         if row and row.sheet == sheet:
             return [row.position]
@@ -232,11 +232,11 @@ class Individual:
             return [self._enclosing[sheet]]
         return range(len(self._numbers.get(sheet, [])))
 
-    def _fail(self, message: str, path: FieldPath, node: Node, row: Row | None) -> None:
+    def _fail(self, message: str, path: FieldPath, node: Node, row: SheetRow | None) -> None:
         self.failed.add(path)
         self._problem("error", message, path, node, row)
 
-    def _problem(self, level: Level, message: str, path: FieldPath, node: Node, row: Row | None) -> None:
+    def _problem(self, level: Level, message: str, path: FieldPath, node: Node, row: SheetRow | None) -> None:
         while not node.call and (below := [*node.blocks, *node.children.values()]):
             node = below[0]
         cells: dict[str, Cells] = {}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from heartline.cohort.mapping.context import BLANK, Columns, context
-from heartline.cohort.mapping.individual import Individual, Row
+from heartline.cohort.mapping.individual import Individual, SheetRow
 from heartline.cohort.mapping.losses import UNREAD, Losses
 from heartline.cohort.mapping.manifest import Manifest
 from heartline.cohort.mapping.plan import Plan
@@ -115,7 +115,7 @@ class Mapping:
                 self._losses.rows[sheet, f"the sheet {main} gives no packet for its individual"] += rows
             elif sheet in self._plan.listed:
                 for position, number in enumerate(rows):
-                    if (row := Row(sheet, position)) not in individual.reached:
+                    if (row := SheetRow(sheet, position)) not in individual.reached:
                         self._losses.rows[sheet, individual.left_out.get(row, _NO_PARENT)].append(number)
             elif sheet not in individual.sheets_read:
                 self._losses.rows[sheet, "only rules in a list read the sheet, and the list is empty"] += rows

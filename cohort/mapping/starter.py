@@ -12,7 +12,7 @@ from heartline.cohort.mapping.extract import list_inputs, read_tabs
 from heartline.cohort.mapping.guesses import Guesses
 from heartline.cohort.mapping.matching import words
 from heartline.cohort.sheets.headers import likely_header
-from heartline.cohort.sheets.sheet import Reading, Sheet, make_sheet
+from heartline.cohort.sheets.sheet import Sheet, SheetOptions, make_sheet
 from heartline.cohort.sheets.tabs import Tab, plain
 from heartline.cohort.targets.base import ROOT, Slot, Target
 from heartline.cohort.targets.choice import choose_target
@@ -113,7 +113,7 @@ def _sheets(inputs: Sequence[Path]) -> list[Sheet]:
     def fitness(name: str) -> tuple[bool, int, bool]:
         return words(name) in ({"donor", "id"}, {"donor"}), shared[plain(name)], "id" in words(name)
 
-    sheets = [make_sheet(tab, "", Reading(max(names, key=fitness), [], set())) for tab, names in tabs.values()]
+    sheets = [make_sheet(tab, "", SheetOptions(max(names, key=fitness), [], set())) for tab, names in tabs.values()]
     if not (sheets := [sheet for sheet in sheets if sheet.identifier and sheet.rows]):
         raise InputError("No sheet has a header with rows under it, so there is nothing to guess from.")
 

@@ -63,7 +63,7 @@ class Sheet:
             yield Cells(sheet=self.name, file=self.files[file], rows=[n % PER_FILE for n in rows], columns=columns)
 
 
-class Reading(NamedTuple):
+class SheetOptions(NamedTuple):
     """What the manifest and the template say of how to read one sheet."""
 
     identifier: str
@@ -72,7 +72,7 @@ class Reading(NamedTuple):
     decimal_mark: str | None = None
 
 
-def make_sheet(tab: Tab, file: str, reading: Reading) -> Sheet:
+def make_sheet(tab: Tab, file: str, reading: SheetOptions) -> Sheet:
     found = ((key, find_header(tab, key, reading.wanted)) for key in [reading.identifier, *reading.parent_keys])
     key, header = next(((key, header) for key, header in found if header), ("", None))
     if not header:  # The first row stands in. It may be someone's data, so reports go by `letters`.

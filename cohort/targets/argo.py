@@ -30,7 +30,7 @@ _PARENTS = {"specimen": "primary_diagnosis", "treatment": "primary_diagnosis"} |
 )
 
 
-class Row(NamedTuple):
+class ArgoRow(NamedTuple):
     table: str
     path: FieldPath
     cells: dict[str, str]
@@ -52,7 +52,7 @@ class Argo(Target):
                     "their scripts: name a whole checkout of the dictionary"
                 )
         self._program_id = program_id
-        self._rows: list[Row] = []
+        self._rows: list[ArgoRow] = []
         self._ids: set[tuple[str, str, str]] = set()
 
     def add(self, packet: Packet, failed: Collection[FieldPath] = ()) -> list[Finding]:
@@ -76,7 +76,7 @@ class Argo(Target):
     def _flatten(self, table: str, path: FieldPath, entity: Packet, inherited: dict[str, str]) -> Iterator[Finding]:
         fields = self.fields[table]
         cells = {key: value for key, value in inherited.items() if key in fields}
-        self._rows.append(Row(table, path, cells))
+        self._rows.append(ArgoRow(table, path, cells))
         nested = []
         for key, value in entity.items():
             if key in fields:
@@ -95,7 +95,7 @@ class Argo(Target):
             for place, child in objects(entity, key, path):
                 yield from self._flatten(key, place, child, ids)
 
-    def _check_ids(self, rows: list[Row]) -> Iterator[Finding]:
+    def _check_ids(self, rows: list[ArgoRow]) -> Iterator[Finding]:
         ids = [(row, key, row.cells[key]) for row in rows for key in _OWNERS if key in row.cells]
         own = set()
         for row, key, name in ids:

@@ -5,7 +5,7 @@ from pathlib import Path
 from heartline.cohort.targets.argo import Argo
 from heartline.cohort.targets.base import Target
 from heartline.cohort.targets.mcode import Mcode
-from heartline.cohort.targets.records import Records
+from heartline.cohort.targets.records import RecordsTarget
 from heartline.processing.errors import InputError
 
 
@@ -27,7 +27,7 @@ def choose_target(
         target = Target()
         target.caveat = "the packets were not checked: their model, candigv1 or GenomicSchema, is not described here"
         return target
-    if kind := {"mcode": Mcode, "records": Records, "none": Target}.get(name.lower()):
+    if kind := {"mcode": Mcode, "records": RecordsTarget, "none": Target}.get(name.lower()):
         return kind()
     if "://" in name:
         raise InputError("The schema is a URL, and nothing is downloaded. Save that file and pass --schema FILE.")

@@ -43,7 +43,7 @@ class Part(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
 
 
-class Term(Part):
+class OntologyTerm(Part):
     id: str
     label: str
 
@@ -54,7 +54,7 @@ class Entity(Part):
 
 
 # The first packets gave a site as plain text.
-Sites = Annotated[list[Term], BeforeValidator(lambda value: [] if isinstance(value, str) else value)]
+Sites = Annotated[list[OntologyTerm], BeforeValidator(lambda value: [] if isinstance(value, str) else value)]
 
 
 class Duration(Part):
@@ -68,8 +68,8 @@ class Age(Part):
 
 
 class Comorbidity(Part):
-    clinical_status: Term | None = None
-    code: Term | None = None
+    clinical_status: OntologyTerm | None = None
+    code: OntologyTerm | None = None
 
 
 Karyotype = Literal[
@@ -83,19 +83,19 @@ class Subject(Entity):
     age: Age | None = None
     sex: Literal["MALE", "FEMALE", "OTHER_SEX", "UNKNOWN_SEX"] | None = None
     karyotypic_sex: Karyotype | None = None
-    taxonomy: Term | None = None
+    taxonomy: OntologyTerm | None = None
     active: bool | None = None
     deceased: bool | None = None
     race: str | None = None
     ethnicity: str | None = None
     comorbid_condition: Comorbidity | None = None
-    ecog_performance_status: Term | None = None
-    karnofsky: Term | None = None
+    ecog_performance_status: OntologyTerm | None = None
+    karnofsky: OntologyTerm | None = None
 
 
 class Stage(Part):
-    data_value: Term
-    staging_system: Term | None = None
+    data_value: OntologyTerm
+    staging_system: OntologyTerm | None = None
 
 
 class Staging(Entity):
@@ -107,88 +107,88 @@ class Staging(Entity):
     distant_metastases_category: Stage
 
 
-class Condition(Entity):
+class CancerCondition(Entity):
     condition_type: Literal["primary", "secondary"]
-    code: Term
+    code: OntologyTerm
     body_site: Sites = []
-    laterality: Term | None = None
-    clinical_status: Term | None = None
-    verification_status: Term | None = None
+    laterality: OntologyTerm | None = None
+    clinical_status: OntologyTerm | None = None
+    verification_status: OntologyTerm | None = None
     date_of_diagnosis: Moment | None = None
-    histology_morphology_behavior: Term | None = None
+    histology_morphology_behavior: OntologyTerm | None = None
     tnm_staging: list[Staging] = []
 
 
 class Procedure(Entity):
     procedure_type: Literal["radiation", "surgical"]
-    code: Term
+    code: OntologyTerm
     body_site: Sites = []
-    laterality: Term | None = None
-    treatment_intent: Term | None = None
-    reason_code: Term | None = None
+    laterality: OntologyTerm | None = None
+    treatment_intent: OntologyTerm | None = None
+    reason_code: OntologyTerm | None = None
     reason_reference: list[str] = []
 
 
 class Medication(Entity):
-    medication_code: Term
-    termination_reason: list[Term] = []
-    treatment_intent: Term | None = None
+    medication_code: OntologyTerm
+    termination_reason: list[OntologyTerm] = []
+    treatment_intent: OntologyTerm | None = None
     start_date: Moment | None = None
     end_date: Moment | None = None
 
 
 class TumourMarker(Entity):
     individual: str
-    tumor_marker_code: Term
+    tumor_marker_code: OntologyTerm
     tumor_marker_data_value: dict[str, Any] | None = None
 
 
 class Specimen(Entity):
-    specimen_type: Term
-    collection_body: Term | None = None
-    laterality: Term | None = None
+    specimen_type: OntologyTerm
+    collection_body: OntologyTerm | None = None
+    laterality: OntologyTerm | None = None
 
 
 class Gene(Entity):
     symbol: str
 
 
-class Variant(Entity):
-    data_value: Term | None = None
-    method: Term | None = None
-    amino_acid_change: Term | None = None
-    amino_acid_change_type: Term | None = None
+class GeneticVariant(Entity):
+    data_value: OntologyTerm | None = None
+    method: OntologyTerm | None = None
+    amino_acid_change: OntologyTerm | None = None
+    amino_acid_change_type: OntologyTerm | None = None
     cytogenetic_location: dict[str, Any] | None = None
-    cytogenetic_nomenclature: Term | None = None
-    genomic_dna_change: Term | None = None
-    genomic_source_class: Term | None = None
-    variation_code: list[Term] = []
+    cytogenetic_nomenclature: OntologyTerm | None = None
+    genomic_dna_change: OntologyTerm | None = None
+    genomic_source_class: OntologyTerm | None = None
+    variation_code: list[OntologyTerm] = []
     gene_studied: list[Gene] = []
 
 
 class Region(Entity):
-    dna_ranges_examined: list[Term] = []
+    dna_ranges_examined: list[OntologyTerm] = []
     dna_region_description: list[str] = []
-    gene_mutation: list[Term] = []
-    gene_studied: list[Term] = []
+    gene_mutation: list[OntologyTerm] = []
+    gene_studied: list[OntologyTerm] = []
     genomic_reference_sequence_id: dict[str, Any] | None = None
-    genomic_region_coordinate_system: Term | None = None
+    genomic_region_coordinate_system: OntologyTerm | None = None
 
 
 class GenomicsReport(Entity):
-    code: Term
+    code: OntologyTerm
     issued: Moment
     performing_organization_name: str | None = None
     genetic_specimen: list[Specimen] = []
-    genetic_variant: Variant | None = None
+    genetic_variant: GeneticVariant | None = None
     genomic_region_studied: Region | None = None
 
 
 class McodePacket(Entity):
     subject: Subject
     date_of_death: Moment | None = None
-    cancer_disease_status: Term | None = None
-    cancer_condition: Condition | None = None
+    cancer_disease_status: OntologyTerm | None = None
+    cancer_condition: CancerCondition | None = None
     cancer_related_procedures: list[Procedure] = []
     medication_statement: list[Medication] = []
     tumor_marker: list[TumourMarker] = []
@@ -212,7 +212,7 @@ class Mcode(Target):
         findings = list(_check_dates(packet))
         if isinstance(packet.get("cancer_condition"), list):  # as it was before July 2022
             for place, condition in enumerate(packet.pop("cancer_condition")):
-                findings += model_findings(Condition, condition, ("cancer_condition", place))
+                findings += model_findings(CancerCondition, condition, ("cancer_condition", place))
         for finding in [*findings, *model_findings(McodePacket, packet)]:
             yield finding._replace(level="warning") if finding.message == UNKNOWN_FIELD else finding
         subject = packet.get("subject")

@@ -22,7 +22,7 @@ KATSU_SCHEMA = (
 )
 
 
-class Entity:
+class MohEntity:
     """An object's schema, taken apart.
 
     Most values recur across a cohort, so checking each field's distinct values once is many times faster than checking
@@ -36,13 +36,13 @@ class Entity:
         self.schema = schema
         self._fields = {key: validator.evolve(schema=field) for key, field in schema["properties"].items()}
         self._faults: dict[tuple[str, str], str | None] = {}
-        self._lists: dict[str, Entity] = {}
+        self._lists: dict[str, MohEntity] = {}
         for key, field in schema["properties"].items():
             field = resolved(field, document)
             if set(field) <= {"type", "items", "title", "description", "default"} and "items" in field:
                 item = resolved(field["items"], document)
                 if "properties" in item:
-                    self._lists[key] = Entity(item, document)
+                    self._lists[key] = MohEntity(item, document)
         rest = {key: rule for key, rule in schema.items() if key not in ("required", "type", "title", "description")}
         known = dict.fromkeys(self._fields, True)
         self._whole = validator.evolve(schema=rest | {"properties": known}) if len(rest) > 1 else None
@@ -85,7 +85,7 @@ class Moh(Target):
         self._document = read_yaml(file)
         try:
             schemas = self._document["components"]["schemas"]
-            self._donor = Entity(next(schemas[name] for name in _DONOR_SCHEMAS if name in schemas), self._document)
+            self._donor = MohEntity(next(schemas[name] for name in _DONOR_SCHEMAS if name in schemas), self._document)
         except (KeyError, TypeError, AttributeError, StopIteration, SchemaError, RecursionError):
             raise InputError(f"{file} is not an OpenAPI file with a whole, valid {_DONOR_SCHEMAS[0]}.") from None
         self._ids: set[tuple[str, str]] = set()

@@ -49,20 +49,20 @@ def _number(value: Any) -> float:
         raise ValueError(str(error)) from None
 
 
-class Condition(Part):
+class ConditionRecord(Part):
     start: Day
     code: str
     system: str | None = None
 
 
-class Measurement(Part):
+class MeasurementRecord(Part):
     code: str
     value: Annotated[float, BeforeValidator(_number)]
     unit: str
     system: str | None = None
 
 
-class Reading(Measurement):
+class ReadingRecord(MeasurementRecord):
     date: Day
 
 
@@ -70,7 +70,7 @@ class Visit(Part):
     """For sheets with a row for each visit and a column for each measurement."""
 
     date: Day
-    readings: list[Measurement] | None = None
+    readings: list[MeasurementRecord] | None = None
 
 
 class Patient(Part):
@@ -82,12 +82,12 @@ class Patient(Part):
     race: str | None = None
     ethnicity: str | None = None
     follow_up_end: Day | None = None
-    conditions: list[Condition] | None = None
-    readings: list[Reading] | None = None
+    conditions: list[ConditionRecord] | None = None
+    readings: list[ReadingRecord] | None = None
     visits: list[Visit] | None = None
 
 
-class Records(Target):
+class RecordsTarget(Target):
     date_fields = ("birth_date", "death_date", "follow_up_end", "start", "date")
     blank_means_never = ("death_date", "follow_up_end")
 

@@ -1,4 +1,4 @@
-"""Records, studies and dates, in the forms that Python's callers have them."""
+"""Records, studies, dates and samples, in the forms that callers have them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,18 +6,25 @@ from contextlib import contextmanager
 from datetime import date, datetime
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-import pandas as pd
-
-from heartline.pipeline.runs.training_request import SAMPLE_DATA
+from heartline.pipeline.api.options import check_options
+from heartline.pipeline.runs.variant import SAMPLE_METHODS
 from heartline.pipeline.storage.locations import local_data
+from heartline.processing import study as studies
 from heartline.processing.errors import InputError
+from heartline.processing.sampling import Sample
 from heartline.processing.scratch import scratch_folder
 from heartline.processing.study import Study
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+SAMPLE_DATA = Path(__file__).parents[1] / "sample"
 Location = str | PathLike[str]
-Data = Location | Mapping[str, pd.DataFrame] | None
+Data = Location | Mapping[str, "pd.DataFrame"] | None
+SampleMethod = Literal["random", "first", "stratified"]
+Engine = Literal["duckdb", "spark"] | None
 StudyKeys = Location | Mapping[str, Any] | None
 Day = date | str | None
 
@@ -26,6 +33,33 @@ def as_keys(study: StudyKeys) -> Path | Mapping[str, Any] | None:
     if not isinstance(study, str | PathLike | Mapping | None):
         raise InputError(f"A study is a TOML file's path or a dict of its keys, not a {type(study).__name__}.")
     return Path(study) if isinstance(study, str | PathLike) else study
+
+
+def load_study(study: StudyKeys | Study = None) -> Study:
+    """The default study with your changes, checked. Every function that takes a study calls this.
+
+    >>> heartline.load_study({"horizon_days": 30}).horizon
+    '30 days'
+    """
+    return study if isinstance(study, Study) else studies.load_study(as_keys(study))
+
+
+def study_text() -> str:
+    """The default study as TOML with comments, as `heartline study` prints it.
+
+    >>> "horizon_years = 5" in heartline.study_text()
+    True
+    """
+    return studies.default_study_text()
+
+
+def as_sample(size: int | None, method: str) -> Sample | None:
+    check_options({"--sample-by needs --sample N.": size is None and method != "random"})
+    if size is None:
+        return None
+    if size < 1 or method not in SAMPLE_METHODS:
+        raise InputError(f"A sample is 1 patient or more, taken by one of: {', '.join(SAMPLE_METHODS)}.")
+    return Sample(size, method)
 
 
 def as_day(day: Day) -> date | None:
@@ -47,6 +81,8 @@ def located(data: Data) -> Iterator[str]:
         raise InputError(
             f"Records are a folder, a URL, or a dict of DataFrames by table name, not a {type(data).__name__}."
         )
+    import pandas as pd  # slow to import, and a build from files needs none
+
     with scratch_folder() as folder:
         for name, table in data.items():
             if not (isinstance(table, pd.DataFrame) and re.fullmatch(r"[A-Za-z]\w*", str(name))):
@@ -55,7 +91,7 @@ def located(data: Data) -> Iterator[str]:
         yield str(folder)
 
 
-def _as_written(table: pd.DataFrame, name: str) -> pd.DataFrame:
+def _as_written(table: "pd.DataFrame", name: str) -> "pd.DataFrame":
     table = table.reset_index(drop=not any(table.index.names), allow_duplicates=True).rename(columns=str)
     if repeated := list(table.columns[table.columns.duplicated()]):
         raise InputError(f"The table {name} has two columns called {repeated[0]}. Remove or rename one.")

@@ -1,13 +1,26 @@
 """The feature table alone, with no pipeline: to a folder, an s3:// prefix or a feature group."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from heartline.pipeline.api.arguments import (
+    Data,
+    Engine,
+    Location,
+    SampleMethod,
+    StudyKeys,
+    as_sample,
+    load_study,
+    located,
+)
+from heartline.pipeline.api.options import check_options
+from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.storage.locations import is_database, is_s3, local_data, whole_objects
 from heartline.processing.errors import InputError
+from heartline.processing.features.flow import check_enough_outcomes
+from heartline.processing.output.csv_tables import replace_with_csv
 from heartline.processing.output.files import check_replaceable, whole_files
-from heartline.processing.sampling import Sample
 from heartline.processing.scratch import scratch_folder
 from heartline.processing.sources import source_files
 from heartline.processing.step import process
@@ -16,50 +29,74 @@ from heartline.processing.study import Study
 FORMATS = ("parquet", "csv", "meds")
 
 
-def write_feature_files(
-    data: str,
-    out: str | None,
-    study: Study,
-    format: str,
-    sample: Sample | None,
-    engine: str | None,
+def write_features(
+    data: Data,
+    out: Location | None = None,
     *,
+    study: StudyKeys | Study = None,
+    format: Literal["parquet", "csv", "meds"] = "parquet",
+    sample: int | None = None,
+    sample_by: SampleMethod = "random",
+    engine: Engine = None,
     feature_group: str | None = None,
     stack: str | None = None,
-) -> tuple[dict[str, Any], int | None]:
-    """Gives the content of quality.json, and the number of rows put in the feature group."""
+) -> dict[str, Any]:
+    """Write the tables to a folder, an s3:// prefix or a feature group. Gives the content of quality.json.
+
+    With a feature group, that also has `feature_group_rows`: how many were put there.
+
+    >>> heartline.write_features(records, "dataset", format="meds")["source"]
+    'synthea'
+    """
+    settings, chosen = load_study(study), as_sample(sample, sample_by)
     if format not in FORMATS:
         raise InputError(f"There is no format {format}. Choose one of: {', '.join(FORMATS)}.")
-    if out is None and not feature_group:
-        raise InputError("Say where the results go: --out DIR, or --feature-group NAME.")
-    if stack and not feature_group:
-        raise InputError("--stack needs --feature-group.")
+    check_options(
+        {
+            "Say where the results go: --out DIR, or --feature-group NAME.": out is None and not feature_group,
+            "--stack needs --feature-group.": stack and not feature_group,
+            "A feature group takes the feature table, not MEDS. Leave out --format meds.": feature_group
+            and format == "meds",
+        }
+    )
     if feature_group:
-        from heartline.pipeline.aws import feature_store
+        from heartline.pipeline.aws import feature_store  # boto3 is slow to import
 
-        if format == "meds":
-            raise InputError("A feature group takes the feature table, not MEDS. Leave out --format meds.")
         feature_store.check_group_name(feature_group)
 
     with ExitStack() as opened:
+        opened.enter_context(showing_progress())
+        location = opened.enter_context(located(data))
         # Spark reads a folder or a URI itself.
-        in_place = engine == "spark" and not is_database(data)
-        records = data if in_place else opened.enter_context(local_data(data, study))
-        if out is None:
-            draft = opened.enter_context(scratch_folder())
-        elif is_s3(out):
-            draft = opened.enter_context(whole_objects(out, "features", data))
-        else:
-            inputs = [] if "://" in str(records) else source_files(Path(records))
-            inputs += filter(None, [study.index.path])
-            check_replaceable(Path(out), ["quality.json"], "features", inputs)
-            draft = opened.enter_context(whole_files(Path(out), "features", inputs))
+        in_place = engine == "spark" and not is_database(location)
+        records = location if in_place else opened.enter_context(local_data(location, settings))
+        draft = opened.enter_context(_draft_for(out, location, records, settings))
         as_meds = format == "meds"
-        quality = process(records, draft, study, sample=sample, engine=engine, as_meds=as_meds, for_training=False)
-        rows = feature_store.ingest(draft / "features.parquet", feature_group, stack=stack) if feature_group else None
+        quality = process(records, draft, settings, sample=chosen, engine=engine, as_meds=as_meds, for_training=False)
+        if feature_group:
+            quality["feature_group_rows"] = feature_store.ingest(draft / "features.parquet", feature_group, stack=stack)
         if format == "csv":
-            from heartline.processing.output.csv_tables import replace_with_csv
-
             for file in sorted(draft.glob("*.parquet")):
                 replace_with_csv(file)
-    return quality, rows
+    return quality
+
+
+def _draft_for(out: Location | None, data: str, records: Path | str, study: Study) -> AbstractContextManager[Path]:
+    if out is None:
+        return scratch_folder()
+    if is_s3(str(out)):
+        return whole_objects(str(out), "features", data)
+    inputs = [] if "://" in str(records) else source_files(Path(records))
+    if study.index.path:
+        inputs.append(study.index.path)
+    check_replaceable(Path(out), ["quality.json"], "features", inputs)
+    return whole_files(Path(out), "features", inputs)
+
+
+def table_notes(quality: dict[str, Any], study: Study) -> list[str]:
+    """The build's warnings, and why a run could not train on this table, if it could not."""
+    try:
+        check_enough_outcomes(quality, study.days_in_horizon)
+    except InputError as error:
+        return [*quality["warnings"], f"'heartline run' would stop here. {error}"]
+    return quality["warnings"]

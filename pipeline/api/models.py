@@ -1,33 +1,39 @@
-"""Trained models: using them, and their place in the registry."""
+"""A trained model, and all that can be done with one."""
 
 import shutil
+import socket
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from heartline.pipeline.api.arguments import Data, Day, Location, StudyKeys, as_day, as_keys, local_folder, located
-from heartline.pipeline.api.progress import showing_progress
+from heartline.pipeline.api import registry
+from heartline.pipeline.api.arguments import Data, Day, Location, StudyKeys, as_day, as_keys, load_study, local_folder
+from heartline.pipeline.api.feature_rows import build_rows, link_of, training_rows
+from heartline.pipeline.api.histories import open_history
+from heartline.pipeline.api.progress import showing_progress, tell
 from heartline.pipeline.api.results import Evaluation, facts_table
-from heartline.pipeline.api.tables import build_table, link_of, load_study, tell
-from heartline.pipeline.runs.history import open_history
-from heartline.pipeline.runs.models import APPROVED, Fetched, ModelName, fetch_model, refuse_rejected
-from heartline.pipeline.runs.records import ModelStatus, checked_note
-from heartline.pipeline.runs.results import read_json
+from heartline.pipeline.runs.history import flat
+from heartline.pipeline.runs.models import APPROVED, ModelName, model_file, refuse_rejected
+from heartline.pipeline.runs.records import ModelStatus, ModelVersion
+from heartline.pipeline.runs.results import check_scores_out
 from heartline.processing.errors import InputError
-from heartline.processing.output.files import whole_file, whole_files
+from heartline.processing.output.files import check_replaceable, whole_file, whole_files
 from heartline.processing.scratch import scratch_folder
 from heartline.processing.sources import fingerprint, source_files
 from heartline.processing.step import process
 from heartline.processing.study import Study, migrated, stored_study
-from heartline.training import recalibrate, train
-from heartline.training.evaluation import cross_validation
-from heartline.training.rows import Rows
-from heartline.training.scoring.files import score_to_files
+from heartline.training import recalibrate
+from heartline.training.model import RiskModel
+from heartline.training.model import load_model as read_model
+from heartline.training.report import verdict
+from heartline.training.scoring.files import signed_scores, write_scoring
 
 if TYPE_CHECKING:
     from heartline.pipeline.aws.endpoint import Endpoint
+
+_EVALUATION_FILES = ("evaluation.json", "quality.json", "predictions.parquet", "report.html")
 
 
 class Scores(pd.DataFrame):
@@ -39,13 +45,26 @@ class Scores(pd.DataFrame):
     quality: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Recalibration:
+    """What `Model.recalibrate` fitted to, and what that changed."""
+
+    counts: dict[str, int]  # of rows and patients
+    mean_risk_before: float
+    mean_risk: float
+    notes: list[str]
+
+
 @dataclass(frozen=True, repr=False)
 class Model:
     """A trained model. `study` arguments say only how to read other records, as `--study` does for the commands."""
 
-    _fetched: Fetched
+    _model: RiskModel
+    _entry: ModelVersion | None = None  # None for a model that the registry does not know
+    _file: Path | None = None  # that it was read from
     _aws: bool = False
     _stack: str | None = None
+    recalibration: "Recalibration | None" = None  # of a model that `recalibrate` has just made
 
     def __repr__(self) -> str:
         version = f" {self.version}, {self.status}" if self.version else ""
@@ -53,28 +72,28 @@ class Model:
 
     @property
     def version(self) -> int | None:
-        return self._fetched.version
+        return self._entry.version if self._entry else None
 
     @property
     def status(self) -> str | None:
         """In the registry, when the model was opened."""
-        return self._fetched.registered.status if self._fetched.registered else None
+        return self._entry.status if self._entry else None
 
     @property
     def study(self) -> Study:
-        return migrated(self._fetched.model.study)
+        return migrated(self._model.study)
 
     @property
     def threshold(self) -> float:
-        return self._fetched.model.threshold
+        return self._model.threshold
 
     @property
     def digest(self) -> str:
-        return self._fetched.model.digest
+        return self._model.digest
 
     @property
     def inputs(self) -> list[str]:
-        return [*self._fetched.model.inputs, *self._fetched.model.code_inputs]
+        return [*self._model.inputs, *self._model.code_inputs]
 
     def score(
         self,
@@ -92,18 +111,25 @@ class Model:
         >>> len(scores) + len(scores.unscored) == len(records["patients"])
         True
         """
-        applied = self._applied(study, data_end)
-        with showing_progress(quiet), located(data) as location:
-            found, drift = score_to_files(self._current(), location, Path(out) if out else None, applied, as_day(as_of))
-        tell([f"{len(found.unscored):,} patients were not scored: see `.unscored`.", *found.notes], quiet)
+        refuse_rejected(self._current_entry())
+        applied, file = self._applied(study, data_end), Path(out) if out else None
+        if file:
+            check_scores_out(file)
+        with showing_progress(quiet), local_folder(data, applied) as records:
+            found, drift = signed_scores(self._model, self.version, records, applied, as_day(as_of))
+            if file:
+                with whole_files(file.parent, "score", source_files(records), keep_earlier=True) as draft:
+                    write_scoring(found, drift, draft / file.name)
+        unscored = f"{len(found.unscored):,} patients were not scored: see `.unscored`."
+        tell([*self.study_notes(study), unscored, *found.notes], quiet)
         scores = Scores(found.scores)
         scores.unscored, scores.drift, scores.quality = found.unscored, drift, found.quality
         return scores
 
     def features(self, data: Data, *, study: StudyKeys = None, data_end: Day = None) -> pd.DataFrame:
         """The feature table of other records, as this model needs it, with a column for each of its inputs."""
-        model = self._fetched.model
-        table = build_table(data, self._applied(study, data_end), vocabulary=model.record.vocabulary)
+        model = self._model
+        table = build_rows(data, self._applied(study, data_end), vocabulary=model.record.vocabulary)
         link = link_of(table)
         return model.table(link.rows(table)) if link else table
 
@@ -114,18 +140,15 @@ class Model:
         >>> bool(model.predict(heartline.features(records, study=model.study, quiet=True)).between(0, 1).all())
         True
         """
-        refuse_rejected(self._current().registered)
-        model = self._fetched.model
+        refuse_rejected(self._current_entry())
+        model = self._model
         if not isinstance(rows, pd.DataFrame):
             raise InputError(f"`predict` takes a DataFrame of rows, not a {type(rows).__name__}.")
         if set(model.code_inputs) <= set(rows):
             return pd.Series(model.risk(rows), rows.index, name="risk")
         # Without its column, a code would pass for one that the patient never had, and the risk would be wrong.
-        link, needed = link_of(rows), {(term.code, term.unit) for term in model.record.vocabulary}
-        has_all = link and needed <= {(term.code, term.unit) for term in link.codes.vocabulary}
-        if not (
-            link and has_all and {name.rpartition(":")[2] for name in model.code_inputs} <= {*link.codes.summaries}
-        ):
+        link = link_of(rows)
+        if not (link and link.has_inputs_of(model)):
             absent = next(name for name in model.code_inputs if name not in rows)
             raise InputError(f"The rows lack inputs of the model, such as {absent}. Make them with `model.features`.")
         return pd.Series(model.risk(link.rows(rows)), rows.index, name="risk")
@@ -139,40 +162,81 @@ class Model:
         first: Day = None,
         last: Day = None,
         out: Location | None = None,
+        quiet: bool = False,
     ) -> Evaluation:
         """Test the model on other records, on the index dates from `first` to `last`. `out` gets the report.
 
         >>> heartline.load_model(1).evaluate(other_records).metrics["auc"] > 0.6
         True
         """
-        from heartline.training.evaluation.evaluate import validate
+        from heartline.training.evaluation.evaluate import validate  # Matplotlib is slow to import
 
-        model, applied = self._fetched.model, self._applied(study, data_end)
+        if out:
+            check_replaceable(Path(out), _EVALUATION_FILES, "evaluate")
+        model, applied = self._model, self._applied(study, data_end)
         dates = {"first": as_day(first), "last": as_day(last)}
-        with showing_progress(), local_folder(data, applied) as records, scratch_folder() as work:
-            quality = process(
-                records, work / "features", applied, vocabulary=model.record.vocabulary, for_training=False
-            )
-            validate(model, work / "features", work / "results", data_fingerprint=fingerprint(records), **dates)
+        tell(self.study_notes(study), quiet)
+        with showing_progress(quiet), local_folder(data, applied) as records, scratch_folder() as work:
+            features, results = work / "features", work / "results"
+            quality = process(records, features, applied, vocabulary=model.record.vocabulary, for_training=False)
+            details = validate(model, features, results, data_fingerprint=fingerprint(records), **dates)
             if out:
                 with whole_files(Path(out), "evaluate", source_files(records)) as draft:
-                    shutil.copytree(work / "results", draft, dirs_exist_ok=True)
-            details = read_json(work / "results" / "evaluation.json") or {}
-            return Evaluation(details, quality, pd.read_parquet(work / "results" / "predictions.parquet"))
+                    shutil.copytree(results, draft, dirs_exist_ok=True)
+            return Evaluation(details, quality, pd.read_parquet(results / "predictions.parquet"))
 
-    def recalibrate(self, data: Data, *, study: StudyKeys = None, data_end: Day = None) -> "Model":
-        """A new model whose risks are right on average for other records.
+    def recalibrate(
+        self,
+        data: Data,
+        *,
+        study: StudyKeys = None,
+        data_end: Day = None,
+        out: Location | None = None,
+        quiet: bool = False,
+    ) -> "Model":
+        """A new model whose risks are right on average for other records. `out` is a .tar.gz file for it.
 
-        >>> heartline.load_model(1).recalibrate(other_records).save("other.tar.gz")
+        >>> heartline.load_model(1).recalibrate(other_records, quiet=True).save("other.tar.gz")
         """
-        model = self._fetched.model
-        table = build_table(data, self._applied(study, data_end), vocabulary=model.record.vocabulary)
-        return Model(Fetched(recalibrate.recalibrate(model, _rows_of(table), table.attrs["quality"]["deaths"]), None))
+        own_files = [self._file, self._file / "model.tar.gz"] if self._file else []
+        if out:
+            if not str(out).endswith(".tar.gz"):
+                raise InputError(f"Cannot write a model to {out}. Name a file that ends in .tar.gz.")
+            check_replaceable(Path(out).parent, [Path(out).name], "recalibrate", own_files)
+        table = build_rows(data, self._applied(study, data_end), quiet, vocabulary=self._model.record.vocabulary)
+        rows, quality = training_rows(table), table.attrs["quality"]
+        moved = recalibrate.recalibrate(self._model, rows, quality["deaths"])
+        if out:
+            with whole_file(Path(out), "recalibrate", own_files) as draft:
+                moved.pack(draft)
+
+        counts, notes = moved.record.recalibrated_on or {}, []
+        if counts["positive_patients"] < verdict.ENOUGH_OUTCOMES:
+            notes.append("So few patients had the outcome that the new level is uncertain.")
+        if moved.record.survivors_only:
+            notes.append(verdict.SURVIVORS)
+        notes += quality["warnings"]
+        tell([*self.study_notes(study), *notes], quiet)
+        before, after = (float(model.risk(rows).mean()) for model in (self._model, moved))
+        return Model(moved, recalibration=Recalibration(counts, before, after, notes))
+
+    def study_notes(self, study: StudyKeys) -> list[str]:
+        """A note that names the keys of `study` which cannot change a trained model, if it has any."""
+        studies = load_study(study), load_study(), self._applied(study, None)
+        own, default, used = (flat(each.model_dump(mode="json")) for each in studies)
+        changed = [key for key, value in own.items() if value not in (default.get(key), used.get(key))]
+        unused = {
+            ".".join(key.split(".")[:2]) for key in changed if not key.endswith(("local_codes", "steps", "data_end"))
+        }
+        if not unused:
+            return []
+        name = study if isinstance(as_keys(study), Path) else "the study"
+        return [f"These keys of {name} do not apply to a trained model: {', '.join(sorted(unused))}."]
 
     def save(self, file: Location) -> None:
         """Write the model as a .tar.gz, which `load_model` and the commands open."""
         with whole_file(Path(file), "recalibrate") as draft:
-            self._fetched.model.pack(draft)
+            self._model.pack(draft)
 
     def approve(self, note: str | None = None) -> "Model":
         """Mark this version as approved, and give it as it then stands.
@@ -190,41 +254,41 @@ class Model:
         self, *, instance: str | None = None, image: str | None = None, wait: bool = True, **size: int
     ) -> "Endpoint":
         """Serve this version on AWS: serverless (`memory_mb`, `max_concurrency`), or on an `instance` (`instances`)."""
-        from heartline.pipeline.aws import endpoint
-
         if not (self._aws and self.version):
             raise InputError("Only a version in the registry on AWS can be deployed. Open it with aws=True.")
-        hosting = endpoint.RealTime(instance, **size) if instance else endpoint.Serverless(**size)
-        with showing_progress():
-            return endpoint.deploy(self.version, hosting, stack=self._stack, image=image, wait=wait)
+        return registry.deploy(self.version, instance=instance, image=image, wait=wait, stack=self._stack, **size)
 
     def serve(self, port: int = 8080) -> None:
         """Answer requests for risks on 127.0.0.1, as an endpoint would, until interrupted."""
-        from heartline.training.scoring.serve import serve
+        from heartline.training.scoring.serve import serve  # Flask is slow to import
 
-        refuse_rejected(self._current().registered)
+        refuse_rejected(self._current_entry())
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            raise InputError(f"Port {port} is in use, or not allowed. Choose another --port.") from None
         with scratch_folder() as folder:
-            self._fetched.model.save(folder)
+            self._model.save(folder)
+            print(f"Serving on http://127.0.0.1:{port}/invocations. Ctrl-C stops it.", flush=True)
             serve(folder, "127.0.0.1", port)
 
     def _applied(self, study: StudyKeys, data_end: Day) -> Study:
-        return stored_study(self._fetched.model.study, as_keys(study), as_day(data_end))
+        return stored_study(self._model.study, as_keys(study), as_day(data_end))
 
-    def _current(self) -> Fetched:
+    def _current_entry(self) -> ModelVersion | None:
         """A notebook may hold a model for days, in which someone else may reject it."""
         if not self.version:
-            return self._fetched
-        entries = [each for each in open_history(self._aws, self._stack).models() if each.version == self.version]
-        return replace(self._fetched, registered=entries[0] if entries else self._fetched.registered)
+            return None
+        entries = registry.model_versions(self._aws, self._stack)
+        return next((each for each in entries if each.version == self.version), self._entry)
 
     def _decide(self, status: ModelStatus, note: str | None) -> "Model":
         if not self.version:
             raise InputError("This model is not in the registry. A run registers one when it passes the gate.")
-        entry = open_history(self._aws, self._stack).decide(self.version, status, checked_note(note))
-        return replace(self, _fetched=replace(self._fetched, registered=entry))
+        return replace(self, _entry=registry.decide(self.version, status, note, self._aws, self._stack))
 
     def _repr_html_(self) -> str:
-        model, entry, counts = self._fetched.model, self._fetched.registered, self._fetched.model.record.trained_on
+        model, entry, counts = self._model, self._entry, self._model.record.trained_on
         return facts_table(
             {
                 "Predicts": f"{self.study.outcome.name} within {self.study.horizon}",
@@ -245,74 +309,5 @@ def load_model(name: ModelName = APPROVED, *, aws: bool = False, stack: str | No
     >>> heartline.load_model(1).study.horizon
     '5 years'
     """
-    return Model(fetch_model(name, aws=aws, stack=stack), aws, stack)
-
-
-def list_models(*, aws: bool = False, stack: str | None = None) -> pd.DataFrame:
-    """One row for each registered version, newest first.
-
-    >>> heartline.list_models().index.min().item()
-    1
-    """
-    facts = ["version", "status", "created", "run", "note"]
-    rows = [{name: getattr(each, name) for name in facts} | each.metrics for each in open_history(aws, stack).models()]
-    return pd.DataFrame(rows, columns=None if rows else facts).set_index("version")
-
-
-def undeploy(version: int | None = None, *, stack: str | None = None) -> "Endpoint":
-    """Remove the stack's endpoint on AWS, with `version` only if it serves that one."""
-    from heartline.pipeline.aws import endpoint
-
-    return endpoint.undeploy(version, stack=stack)
-
-
-def _rows_of(table: pd.DataFrame) -> Rows:
-    link = link_of(table)
-    plain = table.assign(index_date=pd.to_datetime(table["index_date"]))
-    plain.attrs = {}  # pandas would copy them at each of training's many steps
-    return link.rows(plain) if link else Rows.of(plain)
-
-
-def _study_for(rows: pd.DataFrame, study: StudyKeys | Study) -> Study:
-    """The study that made the rows, with the given settings for training. Under any other, the model would be wrong."""
-    given, link = load_study(study), link_of(rows)
-    if not link:
-        if study is None:
-            raise InputError("These rows do not say which study made them. Pass that study too.")
-        return given
-    if study is None:
-        return link.study
-    own, made, default = (each.for_processing().model_dump() for each in (given, link.study, load_study()))
-    if own not in (made, default):
-        key = next(key for key in own if own[key] != made[key])
-        raise InputError(f"The rows were made with another `{key}`. Make them again with this study.")
-    return link.study.model_copy(update={key: getattr(given, key) for key in ("training", "validation", "gate")})
-
-
-def fit(rows: pd.DataFrame, study: StudyKeys | Study = None) -> Model:
-    """Train on all these rows of a feature table, as the pipeline's Train step does. Nothing is tested or registered.
-
-    The question is that of the study which made the rows, so `study` need only have settings for training.
-
-    >>> rows = heartline.features(records, quiet=True)
-    >>> heartline.fit(rows, {"training": {"model": "linear"}})
-    <Model: heart failure within 5 years>
-    """
-    with showing_progress():
-        model = train.fit(_rows_of(rows), _study_for(rows, study))
-    if quality := rows.attrs.get("quality"):
-        model = train.with_facts(model, quality)
-    return Model(Fetched(model, None))
-
-
-def cross_validate(rows: pd.DataFrame, study: StudyKeys | Study = None, folds: int = 5) -> pd.DataFrame:
-    """The rows that have a label, each with its `risk` from a model that never saw its patient.
-
-    >>> rows = heartline.features(records, quiet=True)
-    >>> len(heartline.cross_validate(rows, {"training": {"model": "linear"}}, folds=2)) == int(rows["label"].count())
-    True
-    """
-    prepared = _rows_of(rows)
-    with showing_progress():
-        predicted = cross_validation.cross_validate(prepared, _study_for(rows, study), folds).predictions
-    return predicted.set_axis(rows.index[prepared.table.index.get_indexer(predicted.index)])
+    with model_file(open_history(aws, stack), name, aws) as (path, entry):
+        return Model(read_model(path), entry, path, aws, stack)

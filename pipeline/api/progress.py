@@ -1,16 +1,18 @@
-"""One line that shows what long work is doing, in a terminal or a notebook. Anywhere else nothing is shown."""
+"""Showing what long work is doing: a status line in a terminal or a notebook, a run's steps, and notes."""
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Self
 
+from heartline.pipeline.runs.records import RunRecord, StepRecord
 from heartline.processing.progress import listening
 
 
 @contextmanager
 def status_line() -> Iterator[Callable[[str], object]]:
-    """Yields the function that sets the line's text. The line is gone afterwards."""
+    """Yields the function that sets the line's text. The line is gone afterwards, and a pipe never gets it."""
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):  # running in one, and not merely imported
         # IPython's own display, since Rich's needs a widget package that Jupyter may lack.
@@ -37,3 +39,48 @@ def showing_progress(quiet: bool = False) -> Iterator[None]:
         if not quiet:
             stack.enter_context(listening(stack.enter_context(status_line())))
         yield
+
+
+def tell(notes: Sequence[str], quiet: bool) -> None:
+    if not quiet:
+        for note in notes:
+            print(f"Note: {note}")
+
+
+class RunProgress:
+    """Prints each step as it ends. In a terminal or a notebook, a line below shows the one under way."""
+
+    def __init__(self) -> None:
+        self._line = ExitStack()
+        self._told: set[str] = set()
+
+    def __enter__(self) -> Self:
+        self._say = self._line.enter_context(status_line())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._line.close()
+
+    def show(self, run: RunRecord) -> None:
+        if run.id:
+            self._tell("run", f"Run {run.id}{' on AWS' if run.where == 'aws' else ''}")
+            for step in run.steps:
+                if step.status != "running" and step.name != "Fail":
+                    self._tell(step.name, step_line(step))
+        self._say(next((step.name for step in run.steps if step.status == "running"), "Starting the next step"))
+
+    def _tell(self, subject: str, line: str) -> None:
+        if subject not in self._told:
+            self._told.add(subject)
+            self.__exit__()  # the status line makes way, and comes back below
+            print(line, flush=True)
+            self.__enter__()
+
+
+def step_line(step: StepRecord) -> str:
+    state = "reused" if step.reused else {"succeeded": "done"}.get(step.status, step.status)
+    return f"  {step.name:<9} {state:<8} {'' if step.seconds is None else duration(step.seconds):>8}".rstrip()
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

@@ -1,15 +1,13 @@
-"""What an evaluation and an analysis give back, and how objects show themselves in Jupyter."""
+"""What an evaluation gives back, and how objects show themselves in Jupyter."""
 
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from heartline.pipeline.api.arguments import Location
-from heartline.processing.output.files import whole_file
 from heartline.training.report import verdict
 
 if TYPE_CHECKING:
@@ -35,7 +33,6 @@ def draw(name: str, evaluation: dict[str, Any], analysis: dict[str, Any] | None)
 
 def shown(figure: "Figure") -> "Figure":
     """Let Jupyter draw a figure that pyplot does not know of, as it otherwise would only after importing pyplot."""
-    import io
 
     def picture() -> bytes:
         png = io.BytesIO()
@@ -114,35 +111,3 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         return facts_table(self.facts())
-
-
-@dataclass(frozen=True, repr=False)
-class Analysis:
-    """The analyses of a labelled table."""
-
-    details: dict[str, Any]  # analysis.json
-
-    def __repr__(self) -> str:
-        return f"<Analysis: {len(self.details['warnings'])} warnings>"
-
-    @property
-    def warnings(self) -> pd.DataFrame:
-        return pd.DataFrame(self.details["warnings"], columns=["kind", "column", "message"])
-
-    @property
-    def leaks(self) -> list[str]:
-        """The columns that may give the label away."""
-        return [each["column"] for each in self.details["warnings"] if each["kind"] == "leakage"]
-
-    def chart(self, name: str = "spearman") -> "Figure":
-        return draw(name, {}, self.details)
-
-    def write_report(self, file: Location) -> None:
-        from heartline.training.report.pages import analysis_page
-
-        with whole_file(Path(file), "analyze") as draft:
-            draft.write_text(analysis_page(self.details), encoding="utf-8")
-
-    def _repr_html_(self) -> str:
-        by_kind = self.warnings.groupby("kind", sort=False)["message"].agg(list).to_dict()
-        return facts_table({"rows": f"{self.details['table']['rows']:,}", "leakage": "No sign of any."} | by_kind)

@@ -1,43 +1,39 @@
-"""Launching, opening and comparing runs of the pipelines."""
+"""Opening, comparing, stopping and retrying runs of the pipelines."""
 
 import json
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from heartline.pipeline.api.arguments import Data, Day, Location, StudyKeys, as_day, located
+from heartline.pipeline.api.arguments import Location
+from heartline.pipeline.api.feature_rows import read_rows
+from heartline.pipeline.api.following import aws_flags, follow_here, follow_retry_on_aws, require_verdict
+from heartline.pipeline.api.histories import open_history
+from heartline.pipeline.api.progress import tell
 from heartline.pipeline.api.results import Evaluation, facts_table, shown
-from heartline.pipeline.api.tables import Engine, SampleMethod, load_study, read_table, tell
-from heartline.pipeline.commands.screens import Progress
 from heartline.pipeline.local.history import LocalHistory
-from heartline.pipeline.local.launcher import run_locally
+from heartline.pipeline.local.launcher import retry_locally
 from heartline.pipeline.runs import comparing
-from heartline.pipeline.runs.history import History, find_run, open_history, recent_runs
-from heartline.pipeline.runs.models import APPROVED
-from heartline.pipeline.runs.records import RunRecord, Show
-from heartline.pipeline.runs.results import check_out, publish
-from heartline.pipeline.runs.scoring_request import ScoringRequest
-from heartline.pipeline.runs.training_request import Request
-from heartline.pipeline.runs.variant import Variant, definition_json
+from heartline.pipeline.runs.history import History, find_run, latest_trainings, recent_runs
+from heartline.pipeline.runs.records import RunRecord
+from heartline.pipeline.runs.results import publish
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.study import Study, migrated
+from heartline.training.report.verdict import HEADLINE_METRICS, estimate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from heartline.pipeline.aws.execution import Execution
 
 
 class Run:
     """A run as it stood when it was opened. An AWS run's files are downloaded on first use."""
 
-    def __init__(self, record: RunRecord, history: History) -> None:
-        self.record, self._history = record, history
+    def __init__(self, record: RunRecord, history: History, stack: str | None = None) -> None:
+        self.record, self._history, self._stack = record, history, stack
+        self.flags = aws_flags(stack) if record.where == "aws" else ""  # by which a command finds this run
 
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.status}>"
@@ -72,19 +68,20 @@ class Run:
         return self._file("report.html")
 
     def features(self) -> pd.DataFrame:
-        return read_table(self._file("features.parquet").parent, self.study)
+        return read_rows(self._file("features.parquet").parent, self.study)
 
     def predictions(self) -> pd.DataFrame:
         return pd.read_parquet(self._file("predictions.parquet"))
 
     def scores(self) -> pd.DataFrame:
         """Of a run of the scoring pipeline."""
-        if (self._results / "scores.csv").exists():
+        if (self.folder / "scores.csv").exists():
             return pd.read_csv(self._file("scores.csv"), dtype={"patient_id": str}, float_precision="round_trip")
         return pd.read_parquet(self._file("scores.parquet"))
 
     def quality(self) -> dict[str, Any]:
-        return json.loads(self._file("scores." * (self.record.kind == "scoring") + "quality.json").read_bytes())
+        name = "scores.quality.json" if self.record.kind == "scoring" else "quality.json"
+        return json.loads(self._file(name).read_bytes())
 
     def evaluation(self) -> dict[str, Any]:
         return json.loads(self._file("evaluation.json").read_bytes())
@@ -110,32 +107,38 @@ class Run:
 
     def save(self, out: Location) -> None:
         """Copy the results into a folder."""
-        self.record.require_verdict()
-        publish(self._results, Path(out))
+        if not self.record.evaluated:
+            raise InputError(f"Run {self.id} has no whole set of results to copy: its status is {self.status}.")
+        publish(self.folder, Path(out))
 
     def stop(self) -> None:
         if not self.record.active:
             raise InputError(f"Run {self.id} has ended already: its status is {self.status}.")
-        self._history.stop(self.record)
+        if self.status == "running":
+            self._history.stop(self.record)
 
     def retry(self, quiet: bool = False) -> "Run":
         """Go on from the step at which the run failed or was stopped."""
         if self.record.active or self.record.evaluated:
             raise InputError(f"Run {self.id} has no failed step to go on from: its status is {self.status}.")
-        return _followed(lambda show: self._history.retry(self.record, show), self._history, quiet)
+        if self.record.where == "aws":
+            record = follow_retry_on_aws(self._history, self.record, self.flags, quiet)
+        else:
+            record = follow_here(partial(retry_locally, self.record), quiet)
+        require_verdict(record, self.flags)
+        return Run(record, self._history, self._stack)
 
     @cached_property
-    def _results(self) -> Path:
+    def folder(self) -> Path:
+        """The local folder with its files."""
         return self._history.results(self.record)
 
     def _file(self, name: str) -> Path:
-        if not (self._results / name).exists():
+        if not (self.folder / name).exists():
             raise HeartlineError(f"Run {self.id} has no {name}. Its status is {self.status}.")
-        return self._results / name
+        return self.folder / name
 
     def _repr_html_(self) -> str:
-        from heartline.training.report.verdict import HEADLINE_METRICS, estimate
-
         record, cohort = self.record, self.record.cohort
         estimates = {
             title: estimate({"value": record.metrics[name], "interval": record.intervals.get(name)})
@@ -150,98 +153,6 @@ class Run:
         )
 
 
-@dataclass(frozen=True)
-class _FromDataFrames(Request):
-    """The history should not name the temporary folder that the tables were written to."""
-
-    def new_record(self, run_id: str, where: Literal["local", "docker", "aws"]) -> RunRecord:
-        return super().new_record(run_id, where).model_copy(update={"data": "DataFrames"})
-
-
-def run(
-    data: Data = None,
-    *,
-    study: StudyKeys | Study = None,
-    out: Location | None = None,
-    sample: int | None = None,
-    sample_by: SampleMethod = "random",
-    engine: Engine = None,
-    quiet: bool = False,
-    image: str | None = None,
-    aws: bool = False,
-    wait: bool = True,
-    **on_aws: Any,
-) -> Run:
-    """Run the pipeline, as `heartline run` does. A refusal by the gate is a status, not an error.
-
-    An `image` runs the jobs in Docker, unless `aws`. `on_aws` takes the command's other options, such as `stack`.
-
-    >>> heartline.run(records, quiet=True).status
-    'succeeded'
-    """
-    if (on_aws or not wait) and not aws:
-        raise InputError(f"`{next(iter(on_aws), 'wait=False')}` is no option of a local run. Did you mean aws=True?")
-    if out and not wait:
-        raise InputError("wait=False leaves no results for `out`. Open the run later, and call its `save`.")
-    if out:
-        check_out(Path(out))
-    with located(data) as location:
-        kind = _FromDataFrames if isinstance(data, Mapping) else Request
-        request = kind.of(location, load_study(study), sample, sample_by, engine)
-        if aws:
-            from heartline.pipeline.aws.launcher import AwsRun, Target
-
-            done = _on_aws(AwsRun(request, Target(image=image, **on_aws)), wait, quiet)
-        else:
-            done = _followed(lambda show: run_locally(request, show, image), open_history(), quiet)
-    if out:
-        done.save(out)
-    return done
-
-
-def run_scoring(
-    data: Data,
-    model: int | str = APPROVED,
-    *,
-    study: Location | None = None,
-    as_of: Day = None,
-    data_end: Day = None,
-    quiet: bool = False,
-    aws: bool = False,
-    stack: str | None = None,
-    wait: bool = True,
-) -> Run:
-    """Run the scoring pipeline with a registered model. On large drift its status is "drifted"."""
-    if isinstance(study, Mapping):
-        raise InputError("The scoring pipeline takes its study as a file. For a dict, use a model's `score`.")
-    with located(data) as location:
-        own = Path(study) if study else None
-        request = ScoringRequest(location, str(model), own, as_day(as_of), as_day(data_end), "parquet")
-        if not aws:
-            return _followed(lambda show: run_locally(request, show), open_history(aws, stack), quiet)
-        from heartline.pipeline.aws.scoring import AwsScoring
-
-        return _on_aws(AwsScoring(request, stack), wait, quiet)
-
-
-def _followed(work: Callable[[Show], RunRecord], history: History, quiet: bool, to_the_end: bool = True) -> Run:
-    with nullcontext() if quiet else Progress() as progress:
-        record = work(progress.show if progress else lambda _: None)
-    if to_the_end:
-        record.require_verdict()
-    return Run(record, history)
-
-
-def _on_aws(launch: "Execution", wait: bool, quiet: bool) -> Run:
-    def work(show: Show) -> RunRecord:
-        launch.start(show)
-        if wait:
-            launch.follow(show)
-        return launch.record
-
-    return _followed(work, launch.history, quiet, to_the_end=wait)
-
-
 def open_run(run_id: str = "latest", *, aws: bool = False, stack: str | None = None) -> Run:
     """A run by its id, or the end of it.
 
@@ -249,7 +160,11 @@ def open_run(run_id: str = "latest", *, aws: bool = False, stack: str | None = N
     True
     """
     history = open_history(aws, stack)
-    return Run(find_run(history, run_id), history)
+    return Run(find_run(history, run_id), history, stack)
+
+
+def run_records(limit: int | None, aws: bool, stack: str | None) -> list[RunRecord]:
+    return recent_runs(open_history(aws, stack), limit)
 
 
 def list_runs(*, limit: int | None = None, aws: bool = False, stack: str | None = None) -> pd.DataFrame:
@@ -259,29 +174,44 @@ def list_runs(*, limit: int | None = None, aws: bool = False, stack: str | None 
     ['DataFrames']
     """
     facts = ["id", "status", "started", "ended", "data", "model_version", "kind"]
-    records = recent_runs(open_history(aws, stack), limit)
+    records = run_records(limit, aws, stack)
     rows = [{name: getattr(record, name) for name in facts} | record.metrics for record in records]
     return pd.DataFrame(rows, columns=None if rows else facts).astype({"model_version": "Int64"}).set_index("id")
 
 
-def _opened(runs: tuple[Run | str, ...]) -> list[Run]:
-    return [open_run(each) if isinstance(each, str) else each for each in runs]
+def side_by_side(
+    runs: Sequence[Run | str], aws: bool = False, stack: str | None = None
+) -> tuple[list[str], dict[str, list[Any]], list[str]]:
+    """The runs' ids, their values by name, and cautions. With no runs named, the latest two are taken."""
+    if runs:
+        opened = _opened(runs, aws, stack)
+    else:
+        history = open_history(aws, stack)
+        opened = [Run(record, history, stack) for record in reversed(latest_trainings(history, 2))]
+    if len(opened) < 2:
+        raise InputError("A comparison needs two runs or more. 'heartline runs list' shows their ids.")
+    records, owners = [each.record for each in opened], {each.id: each for each in opened}
+    values = comparing.compare(lambda record: owners[record.id].folder, records)
+    return [record.id for record in records], values, comparing.cautions(records)
 
 
-def compare_runs(*runs: Run | str, quiet: bool = False) -> pd.DataFrame:
+def _opened(runs: Sequence[Run | str], aws: bool = False, stack: str | None = None) -> list[Run]:
+    return [open_run(each, aws=aws, stack=stack) if isinstance(each, str) else each for each in runs]
+
+
+def compare_runs(*runs: Run | str, aws: bool = False, stack: str | None = None, quiet: bool = False) -> pd.DataFrame:
     """A column for each run: cohort, metrics, intervals, the paired difference from the first, and differing settings.
 
-    If their questions or cohorts differ, that is printed, and kept in `attrs["notes"]`. Ids name local runs.
+    If their questions or cohorts differ, that is printed, and kept in `attrs["notes"]`. With no runs named, the latest
+    two are compared.
 
     >>> heartline.compare_runs("latest", "latest").loc["paired.auc_difference"].iloc[1]
     0.0
     """
-    opened = _opened(runs)
-    records, owners = [each.record for each in opened], {each.id: each for each in opened}
-    values = comparing.compare(lambda record: owners[record.id]._results, records)
-    table = pd.DataFrame.from_dict(values, orient="index", columns=[record.id for record in records])
-    table.attrs["notes"] = comparing.cautions(records)
-    tell(table.attrs["notes"], quiet)
+    ids, values, notes = side_by_side(runs, aws, stack)
+    table = pd.DataFrame.from_dict(values, orient="index", columns=ids)
+    table.attrs["notes"] = notes
+    tell(notes, quiet)
     return table
 
 
@@ -291,12 +221,17 @@ def overlay_runs(*runs: Run | str) -> "Figure":
     >>> len(heartline.overlay_runs("latest").axes)
     2
     """
-    from heartline.pipeline.runs.overlay import overlay
+    from heartline.pipeline.runs.overlay import overlay  # Matplotlib is slow to import
 
     opened = _opened(runs)
     return shown(
         overlay({each.id: each.evaluation() for each in opened}, comparing.cautions([e.record for e in opened]))
     )
+
+
+def prune(keep: int, older_than_days: float) -> tuple[list[str], int]:
+    """`prune_runs`, which also gives the bytes freed."""
+    return LocalHistory().prune(keep, older_than_days)
 
 
 def prune_runs(keep: int = 10, older_than_days: float = 0) -> list[str]:
@@ -305,11 +240,4 @@ def prune_runs(keep: int = 10, older_than_days: float = 0) -> list[str]:
     >>> heartline.prune_runs(keep=100)
     []
     """
-    return LocalHistory().prune(keep, older_than_days)[0]
-
-
-def definition(
-    *, engine: Engine = None, sampled: bool = False, spot: bool = False, scoring: bool = False
-) -> dict[str, Any]:
-    """A SageMaker pipeline's definition, as `heartline definition` prints it. It needs no credentials."""
-    return json.loads(definition_json(Variant(spark=engine == "spark", sampled=sampled, spot=spot, scoring=scoring)))
+    return prune(keep, older_than_days)[0]

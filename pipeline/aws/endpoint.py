@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 from heartline.pipeline.aws.registry import AwsRegistry
 from heartline.pipeline.aws.stack import Stack, check_instance_type, pinned_image, require_stack
 from heartline.pipeline.runs.models import APPROVED, find_version, names_a_version
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import objects
 from heartline.pipeline.storage.clients import client, error_code, pages, plain_errors
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.output.files import file_digest
@@ -65,7 +65,7 @@ def deploy(
     key = found.outputs.get("KmsKeyArn")
     with registry.model_file(entry) as file:
         uri = f"s3://{found.require('BucketName')}/deployed/{file_digest(file)}/model.tar.gz"
-        storage.put(client("s3"), file.read_bytes(), uri, key)
+        objects.put(client("s3"), file.read_bytes(), uri, key)
 
     release = f"{name}-v{entry.version}-{secrets.token_hex(3)}"  # names the model and its configuration
     sagemaker.create_model(

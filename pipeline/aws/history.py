@@ -10,11 +10,11 @@ from botocore.exceptions import ClientError
 
 from heartline.pipeline.aws.registry import AwsRegistry
 from heartline.pipeline.aws.stack import DEFAULT_STACK, Stack, find_stack, missing_stack
-from heartline.pipeline.job import UNSET, failure_in, hyperparameter, hyperparameter_values
-from heartline.pipeline.runs.records import RunRecord, RunStatus, Show, Step, now
+from heartline.pipeline.container import UNSET, failure_in, hyperparameter, hyperparameter_values
+from heartline.pipeline.runs.records import RunRecord, RunStatus, StepRecord, now
 from heartline.pipeline.runs.results import KEPT_FILES
 from heartline.pipeline.runs.state import make_private, state_folder
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import objects
 from heartline.pipeline.storage.clients import Denied, client, error_code, pages, plain_errors
 from heartline.processing.errors import HeartlineError
 from heartline.processing.output.files import whole_files
@@ -81,8 +81,8 @@ class AwsHistory(AwsRegistry):
         for name, step in steps.items():
             status = _STEP_STATUS.get(step["StepStatus"], "running")
             started = step.get("StartTime", run.started)
-            run.note_step(Step(name=name, status=status, started=started, ended=step.get("EndTime")))
-        run.note_results(lambda step, name: storage.read_json(self._s3, f"{run.results}{step.lower()}/{name}"))
+            run.note_step(StepRecord(name=name, status=status, started=started, ended=step.get("EndTime")))
+        run.note_results(lambda step, name: objects.read_json(self._s3, f"{run.results}{step.lower()}/{name}"))
         if steps.get("Register", {}).get("StepStatus") == "Succeeded":
             run.model_version = int(_last_part(steps["Register"]["Metadata"]["RegisterModel"]["Arn"]))
         if run.status == "failed" and "Fail" in steps:
@@ -119,9 +119,9 @@ class AwsHistory(AwsRegistry):
         job = self._steps(run.id).get("Train", {}).get("Metadata", {}).get("TrainingJob", {}).get("Arn", "")
         model = f"train/{_last_part(job)}/output/model.tar.gz".lower()
         with whole_files(folder) as draft:
-            for name in storage.list_objects(self._s3, str(run.results)):
+            for name in objects.list_objects(self._s3, str(run.results)):
                 if name.lower() == model if name.startswith("train/") else _last_part(name) in KEPT_FILES:
-                    storage.download_file(self._s3, f"{run.results}{name}", draft / _last_part(name))
+                    objects.download_file(self._s3, f"{run.results}{name}", draft / _last_part(name))
         folder.mkdir(exist_ok=True)
         make_private(folder)
         return folder
@@ -131,11 +131,10 @@ class AwsHistory(AwsRegistry):
         self._sagemaker.stop_pipeline_execution(PipelineExecutionArn=self._arns[run.id])
 
     @plain_errors()
-    def retry(self, run: RunRecord, show: Show) -> RunRecord:
-        from heartline.pipeline.aws.execution import follow
-
+    def retry(self, run: RunRecord) -> RunRecord:
+        """Go on from the step at which a run failed or was stopped."""
         self._sagemaker.retry_pipeline_execution(PipelineExecutionArn=self._arns[run.id])
-        return follow(self, run.model_copy(update={"status": "running", "steps": []}), show)
+        return run.model_copy(update={"status": "running", "steps": []})
 
     def _executions(self, pipeline: str) -> Iterator[dict[str, Any]]:
         request = {"PipelineName": pipeline, "SortBy": "CreationTime", "SortOrder": "Descending"}
@@ -153,7 +152,7 @@ class AwsHistory(AwsRegistry):
     def _as_launched(self, run_id: str, execution: dict[str, Any], parameters: dict[str, str]) -> RunRecord:
         """The launcher's record, corrected by the parameters, which someone may have changed in the console."""
         uri = parameters["StudyUri"].rstrip("/").rpartition("/")[0] + "/run.json"
-        stored = storage.read(self._s3, uri)
+        stored = objects.read(self._s3, uri)
         data = parameters["DataUri"]
         run = RunRecord.parse(stored, uri) if stored else None
         run = run or RunRecord(id=run_id, where="aws", started=execution["CreationTime"], data=data)

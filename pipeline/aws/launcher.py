@@ -14,9 +14,9 @@ from heartline.pipeline.aws.stack import (
     require_stack,
 )
 from heartline.pipeline.runs.checkpoints import digest
-from heartline.pipeline.runs.records import Show, Step, now
-from heartline.pipeline.runs.training_request import Records, Request
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.runs.records import Show, StepRecord, now
+from heartline.pipeline.runs.training_request import RecordsFolder, Request
+from heartline.pipeline.storage import locations, objects
 from heartline.pipeline.storage.clients import client, plain_errors
 from heartline.processing.errors import InputError
 from heartline.processing.scratch import scratch_folder
@@ -25,7 +25,7 @@ _MAX_SETTING = 256  # characters in one of a processing job's environment variab
 
 
 @dataclass(frozen=True)
-class Target:
+class AwsChoices:
     """The user's choices. What is None comes from the stack, or is the pipeline's default."""
 
     stack: str | None = None
@@ -43,7 +43,7 @@ class Target:
 
 class AwsRun(Execution):
     @plain_errors()
-    def __init__(self, request: Request, target: Target) -> None:
+    def __init__(self, request: Request, target: AwsChoices) -> None:
         self.request = request
         for job, instance_type in (("processing", target.processing_instance), ("training", target.training_instance)):
             if instance_type:
@@ -79,30 +79,30 @@ class AwsRun(Execution):
         request, record = self.request, self.record
         uri, key = f"{self._bucket}/inputs/{secrets.token_hex(8)}", self._parameters.get("KmsKeyArn")
         in_place = {}
-        record.note_step(Step(name="Stage", started=now()))
+        record.note_step(StepRecord(name="Stage", started=now()))
         show(record)
         with scratch_folder() as inputs:
-            if storage.is_s3(request.data):
-                in_place["DataUri"] = storage.as_prefix(request.data)
+            if locations.is_s3(request.data):
+                in_place["DataUri"] = objects.as_prefix(request.data)
                 if request.engine == "spark" and len(in_place["DataUri"]) > _MAX_SETTING:
                     raise InputError(f"A Spark job takes a prefix of at most {_MAX_SETTING} characters. Shorten it.")
-                etags, _ = storage.list_records(self._s3, request.data)
+                etags, _ = objects.list_records(self._s3, request.data)
                 record.data_fingerprint = digest(etags)
             else:
-                with storage.local_data(request.data, request.study) as data:
-                    records = Records(data)
+                with locations.local_data(request.data, request.study) as data:
+                    records = RecordsFolder(data)
                     records.stage(inputs / "data", request.study)
                 record.data_fingerprint = records.fingerprint
             request.write_studies(inputs)
-            storage.upload(self._s3, inputs, uri, key)
+            objects.upload(self._s3, inputs, uri, key)
 
         [staging] = record.steps
         staging.status, staging.ended = "succeeded", now()
-        storage.put(self._s3, record.model_dump_json(indent=2).encode(), f"{uri}/run.json", key)
+        objects.put(self._s3, record.model_dump_json(indent=2).encode(), f"{uri}/run.json", key)
         return request.parameters(uri, record.data_fingerprint) | in_place
 
 
-def _stack_for(target: Target) -> Stack:
+def _stack_for(target: AwsChoices) -> Stack:
     # With all three, CloudFormation is not asked: AmazonSageMakerFullAccess does not allow that.
     if target.bucket and target.role and target.image and not target.stack:
         return Stack(DEFAULT_STACK, outputs={}, tags={})

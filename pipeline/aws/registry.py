@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from heartline.pipeline.job import changed_model
+from heartline.pipeline.container import changed_model
 from heartline.pipeline.runs.records import ModelStatus, ModelVersion, headline_metrics
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import objects
 from heartline.pipeline.storage.clients import client, pages, plain_errors
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import file_digest
@@ -31,7 +31,7 @@ class AwsRegistry:
         with scratch_folder() as folder:
             file = folder / "model.tar.gz"
             with plain_errors():
-                written = storage.download_file(self._s3, entry.model, file)
+                written = objects.download_file(self._s3, entry.model, file)
             # An approval in the console notes no digest. Then the file must be older than its registration.
             if file_digest(file) != entry.sha256 if entry.sha256 else written > entry.created:
                 raise changed_model(entry.version)
@@ -65,7 +65,7 @@ class AwsRegistry:
         status = statuses.get(package.get("ModelApprovalStatus", ""), "pending")
         origin = package.get("CustomerMetadataProperties", {})
         metrics_uri = package.get("ModelMetrics", {}).get("ModelQuality", {}).get("Statistics", {}).get("S3Uri")
-        evaluation = storage.read_json(self._s3, metrics_uri) if metrics_uri else None
+        evaluation = objects.read_json(self._s3, metrics_uri) if metrics_uri else None
         [container, *_] = package.get("InferenceSpecification", {}).get("Containers", [{}])
         return ModelVersion(
             version=package["ModelPackageVersion"],

@@ -9,7 +9,7 @@ from heartline.pipeline.aws.stack import has_local_disk, pinned_image, require_s
 from heartline.pipeline.runs.models import find_version, refuse_rejected
 from heartline.pipeline.runs.records import Show
 from heartline.pipeline.runs.scoring_request import ScoringRequest
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import locations, objects
 from heartline.pipeline.storage.clients import plain_errors
 from heartline.processing.errors import InputError
 from heartline.processing.scratch import scratch_folder
@@ -23,7 +23,7 @@ class AwsScoring(Execution):
         stack = require_stack(stack_name)
         study = None if request.data else stack.outputs.get("ScoringStudyUri")
         self.request = request = replace(request, data=request.data or stack.outputs.get("ScoringDataUri", ""))
-        if not storage.is_s3(request.data):
+        if not locations.is_s3(request.data):
             raise InputError("Scoring on SageMaker needs DATA as an s3:// prefix, or the stack's ScoringDataUri.")
         self._bucket, instance = f"s3://{stack.require('BucketName')}", stack.require("ScoringInstanceType")
         parameters = {
@@ -43,11 +43,11 @@ class AwsScoring(Execution):
         }
         super().__init__(stack, request.new_record("", "aws"), request.variant.model_copy(update=shape), parameters)
         refuse_rejected(find_version(self.history.models(), request.model, aws=True))
-        storage.list_records(self._s3, request.data)
+        objects.list_records(self._s3, request.data)
 
     def _upload_inputs(self, show: Show) -> dict[str, Any]:
         uri = f"{self._bucket}/inputs/{secrets.token_hex(8)}/study/"
         with scratch_folder() as folder:
             self.request.write_study(folder / "study")
-            storage.upload(self._s3, folder / "study", uri, self._parameters["KmsKeyArn"])
-        return self.request.parameters(storage.as_prefix(self.request.data), uri)
+            objects.upload(self._s3, folder / "study", uri, self._parameters["KmsKeyArn"])
+        return self.request.parameters(objects.as_prefix(self.request.data), uri)

@@ -23,14 +23,10 @@ def codes(
 
     Example: heartline codes exports/2021 heart failure
     """
-    from heartline.pipeline.storage.locations import local_data
-    from heartline.processing.code_list import list_codes
+    from heartline.pipeline.api import tables
     from heartline.processing.disclosure import MIN_PATIENTS
-    from heartline.processing.study import load_study
 
-    settings = load_study(study)
-    with local_data(data, settings) as records:
-        table = list_codes(records, settings, words or ())
+    table = tables.codes(data, *words or (), study=study)
     counts = [f"{count:,}" if count else f"<{MIN_PATIENTS}" for count in table["patients"].fillna(0)]
     rows = table.assign(patients=counts)[["code", "patients", "use", "units", "description"]].to_numpy().tolist()
     _print([["Code", "Patients", "In the study", "Units", "Description"], *rows] if rows else [["No code matches."]])

@@ -3,15 +3,13 @@
 import shlex
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from heartline.pipeline.cohort_store import open_store
-from heartline.processing.errors import HeartlineError, InputError
-
-if TYPE_CHECKING:
-    from heartline.cohort.results import Results
+from heartline.cohort.problems import summarise
+from heartline.cohort.results import QUERIES, Results
+from heartline.processing.errors import HeartlineError
 
 app = typer.Typer()
 cohort = typer.Typer(no_args_is_help=True)
@@ -39,8 +37,8 @@ StoreAddress = Annotated[
     typer.Option(
         "--store",
         metavar="FILE|URL",
-        envvar="HEARTLINE_COHORT_STORE",
-        help="A SQLite file or a postgresql:// URL. By default, cohort/store.db in Heartline's state folder.",
+        help="A SQLite file or a postgresql:// URL. By default HEARTLINE_COHORT_STORE, or else cohort/store.db "
+        "in Heartline's state folder.",
     ),
 ]
 CohortName = Annotated[str, typer.Option("--cohort", metavar="NAME", help="Keeps cohorts apart in one store.")]
@@ -64,9 +62,9 @@ def map_(
 
     Example: heartline cohort map examples/cohort/mcode.yml examples/cohort/sheets --out mapped
     """
-    from heartline.cohort.mapping.map_step import map_cohort
+    from heartline.pipeline.api.cohorts import map_cohort
 
-    results = map_cohort(manifest, inputs, out, _state(), schema=schema, dictionary=dictionary, workbook=workbook)
+    results = map_cohort(manifest, inputs, out, schema=schema, dictionary=dictionary, workbook=workbook)
     _finish("Mapped", results, out)
 
 
@@ -91,19 +89,16 @@ def template(
 
     Example: heartline cohort template mcode --from sheets --out mapping
     """
-    from heartline.cohort.mapping.starter import blank_template, write_blank_template, write_starter
-    from heartline.cohort.targets.choice import choose_target
+    from heartline.pipeline.api.cohorts import cohort_template, start_mapping
 
     if inputs:
-        starter = write_starter(target, inputs, out or Path(), dictionary)
+        starter = start_mapping(target, inputs, out or Path(), dictionary=dictionary)
         print(f"Wrote {starter.manifest} and {starter.template}, with {_some(starter.guessed, 'rule')} guessed.")
         print("Check them and fill in the rest, then run:")
         print(f"  heartline cohort map {shlex.join(map(str, [starter.manifest, *inputs]))} --out mapped")
-    elif out:
-        write_blank_template(choose_target(target, dictionary=dictionary), out)
-        print(f"Wrote {out}.")
     else:
-        print(blank_template(choose_target(target, dictionary=dictionary)), end="")
+        text = cohort_template(target, dictionary=dictionary, out=out)
+        print(f"Wrote {out}.\n" if out else text, end="")
 
 
 @cohort.command()
@@ -117,10 +112,10 @@ def load(
 
     Example: heartline cohort load mapped/packets.json
     """
-    from heartline.cohort.store.steps import load_cohort
+    from heartline.pipeline.api.cohorts import load_cohort, open_store
 
+    counts = load_cohort(packets, store=address, cohort=name, skip_invalid=skip_invalid)
     store = open_store(address)
-    counts = load_cohort(packets, store, name, _state(), skip_invalid=skip_invalid)
     print(f"Loaded the cohort '{name}' into {store.name}: {', '.join(f'{n:,} {how}' for how, n in counts.items())}.")
 
 
@@ -140,29 +135,13 @@ def render(
 
     Example: heartline cohort render --format tsv --program-id DEMO-CA --out argo
     """
-    from heartline.cohort.store.steps import render_composition, render_fhir, render_submission
+    from heartline.pipeline.api.cohorts import render_cohort
 
-    if form != Format.tsv:
-        if program_id or dictionary:
-            raise InputError("--program-id and --dictionary are for submission files. Add --format tsv.")
-        results = (render_fhir if form == Format.fhir else render_composition)(open_store(address), name, out)
-    elif not program_id:
-        raise InputError("Submission files name their ARGO program. Pass --program-id.")
-    else:
-        results = render_submission(open_store(address), name, out, program_id, dictionary)
+    results = render_cohort(out, form.value, store=address, cohort=name, program_id=program_id, dictionary=dictionary)
     _finish("Rendered", results, out)
 
 
-def _state() -> Path:
-    from heartline.pipeline.runs.state import state_folder
-
-    return state_folder("cohort")
-
-
-def _finish(verb: str, results: "Results", out: Path) -> None:
-    from heartline.cohort.problems import summarise
-    from heartline.cohort.results import QUERIES
-
+def _finish(verb: str, results: Results, out: Path) -> None:
     counts = results.counts()
     names = dict.fromkeys("".join(name.partition("/")[:2]) for name in results.files)
     print(f"{verb} {_some(results.individuals, 'individual')} to {out}: {', '.join(names)}.")

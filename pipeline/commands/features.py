@@ -1,6 +1,5 @@
 """`heartline features` and `heartline study`."""
 
-import gc
 import sys
 from enum import StrEnum
 from typing import Annotated, Any
@@ -16,7 +15,6 @@ from heartline.pipeline.commands.options import (
     SampleOption,
     StudyOption,
 )
-from heartline.processing.errors import InputError
 
 app = typer.Typer()
 
@@ -49,42 +47,38 @@ def features(
 
     Example: heartline features exports/2021 --out features
     """
-    gc.set_threshold(100_000)  # collecting while the libraries load finds nothing, and takes 3% of the command's time
-    from heartline.pipeline.api.feature_files import write_feature_files
-    from heartline.pipeline.api.progress import showing_progress
-    from heartline.processing.sampling import Sample
-    from heartline.processing.study import load_study
+    from heartline.pipeline.api.arguments import load_study
+    from heartline.pipeline.api.feature_files import table_notes, write_features
 
     settings = load_study(study)
-    chosen = Sample(sample, sample_by.value) if sample else None
-    with showing_progress():
-        quality, ingested = write_feature_files(
-            data, out, settings, format.value, chosen, engine.value, feature_group=feature_group, stack=stack
-        )
-    _summarise(quality, settings.days_in_horizon)
-    gc.freeze()  # nor is there any point in collecting on the way out
+    quality = write_features(
+        data,
+        out,
+        study=settings,
+        format=format.value,
+        sample=sample,
+        sample_by=sample_by.value,
+        engine=engine.value,
+        feature_group=feature_group,
+        stack=stack,
+    )
+    _summarise(quality)
+    for note in table_notes(quality, settings):
+        print(f"Note: {note}", file=sys.stderr)
     tables = "a MEDS dataset" if format is TableFormat.meds else f"features.{format.value}, the inputs from every code"
     if out is not None:
         print(f"Wrote {tables} and quality.json to {out}")
     if feature_group:
-        print(f"Put {ingested:,} rows in the feature group {feature_group}")
+        print(f"Put {quality['feature_group_rows']:,} rows in the feature group {feature_group}")
 
 
-def _summarise(quality: dict[str, Any], horizon_days: float) -> None:
-    from heartline.processing.features.flow import check_enough_outcomes
-
+def _summarise(quality: dict[str, Any]) -> None:
     result = quality["result"]
     sample = f", from a sample of {quality['sample']['size']:,}" if quality["sample"] else ""
     print(
         f"{result['rows']:,} rows of {result['patients']:,} patients, {result['outcome_patients']:,} of whom have the "
         f"outcome{sample}."
     )
-    for warning in quality["warnings"]:
-        print(f"Note: {warning}", file=sys.stderr)
-    try:
-        check_enough_outcomes(quality, horizon_days)
-    except InputError as error:
-        print(f"Note: 'heartline run' would stop here. {error}", file=sys.stderr)
 
 
 @app.command()
@@ -93,6 +87,6 @@ def study() -> None:
 
     Example: heartline study > study.toml
     """
-    from heartline.processing.study import default_study_text
+    from heartline.pipeline.api.arguments import study_text
 
-    print(default_study_text(), end="")
+    print(study_text(), end="")

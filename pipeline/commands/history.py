@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from heartline.pipeline.commands import screens
+from heartline.pipeline.commands.following import conclude, telling_notes
 from heartline.pipeline.commands.options import AwsOption, JsonOption, StackOption
-from heartline.processing.errors import InputError
 
 app = typer.Typer()
 runs = typer.Typer(no_args_is_help=True, help="See, compare, stop and retry runs.\n\nExample: heartline runs list")
@@ -35,10 +36,9 @@ def list_runs(
 
     Example: heartline runs list --aws --limit 10
     """
-    from heartline.pipeline.commands import screens
-    from heartline.pipeline.runs.history import open_history, recent_runs
+    from heartline.pipeline.api.runs import run_records
 
-    found = recent_runs(open_history(aws, stack), limit or None)
+    found = run_records(limit or None, aws, stack)
     if as_json:
         screens.print_json(found)
     elif found:
@@ -59,17 +59,15 @@ def show(
 
     Example: heartline runs show latest --out results/
     """
-    from heartline.pipeline.commands import screens
-    from heartline.pipeline.runs.history import find_run, open_history
-    from heartline.pipeline.runs.results import publish
+    from heartline.pipeline.api.runs import open_run
 
-    history = open_history(aws, stack)
-    record = find_run(history, run)
-    if out and not record.evaluated:
-        raise InputError(f"Run {record.id} has no whole set of results to copy: its status is {record.status}.")
+    found = open_run(run, aws=aws, stack=stack)
     if out:
-        publish(history.results(record), out)
-    (screens.print_json if as_json else screens.print_run)(record)
+        found.save(out)
+    if as_json:
+        screens.print_json(found.record)
+    else:
+        screens.print_run(found.record)
 
 
 @runs.command()
@@ -84,20 +82,18 @@ def logs(
 
     Example: heartline runs logs latest --step train
     """
-    from heartline.pipeline.commands import screens
-    from heartline.pipeline.runs.history import find_run, open_history
+    from heartline.pipeline.api.runs import open_run
 
-    history = open_history(aws, stack)
-    record = find_run(history, run)
+    opened = open_run(run, aws=aws, stack=stack)
     names = [step.title()] if step else ["Executor", *(name.title() for name in JobStep)]
-    found = {name: lines for name in names if (lines := list(history.logs(record, name)))}
+    found = {name: lines for name in names if (lines := opened.logs(name).splitlines())}
     if as_json:
         screens.print_json(found)
         return
     for name, lines in found.items():
         print(f"== {name} ==", *lines, sep="\n")
     if not found:
-        print(f"Run {record.id} has logged nothing{f' in {step.title()}' if step else ''}.")
+        print(f"Run {opened.id} has logged nothing{f' in {step.title()}' if step else ''}.")
 
 
 @runs.command(short_help="Put runs' metrics and settings side by side.")
@@ -113,16 +109,9 @@ def compare(
 
     Example: heartline runs compare 3f2a latest
     """
-    from heartline.pipeline.commands import screens
-    from heartline.pipeline.runs import comparing
-    from heartline.pipeline.runs.history import find_run, latest_trainings, open_history
+    from heartline.pipeline.api.runs import side_by_side
 
-    history = open_history(aws, stack)
-    records = [find_run(history, name) for name in names] if names else latest_trainings(history, 2)[::-1]
-    if len(records) < 2:
-        raise InputError("A comparison needs two runs or more. 'heartline runs list' shows their ids.")
-    ids = [record.id for record in records]
-    values, notes = comparing.compare(history.results, records), comparing.cautions(records)
+    ids, values, notes = side_by_side(names or [], aws, stack)
     if as_json:
         return screens.print_json({"runs": ids, "values": values, "notes": notes})
     screens.print_comparison(ids, values)
@@ -141,19 +130,14 @@ def stop(
 
     Example: heartline runs stop latest --aws
     """
-    from heartline.pipeline.commands import screens
-    from heartline.pipeline.runs.history import find_run, open_history
+    from heartline.pipeline.api.runs import open_run
 
-    history = open_history(aws, stack)
-    record = find_run(history, run)
-    if not record.active:
-        raise InputError(f"Run {record.id} has ended already: its status is {record.status}.")
-    if record.status == "running":
-        history.stop(record)
+    found = open_run(run, aws=aws, stack=stack)
+    found.stop()
     if as_json:
-        screens.print_json({"id": record.id, "status": "stopping"})
+        screens.print_json({"id": found.id, "status": "stopping"})
     else:
-        print(f"Run {record.id} is stopping.")
+        print(f"Run {found.id} is stopping.")
 
 
 @runs.command()
@@ -162,23 +146,11 @@ def retry(run: RunArgument = "latest", aws: AwsOption = False, stack: StackOptio
 
     Example: heartline runs retry latest --aws
     """
-    from heartline.pipeline.commands.following import INTERRUPTED, aws_flags, conclude, follow_here, still_running
-    from heartline.pipeline.commands.screens import Progress
-    from heartline.pipeline.runs.history import find_run, open_history
+    from heartline.pipeline.api.runs import open_run
 
-    history, flags = open_history(aws, stack), aws_flags(stack) if aws else ""
-    record = find_run(history, run)
-    if record.active or record.evaluated:
-        raise InputError(f"Run {record.id} has no failed step to go on from: its status is {record.status}.")
-    if not aws:
-        return conclude(follow_here(lambda show: history.retry(record, show)), history, None)
-    try:
-        with Progress() as progress:
-            record = history.retry(record, progress.show)
-    except KeyboardInterrupt:
-        typer.echo(still_running(record.id, flags), err=True)
-        raise typer.Exit(INTERRUPTED) from None
-    conclude(record, history, None, flags)
+    with telling_notes():
+        again = open_run(run, aws=aws, stack=stack).retry()
+    conclude(again, None)
 
 
 @runs.command()
@@ -193,10 +165,9 @@ def prune(
 
     Example: heartline runs prune --keep 5
     """
-    from heartline.pipeline.commands import screens
-    from heartline.pipeline.local.history import LocalHistory
+    from heartline.pipeline.api import runs as api
 
-    removed, freed = LocalHistory().prune(keep, older_than)
+    removed, freed = api.prune(keep, older_than)
     if as_json:
         screens.print_json({"removed": removed, "bytes_freed": freed})
     else:

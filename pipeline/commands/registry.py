@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from heartline.pipeline.commands import screens
 from heartline.pipeline.commands.options import AwsOption, JsonOption, StackOption
+from heartline.pipeline.runs.records import ModelStatus
 from heartline.processing.errors import InputError
 
 if TYPE_CHECKING:
     from heartline.pipeline.aws.endpoint import Endpoint
-    from heartline.pipeline.runs.records import ModelStatus
 
 app = typer.Typer()
 models = typer.Typer(
@@ -29,10 +30,9 @@ def list_models(aws: AwsOption = False, stack: StackOption = None, as_json: Json
 
     Example: heartline models list --json
     """
-    from heartline.pipeline.commands import screens
-    from heartline.pipeline.runs.history import open_history
+    from heartline.pipeline.api.registry import model_versions
 
-    found = open_history(aws, stack).models()
+    found = model_versions(aws, stack)
     if as_json:
         screens.print_json(found)
     elif found:
@@ -94,17 +94,20 @@ def deploy(
 
     Example: heartline models deploy 3 --aws
     """
-    sizes = {name: size for name, size in (("memory_mb", memory_mb), ("max_concurrency", max_concurrency)) if size}
+    from heartline.pipeline.api import registry
+
     if not aws:
         raise InputError(_ONLY_ON_AWS)
-    if sizes if instance else instances:
-        raise InputError("--instances needs --instance, and --memory-mb and --max-concurrency need it left out.")
-    from heartline.pipeline.api.progress import showing_progress
-    from heartline.pipeline.aws import endpoint
-
-    hosting = endpoint.RealTime(instance, instances or 1) if instance else endpoint.Serverless(**sizes)
-    with showing_progress():
-        made = endpoint.deploy(version, hosting, stack=stack, image=image, wait=not no_wait)
+    made = registry.deploy(
+        version,
+        instance=instance,
+        instances=instances,
+        memory_mb=memory_mb,
+        max_concurrency=max_concurrency,
+        image=image,
+        wait=not no_wait,
+        stack=stack,
+    )
     _tell(made, as_json)
 
 
@@ -119,28 +122,24 @@ def undeploy(
 
     Example: heartline models undeploy --aws
     """
+    from heartline.pipeline.api import registry
+
     if not aws:
         raise InputError(_ONLY_ON_AWS)
-    from heartline.pipeline.aws import endpoint
-
-    _tell(endpoint.undeploy(version, stack=stack), as_json)
+    _tell(registry.undeploy(version, stack=stack), as_json)
 
 
 def _tell(endpoint: "Endpoint", as_json: bool) -> None:
-    from heartline.pipeline.commands import screens
-
     if as_json:
         screens.print_json(asdict(endpoint))
     else:
         print(f"The endpoint {endpoint.name}, with model version {endpoint.version}, is {endpoint.status}.")
 
 
-def _decide(version: int, status: "ModelStatus", note: str | None, aws: bool, stack: str | None, as_json: bool) -> None:
-    from heartline.pipeline.commands import screens
-    from heartline.pipeline.runs.history import open_history
-    from heartline.pipeline.runs.records import checked_note
+def _decide(version: int, status: ModelStatus, note: str | None, aws: bool, stack: str | None, as_json: bool) -> None:
+    from heartline.pipeline.api.registry import decide
 
-    model = open_history(aws, stack).decide(version, status, checked_note(note))
+    model = decide(version, status, note, aws, stack)
     if as_json:
         screens.print_json(model)
     else:

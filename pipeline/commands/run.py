@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from heartline.pipeline.commands.following import conclude, telling_notes
 from heartline.pipeline.commands.options import (
     Engine,
     EngineOption,
@@ -64,52 +65,36 @@ def run(
 
     Example: heartline run records/ --out results/
     """
-    for_aws = {
-        "stack": stack,
-        "bucket": bucket,
-        "role": role,
-        "kms_key": kms_key,
-        "spark_image": spark_image,
-        "processing_instance": processing_instance,
-        "training_instance": training_instance,
-        "instances": instances,
-        "volume_gb": volume_gb,
-        "spot": spot,
-    }
-    misuses = {
-        **{f"--{name.replace('_', '-')} needs --aws.": value and not aws for name, value in for_aws.items()},
-        "--no-wait needs --aws.": no_wait and not aws,
-        "--image needs --docker or --aws.": image and not (docker or aws),
-        "Choose --docker or --aws, not both.": docker and aws,
-        "Spark's image runs on AWS only. Leave out --docker to run Spark here.": docker and engine == Engine.spark,
-        "--instances and --spark-image need --engine spark.": (instances or spark_image) and engine != Engine.spark,
-        "--sample-by needs --sample N.": sample_by != SampleMethod.random and not sample,
-        "--no-wait leaves no results for --out. Fetch them later: heartline runs show --aws --out DIR": no_wait and out,
-    }
-    for message, misused in misuses.items():
-        if misused:
-            raise InputError(message)
+    from heartline.pipeline.api import launching
 
-    from heartline.pipeline.commands.following import aws_flags, conclude, follow_here, follow_on_aws
-    from heartline.pipeline.runs.history import open_history
-    from heartline.pipeline.runs.results import check_out
-    from heartline.pipeline.runs.training_request import Request
-
-    request = Request.of(data, study, sample, sample_by.value, engine.value)
-    if out:
-        check_out(out)
-    if aws:
-        from heartline.pipeline.aws.launcher import AwsRun, Target
-
-        launch = AwsRun(request, Target(image=image, **for_aws))  # type: ignore[arg-type]
-        follow_on_aws(launch, aws_flags(stack), wait=not no_wait)
-        if not no_wait:
-            conclude(launch.record, launch.history, out, aws_flags(stack))
-    else:
-        from heartline.pipeline.local.launcher import run_locally
-
-        record = follow_here(lambda show: run_locally(request, show, (image or "heartline") if docker else None))
-        conclude(record, open_history(), out)
+    if docker and aws:
+        raise InputError("Choose --docker or --aws, not both.")
+    if image and not (docker or aws):
+        raise InputError("--image needs --docker or --aws.")
+    with telling_notes():
+        done = launching.run(
+            data,
+            study=study,
+            out=out,
+            sample=sample,
+            sample_by=sample_by.value,
+            engine=engine.value,
+            image=image or ("heartline" if docker else None),
+            aws=aws,
+            wait=not no_wait,
+            stack=stack,
+            bucket=bucket,
+            role=role,
+            kms_key=kms_key,
+            spark_image=spark_image,
+            processing_instance=processing_instance,
+            training_instance=training_instance,
+            instances=instances,
+            volume_gb=volume_gb,
+            spot=spot,
+        )
+    if not no_wait:
+        conclude(done, out)
 
 
 @app.command()
@@ -128,12 +113,7 @@ def definition(
 
     Example: heartline definition > pipeline.json
     """
-    from heartline.pipeline.runs.variant import Variant, definition_json
+    from heartline.pipeline.api import launching
 
-    variant = Variant(spark=engine == Engine.spark, sampled=sampled, spot=spot, scoring=scoring)
-    if scoring and variant != Variant(scoring=True):
-        raise InputError("--engine, --sampled and --spot are for the training pipeline. Leave them out with --scoring.")
-    if function and not scoring:
-        raise InputError("--function needs --scoring.")
-    variant = variant.model_copy(update={"choose_function": function} if function else {})
-    print(json.dumps(json.loads(definition_json(variant)), indent=2))
+    made = launching.definition(engine=engine.value, sampled=sampled, spot=spot, scoring=scoring, function=function)
+    print(json.dumps(made, indent=2))

@@ -1,20 +1,21 @@
 """`heartline score` and `heartline serve`."""
 
-from datetime import date, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from heartline.pipeline.commands.applied import applied_study
+from heartline.pipeline.api.progress import showing_progress
+from heartline.pipeline.commands.following import conclude, telling_notes
 from heartline.pipeline.commands.options import AwsOption, StackOption
-from heartline.pipeline.commands.trained import DataEnd, ModelArgument, ReadingStudy
+from heartline.pipeline.commands.screens import print_labelled
+from heartline.pipeline.commands.trained import DataEnd, ModelArgument, ReadingStudy, introduce
 from heartline.processing.errors import InputError
+from heartline.training.scoring.file_names import score_files
 
 if TYPE_CHECKING:
-    from heartline.pipeline.runs.models import Fetched
-    from heartline.pipeline.runs.records import ModelVersion
-    from heartline.pipeline.runs.scoring_request import ScoringRequest
+    from heartline.pipeline.api.models import Scores
 
 app = typer.Typer()
 
@@ -51,31 +52,44 @@ def score(
 
     Example: heartline score approved records/ --out scores.csv
     """
-    from heartline.pipeline.runs.models import APPROVED, fetch_model, names_a_version
-    from heartline.pipeline.runs.scoring_request import ScoringRequest
+    from heartline.pipeline.api.launching import run_scoring
+    from heartline.pipeline.runs.models import APPROVED, names_a_version
     from heartline.pipeline.storage.locations import is_s3
 
     if (aws or pipeline) and not data and not (model and names_a_version(model)):
         model, data = APPROVED, model
     on_sagemaker = aws and (pipeline or not data or is_s3(data))
-    misuses = {
-        "Name a model and records: heartline score MODEL DATA --out FILE.": not (data or on_sagemaker),
-        "Name a file for the scores with --out.": not (out or pipeline or on_sagemaker),
-        "--out is a file on this machine. The pipeline keeps scores in S3: add --aws.": str(out).startswith("s3:/"),
-        "--stack needs --aws.": stack and not aws,
-        "--no-wait needs --aws, and records in S3.": no_wait and not on_sagemaker,
-        "--no-wait leaves no scores for --out. Fetch them later: heartline runs show --aws --out DIR": no_wait and out,
-    }
-    for message, misused in misuses.items():
-        if misused:
-            raise InputError(message)
+    if not (data or on_sagemaker):
+        raise InputError("Name a model and records: heartline score MODEL DATA --out FILE.")
+    if no_wait and not on_sagemaker:
+        raise InputError("--no-wait needs --aws, and records in S3.")
+    if pipeline or on_sagemaker:
+        with telling_notes():
+            done = run_scoring(
+                data,
+                str(model),
+                study=study,
+                as_of=as_of,
+                data_end=data_end,
+                out=out,
+                format="csv",
+                aws=aws,
+                stack=stack,
+                wait=not no_wait,
+            )
+        if not no_wait:
+            conclude(done, out)
+        return
+    if not out:
+        raise InputError("Name a file for the scores with --out.")
 
-    day = as_of.date() if as_of else None
-    if out and not (pipeline or on_sagemaker):
-        return _score_here(fetch_model(str(model), aws=aws, stack=stack), str(data), out, day, study, data_end)
-    form = out.suffix.lower().lstrip(".") if out else "csv"
-    request = ScoringRequest(data or "", str(model), study, day, data_end.date() if data_end else None, form)
-    _run_pipeline(request, out, on_sagemaker, stack, wait=not no_wait)
+    from heartline.pipeline.api.models import load_model
+
+    loaded = load_model(str(model), aws=aws, stack=stack)
+    introduce(loaded, study)
+    with showing_progress():
+        scores = loaded.score(data, as_of=as_of, study=study, data_end=data_end, out=out, quiet=True)
+    _summarise(scores, loaded.threshold, out)
 
 
 @app.command(short_help="Answer requests for risks on this machine, as an endpoint would.")
@@ -89,77 +103,28 @@ def serve(
 
     Example: heartline serve approved --port 8080
     """
-    import socket
+    from heartline.pipeline.api.models import load_model
 
-    from heartline.pipeline.runs.models import model_file
-    from heartline.training.model import load_model
-    from heartline.training.scoring.serve import serve as serve_forever
-
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError:
-        raise InputError(f"Port {port} is in use, or not allowed. Choose another --port.") from None
-    with model_file(model, aws=aws, stack=stack) as (path, entry):
-        _admit(entry)
-        load_model(path)  # so that a wrong file is named before we say that we serve
-        print(f"Serving on http://127.0.0.1:{port}/invocations. Ctrl-C stops it.", flush=True)
-        serve_forever(path, "127.0.0.1", port)
+    loaded = load_model(model, aws=aws, stack=stack)
+    introduce(loaded)
+    loaded.serve(port)
 
 
-def _admit(entry: "ModelVersion | None") -> None:
-    from heartline.pipeline.runs.models import refuse_rejected
-
-    refuse_rejected(entry)
-    if entry:
-        print(f"Version {entry.version}, {'not yet approved' if entry.status == 'pending' else entry.status}")
-
-
-def _score_here(
-    fetched: "Fetched", data: str, out: Path, as_of: date | None, study: Path | None, data_end: datetime | None
-) -> None:
-    from heartline.pipeline.api.progress import showing_progress
-    from heartline.pipeline.commands.screens import print_labelled
-    from heartline.training.scoring.files import score_files, score_to_files
-
+def _summarise(scores: "Scores", threshold: float, out: Path) -> None:
     _, unscored, drift, quality = (out.with_name(name) for name in score_files(out))
-    _admit(fetched.registered)
-    applied = applied_study(fetched.model, study, data_end)
-    with showing_progress():
-        found, report = score_to_files(fetched, data, out, applied, as_of)
-
-    print(f"Scored {report['scored']:,} patients as of {found.as_of}: {out}")
+    report = scores.drift
+    print(f"Scored {report['scored']:,} patients as of {report['as_of']}: {out}")
     if report["scored"]:
-        ages = found.scores["reading_age_days"]
-        print(f"  {report['flagged']:,} are flagged, at a risk of {fetched.model.threshold:.2%} or more")
+        ages = scores["reading_age_days"]
+        print(f"  {report['flagged']:,} are flagged, at a risk of {threshold:.2%} or more")
         if ages.notna().any():
             print(f"  Days since their latest reading: {ages.median():.0f} at the median, and {ages.max()} at most")
     print(f"Did not score {report['unscored']:,}: {unscored}")
-    for reason, patients in found.unscored["reason"].value_counts().items():
+    for reason, patients in scores.unscored["reason"].value_counts().items():
         print(f"  {patients:>7,}  {reason}")
     print(f"Drift and quality: {drift}, {quality}")
-    for table, counts in found.quality["tables"].items():
+    for table, counts in scores.quality["tables"].items():
         for reason, rows in counts["set_aside"].items():
             print_labelled("Note: ", f"Rows of {table} set aside: {rows:,} ({reason})")
-    for note in found.notes:
+    for note in report["notes"]:
         print_labelled("Note: ", note)
-
-
-def _run_pipeline(request: "ScoringRequest", out: Path | None, aws: bool, stack: str | None, wait: bool) -> None:
-    from heartline.pipeline.commands.following import aws_flags, conclude, follow_here, follow_on_aws
-    from heartline.pipeline.runs.history import open_history
-    from heartline.processing.output.files import check_replaceable
-    from heartline.training.scoring.files import score_files
-
-    if out:
-        check_replaceable(out.parent, score_files(out), "score")
-    if aws:
-        from heartline.pipeline.aws.scoring import AwsScoring
-
-        launch = AwsScoring(request, stack)
-        follow_on_aws(launch, aws_flags(stack), wait)
-        if wait:
-            conclude(launch.record, launch.history, out, aws_flags(stack))
-    else:
-        from heartline.pipeline.local.launcher import run_locally
-
-        conclude(follow_here(lambda show: run_locally(request, show)), open_history(), out)

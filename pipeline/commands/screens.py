@@ -6,15 +6,14 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from datetime import datetime
-from typing import Any, Self
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from heartline.pipeline.api.progress import status_line
-from heartline.pipeline.runs.records import ModelVersion, RunRecord, Step
+from heartline.pipeline.api.progress import duration, step_line
+from heartline.pipeline.runs.records import ModelVersion, RunRecord
 from heartline.training.report.verdict import comparison, estimate, scope_in_words
 
 _METRICS = {
@@ -25,41 +24,6 @@ _METRICS = {
     "observed_expected": ("Observed/expected", ".2f"),
     "calibration_slope": ("Calibration slope", ".2f"),
 }
-
-
-class Progress:
-    """Prints each step as it ends. In a terminal or a notebook, a line below shows the one under way."""
-
-    def __init__(self) -> None:
-        self._line = ExitStack()
-        self._told: set[str] = set()
-
-    def __enter__(self) -> Self:
-        self._say = self._line.enter_context(status_line())
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._line.close()
-
-    def show(self, run: RunRecord) -> None:
-        if run.id:
-            self._tell("run", f"Run {run.id}{' on AWS' if run.where == 'aws' else ''}")
-            for step in run.steps:
-                if step.status != "running" and step.name != "Fail":
-                    self._tell(step.name, _step_line(step))
-        self._say(next((step.name for step in run.steps if step.status == "running"), "Starting the next step"))
-
-    def _tell(self, subject: str, line: str) -> None:
-        if subject not in self._told:
-            self._told.add(subject)
-            self.__exit__()  # the status line makes way, and comes back below
-            print(line, flush=True)
-            self.__enter__()
-
-
-def _step_line(step: Step) -> str:
-    state = "reused" if step.reused else {"succeeded": "done"}.get(step.status, step.status)
-    return f"  {step.name:<9} {state:<8} {'' if step.seconds is None else _duration(step.seconds):>8}".rstrip()
 
 
 def print_summary(run: RunRecord) -> None:
@@ -120,7 +84,7 @@ def print_run(run: RunRecord) -> None:
     for label, value in facts.items():
         if value:
             print_labelled(f"{label:<13}", value)
-    print("", *(_step_line(step) for step in run.steps if step.name != "Fail"), sep="\n")
+    print("", *(step_line(step) for step in run.steps if step.name != "Fail"), sep="\n")
     print_summary(run)
 
 
@@ -190,8 +154,4 @@ def _time(moment: datetime) -> str:
 
 
 def _took(run: RunRecord) -> str | None:
-    return _duration((run.ended - run.started).total_seconds()) if run.ended else None
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+    return duration((run.ended - run.started).total_seconds()) if run.ended else None

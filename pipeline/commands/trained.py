@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from heartline.pipeline.commands.applied import applied_study
+from heartline.pipeline.commands.screens import print_labelled
 
 if TYPE_CHECKING:
-    from heartline.processing.study import Study
-    from heartline.training.model import RiskModel
+    from heartline.pipeline.api.models import Model
 
 ModelArgument = Annotated[
     str,
@@ -37,11 +36,10 @@ ReadingStudy = Annotated[
 ]
 
 
-def open_model(
-    location: str, own_study: Path | None, data_end: datetime | None, aws: bool = False, stack: str | None = None
-) -> tuple["RiskModel", "Study"]:
-    """The model and the study to apply. Says what it predicts, and which of the user's settings cannot change that."""
-    from heartline.pipeline.runs.models import fetch_model
-
-    model = fetch_model(location, aws=aws, stack=stack).model
-    return model, applied_study(model, own_study, data_end)
+def introduce(model: "Model", study: Path | None = None) -> None:
+    """Say which model this is, what it predicts, and which of the user's settings cannot change that."""
+    if model.version:
+        print(f"Version {model.version}, {'not yet approved' if model.status == 'pending' else model.status}")
+    print(f"Model: risk of {model.study.outcome.name} within {model.study.horizon}")
+    for note in model.study_notes(study):
+        print_labelled("Note: ", note)

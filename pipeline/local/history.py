@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from heartline.pipeline.job import changed_model
+from heartline.pipeline.container import changed_model
 from heartline.pipeline.local import registry
-from heartline.pipeline.runs.records import ModelStatus, ModelVersion, RunRecord, Show, now
+from heartline.pipeline.runs.records import ModelStatus, ModelVersion, RunRecord, now
 from heartline.pipeline.runs.results import locked
 from heartline.pipeline.runs.state import home, remove, state_folder
-from heartline.pipeline.storage.locations import is_database
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import file_digest
 
@@ -79,32 +78,17 @@ class LocalHistory:
         return iter(sorted(filter(re.compile(_RUN_ID).fullmatch, ids), reverse=True))
 
     def run(self, run_id: str) -> RunRecord:
-        return _folder(run_id).read()
+        return run_folder(run_id).read()
 
     def logs(self, run: RunRecord, step: str) -> Iterator[str]:
         with suppress(FileNotFoundError):
-            yield from _folder(run.id).log(step).read_text(encoding="utf-8", errors="replace").splitlines()
+            yield from run_folder(run.id).log(step).read_text(encoding="utf-8", errors="replace").splitlines()
 
     def results(self, run: RunRecord) -> Path:
-        return _folder(run.id).results
+        return run_folder(run.id).results
 
     def stop(self, run: RunRecord) -> None:
-        _folder(run.id).stop_request.touch(0o600)
-
-    def retry(self, run: RunRecord, show: Show) -> RunRecord:
-        """A new run with the same study and data, which finds the whole steps among the checkpoints."""
-        from heartline.pipeline.local.launcher import run_locally
-        from heartline.pipeline.runs.training_request import Request
-        from heartline.processing.study import load_study
-
-        study, sample = _folder(run.id).study, run.sample or {}
-        if not study.is_dir() or is_database(run.data):
-            raise InputError(
-                f"Run {run.id} did not keep all that it was given. Give the same command again: it goes on from the "
-                "last whole step."
-            )
-        request = Request.of(run.data, load_study(study), sample.get("size"), sample.get("method", ""), run.engine)
-        return run_locally(request, show, run.versions.get("image"))
+        run_folder(run.id).stop_request.touch(0o600)
 
     def models(self) -> list[ModelVersion]:
         return registry.versions()
@@ -127,10 +111,10 @@ class LocalHistory:
             with locked(home(), fcntl.LOCK_EX | fcntl.LOCK_NB):  # each live run holds a shared lock
                 old = [run.id for run in map(self.run, list(self.run_ids())[keep:]) if run.started <= cut_off]
                 kept = set(self.run_ids()) - set(old)
-                used = {file.name for run_id in kept for file in _folder(run_id).checkpoints.glob("*")}
+                used = {file.name for run_id in kept for file in run_folder(run_id).checkpoints.glob("*")}
                 unwanted = [folder for folder in _ours("runs", _RUN_ID) if folder.name not in kept]
                 unwanted += [folder for folder in _ours("checkpoints", "[0-9a-f]{64}") if folder.name not in used]
-                unwanted += [folder for run_id in kept for folder in _folder(run_id).path.glob("scratch/")]
+                unwanted += [folder for run_id in kept for folder in run_folder(run_id).path.glob("scratch/")]
                 unwanted += _ours("aws-results", r"\w+")
                 freed = sum(file.stat().st_size for folder in unwanted for file in folder.rglob("*") if file.is_file())
                 for folder in sorted(unwanted):
@@ -150,5 +134,5 @@ def _ours(kind: str, pattern: str) -> list[Path]:
     return [folder for folder in home().glob(f"{kind}/*/") if re.fullmatch(rf"\.?{pattern}", folder.name)]
 
 
-def _folder(run_id: str) -> RunFolder:
+def run_folder(run_id: str) -> RunFolder:
     return RunFolder(home() / "runs" / run_id)

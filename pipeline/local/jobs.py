@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from heartline.pipeline.job import HYPERPARAMETERS, ML_ROOT, failure_in
+from heartline.pipeline.container import HYPERPARAMETERS, ML_ROOT, failure_in
 from heartline.pipeline.runs.offline import python_module
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import objects
 from heartline.processing.errors import HeartlineError
 
 
@@ -56,7 +56,7 @@ class Job:
 
     def contents(self, s3: Any) -> object:
         """All that the job gets to see, by content: addresses change with every run."""
-        inputs = {folder: storage.list_objects(s3, _split(uri)[0]) for folder, uri in self.inputs.items()}
+        inputs = {folder: objects.list_objects(s3, _split(uri)[0]) for folder, uri in self.inputs.items()}
         return self.name, self.settings, self.hyperparameters, inputs
 
     def run(self, s3: Any, root: Path, log: Path, results: Path) -> float:
@@ -67,7 +67,7 @@ class Job:
 
         for folder, uri in self.inputs.items():
             prefix, names = _split(uri)
-            storage.download(s3, prefix, here(folder), names)
+            objects.download(s3, prefix, here(folder), names)
         output = here(self.output_folder)
         output.mkdir(parents=True)
         if self.hyperparameters:

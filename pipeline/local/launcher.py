@@ -8,23 +8,23 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from heartline.pipeline.job import as_failure
-from heartline.pipeline.local.history import RunFolder, new_run_folder
-from heartline.pipeline.local.worker import Order, Outcome, executor_process
+from heartline.pipeline.container import as_failure
+from heartline.pipeline.local.history import RunFolder, new_run_folder, run_folder
+from heartline.pipeline.local.worker import Order, Verdict, executor_process
 from heartline.pipeline.runs.checkpoints import code_digest, digest, library_versions, reuse_or_make
-from heartline.pipeline.runs.models import fetch_model, refuse_rejected
-from heartline.pipeline.runs.records import RunRecord, Show, Step, now
+from heartline.pipeline.runs.records import RunRecord, Show, StepRecord, now
 from heartline.pipeline.runs.results import locked, read_json
 from heartline.pipeline.runs.scoring_request import ScoringRequest
 from heartline.pipeline.runs.state import home, make_private, save
-from heartline.pipeline.runs.training_request import Records, Request
-from heartline.pipeline.storage.locations import local_data, stand_in_for
+from heartline.pipeline.runs.training_request import RecordsFolder, Request
+from heartline.pipeline.storage.locations import is_database, local_data, stand_in_for
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.features.index_file import stage_index
 from heartline.processing.readers.files import list_files
+from heartline.processing.sampling import Sample
 from heartline.processing.sources import fingerprint, source_files
 from heartline.processing.spark.session import check_spark
-from heartline.processing.study import Study, stored_study, write_study
+from heartline.processing.study import Study, load_study, write_study
 
 _INPUTS = "s3://heartline/inputs"
 _ACCOUNT = {
@@ -35,25 +35,34 @@ _ACCOUNT = {
 }
 
 
-def run_locally(request: Request | ScoringRequest, show: Show, image: str | None = None) -> RunRecord:
-    """Run the pipeline, in Docker if given an image, calling `show` at each change. A failure is in the record."""
+def run_locally(request: Request | ScoringRequest, study: Study, show: Show, image: str | None = None) -> RunRecord:
+    """Run the pipeline, in Docker if given an image, calling `show` at each change. A failure is in the record.
+
+    `study` is the request's own, or for scoring that of its model.
+    """
     image_id = _docker_image_id(image) if image else None
-    if isinstance(request, ScoringRequest):
-        fetched = fetch_model(request.model)  # a missing model is not worth a run in the history
-        refuse_rejected(fetched.registered)
-        study = stored_study(fetched.model.study, request.study, request.data_end)
-    else:
-        study = request.study
-        if request.engine == "spark":
-            check_spark()
+    if isinstance(request, Request) and request.engine == "spark":
+        check_spark()
     folder = new_run_folder()
     with locked(home(), fcntl.LOCK_SH):  # keeps pruning away
         folder.path.mkdir(mode=0o700)
         with locked(folder.path):
-            return _Run(request, study, folder, show, image, image_id).to_the_end()
+            return _LocalRun(request, study, folder, show, image, image_id).to_the_end()
 
 
-class _Run:
+def retry_locally(run: RunRecord, show: Show) -> RunRecord:
+    """A new run with the same study and data, which finds the whole steps among the checkpoints."""
+    kept = run_folder(run.id).study
+    if not kept.is_dir() or is_database(run.data):
+        raise InputError(
+            f"Run {run.id} did not keep all that it was given. Give the same command again: it goes on from the "
+            "last whole step."
+        )
+    request = Request(load_study(kept), run.data, Sample(**run.sample) if run.sample else None, run.engine)
+    return run_locally(request, request.study, show, run.versions.get("image"))
+
+
+class _LocalRun:
     def __init__(
         self,
         request: Request | ScoringRequest,
@@ -96,10 +105,10 @@ class _Run:
             self.show(record)
         return record
 
-    def _execute(self) -> Outcome:
+    def _execute(self) -> Verdict:
         for folder in (self.folder.scratch, self.folder.checkpoints, self.folder.log("").parent):
             folder.mkdir(mode=0o700)
-        request, step = self.request, Step(name="Stage", started=now())
+        request, step = self.request, StepRecord(name="Stage", started=now())
         self._note(step)
         # The executor takes seconds to import the SDK, so it starts before the staging does.
         with executor_process(self.folder, request.variant) as executor:
@@ -115,14 +124,13 @@ class _Run:
                 return self._follow(executor)
 
     def _stage(self, request: Request, data: Path) -> Order:
-        scratch, [step], records = self.folder.scratch, self.record.steps, Records(data)
+        scratch, [step], records = self.folder.scratch, self.record.steps, RecordsFolder(data)
         self.record.data_fingerprint = records.fingerprint
         study = request.study.for_processing().model_dump(mode="json")
         names = sorted(file.name for file in list_files(data))  # those not read can still earn a warning
         key = digest("stage", self.code, records.fingerprint, names, study)
         staged, step.reused = reuse_or_make(key, lambda draft: records.stage(draft, request.study), scratch)
-        for used in (key, records.checkpoint):
-            (self.folder.checkpoints / used).touch()
+        (self.folder.checkpoints / key).touch()
         request.write_studies(scratch / "inputs")
 
         parameters = request.parameters(_INPUTS, records.fingerprint)
@@ -147,14 +155,14 @@ class _Run:
         parameters = parameters | _ACCOUNT | {"ImageUri": self.image or "none"}
         return Order(uploads, parameters, self.jobs_code, bool(self.image), unrepeatable)
 
-    def _follow(self, executor: "Connection[Any, Any]") -> Outcome:
-        while isinstance(message := executor.recv(), Step):
+    def _follow(self, executor: "Connection[Any, Any]") -> Verdict:
+        while isinstance(message := executor.recv(), StepRecord):
             self._note(message)
         if isinstance(message, HeartlineError):
             raise message
         return message
 
-    def _note(self, step: Step) -> None:
+    def _note(self, step: StepRecord) -> None:
         self.record.note_step(step)
         save(self.record, self.folder.record)
         self.show(self.record)

@@ -34,7 +34,7 @@ class Order:
 
 
 @dataclass
-class Outcome:
+class Verdict:
     refused: bool = False
     model_version: int | None = None
 

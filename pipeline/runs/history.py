@@ -6,8 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-from heartline.pipeline.runs.records import ModelStatus, ModelVersion, RunRecord, Show
+from heartline.pipeline.runs.records import ModelStatus, ModelVersion, RunRecord
 from heartline.processing.errors import InputError
+from heartline.processing.study import migrated
 
 
 class History(Protocol):
@@ -24,9 +25,6 @@ class History(Protocol):
 
     def stop(self, run: RunRecord) -> None: ...
 
-    def retry(self, run: RunRecord, show: Show) -> RunRecord:
-        """Go on from the step at which a run failed or was stopped, and give the run once it has ended."""
-
     def models(self) -> list[ModelVersion]:
         """Newest first."""
 
@@ -34,18 +32,6 @@ class History(Protocol):
         """The version's file on this machine, once it has been found to be unchanged."""
 
     def decide(self, version: int, status: ModelStatus, note: str | None) -> ModelVersion: ...
-
-
-def open_history(aws: bool = False, stack: str | None = None) -> History:
-    if aws:
-        from heartline.pipeline.aws.history import AwsHistory
-
-        return AwsHistory.open(stack)
-    if stack:
-        raise InputError("--stack names a stack on AWS. Add --aws.")
-    from heartline.pipeline.local.history import LocalHistory
-
-    return LocalHistory()
 
 
 def recent_runs(history: History, limit: int | None) -> list[RunRecord]:
@@ -84,8 +70,6 @@ def comparison(runs: list[RunRecord]) -> dict[str, list[Any]]:
 
 def _in_todays_terms(run: RunRecord) -> dict[str, Any]:
     """A first-release study lacks the newer keys, though it had a value for each in effect."""
-    from heartline.processing.study import migrated
-
     try:
         return migrated(run.study).model_dump(mode="json")
     except InputError:  # a scoring run, or one started in the console, has no whole study

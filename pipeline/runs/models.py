@@ -2,48 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from heartline.pipeline.runs.history import open_history
+from heartline.pipeline.runs.history import History
 from heartline.pipeline.runs.records import ModelVersion
 from heartline.pipeline.storage.locations import local_file
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import file_digest
 
-if TYPE_CHECKING:
-    from heartline.training.model import RiskModel
-
 APPROVED = "approved"
 ModelName = str | int | PathLike[str]
 
 
-@dataclass(frozen=True)
-class Fetched:
-    model: "RiskModel"
-    registered: ModelVersion | None  # None for a file that the registry does not know
-
-    @property
-    def version(self) -> int | None:
-        return self.registered.version if self.registered else None
-
-
-def fetch_model(name: ModelName, *, aws: bool = False, stack: str | None = None) -> Fetched:
-    """Open a model, whatever its status."""
-    from heartline.training.model import load_model
-
-    with model_file(name, aws=aws, stack=stack) as (path, entry):
-        return Fetched(load_model(path), entry)
-
-
 @contextmanager
-def model_file(
-    name: ModelName, *, aws: bool = False, stack: str | None = None
-) -> Iterator[tuple[Path, ModelVersion | None]]:
+def model_file(history: History, name: ModelName, aws: bool = False) -> Iterator[tuple[Path, ModelVersion | None]]:
     """The model's path on this machine, and its version. A version must still be the file that was registered."""
-    history = open_history(aws, stack)
     if names_a_version(name):
         entry = find_version(history.models(), str(name), aws)
         with history.model_file(entry) as file:

@@ -33,7 +33,7 @@ def headline_metrics(evaluation: dict[str, Any]) -> dict[str, float | None]:
     return {name: metric["value"] for name, metric in evaluation.get(_METRICS, {}).items() if "value" in metric}
 
 
-class Stored(BaseModel):
+class VersionedRecord(BaseModel):
     format_version: int = FORMAT_VERSION
 
     @classmethod
@@ -50,7 +50,7 @@ class Stored(BaseModel):
             raise HeartlineError(f"{source} is damaged. Restore it, or remove its folder.") from None
 
 
-class Step(BaseModel):
+class StepRecord(BaseModel):
     name: str
     status: Literal["running", "succeeded", "failed", "stopped"] = "running"
     started: datetime
@@ -64,7 +64,7 @@ class Step(BaseModel):
         return round((self.ended - self.started).total_seconds(), 2) if self.ended else None
 
 
-class RunRecord(Stored):
+class RunRecord(VersionedRecord):
     id: str
     kind: Literal["training", "scoring"] = "training"
     where: Literal["local", "docker", "aws"]
@@ -77,7 +77,7 @@ class RunRecord(Stored):
     sample: dict[str, Any] | None = None
     study: dict[str, Any] = {}
     versions: dict[str, str] = {}
-    steps: list[Step] = []
+    steps: list[StepRecord] = []
     cohort: dict[str, Any] = {}
     scoring: dict[str, Any] = {}
     evaluated_on: str | None = None
@@ -102,7 +102,7 @@ class RunRecord(Stored):
     def note_verdict(self, passed: bool) -> None:
         self.status = "succeeded" if passed else "drifted" if self.kind == "scoring" else "refused"
 
-    def note_step(self, step: Step) -> None:
+    def note_step(self, step: StepRecord) -> None:
         self.steps = [*(other for other in self.steps if other.name != step.name), step]
 
     def note_results(self, read: Callable[[str, str], dict[str, Any] | None]) -> None:
@@ -140,7 +140,7 @@ class RunRecord(Stored):
 Show = Callable[[RunRecord], None]  # told of each change to a run
 
 
-class ModelVersion(Stored):
+class ModelVersion(VersionedRecord):
     version: int
     status: ModelStatus = "pending"
     created: datetime

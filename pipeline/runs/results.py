@@ -11,6 +11,7 @@ from typing import Any
 
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import check_replaceable, whole_files
+from heartline.training.scoring.file_names import score_files
 
 RESULT_FILES = (
     "features.parquet",
@@ -65,10 +66,15 @@ def publish(results: Path, out: Path) -> None:
                 shutil.copyfile(results / name, draft / name)
 
 
+def check_scores_out(out: Path) -> None:
+    """The same for a file of scores and its companions."""
+    if str(out).startswith("s3:/"):
+        raise InputError("--out is a file on this machine. The pipeline keeps scores in S3: add --aws.")
+    check_replaceable(out.parent, score_files(out), "score")
+
+
 def publish_scores(results: Path, out: Path) -> None:
     """Copy a scoring run's scores to the file `out`, with their companions beside it."""
-    from heartline.training.scoring.files import score_files
-
     with whole_files(out.parent, "score", keep_earlier=True) as draft:
         for kept, name in zip(score_files(Path(f"scores{out.suffix.lower()}")), score_files(out), strict=True):
             shutil.copyfile(results / kept, draft / name)

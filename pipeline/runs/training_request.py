@@ -1,30 +1,22 @@
 """What a run is asked to do, and how that becomes the pipeline's inputs and parameters, here and on AWS alike."""
 
-import fcntl
 import json
-import shutil
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from heartline.pipeline.job import hyperparameter
-from heartline.pipeline.runs.checkpoints import code_digest, digest
+from heartline.pipeline.container import hyperparameter
 from heartline.pipeline.runs.records import RunRecord, now
-from heartline.pipeline.runs.results import locked
-from heartline.pipeline.runs.state import home, make_private, state_folder
-from heartline.pipeline.runs.variant import SAMPLE_METHODS, Variant
+from heartline.pipeline.runs.variant import Variant
 from heartline.pipeline.storage.locations import describe_data, is_database, is_s3
 from heartline.processing.errors import InputError
 from heartline.processing.features.index_file import stage_index
 from heartline.processing.sampling import Sample
 from heartline.processing.sources import fingerprint, source_files
 from heartline.processing.staging import stage
-from heartline.processing.step import check_engine
-from heartline.processing.study import Study, load_study, write_study
+from heartline.processing.study import Study, write_study
 
-SAMPLE_DATA = Path(__file__).parents[1] / "sample"
 _MAX_PARAMETER = 1024  # characters. Train takes a longer value from the study, though the console cannot show it
 
 
@@ -35,20 +27,10 @@ class Request:
     sample: Sample | None
     engine: str
 
-    @classmethod
-    def of(
-        cls, data: str | None, study: Path | Study | None, sample: int | None, sample_by: str, engine: str | None
-    ) -> Self:
-        if engine not in (None, "duckdb", "spark"):
-            raise InputError(f"There is no engine {engine}. Choose duckdb or spark.")
-        if sample is not None and (sample < 1 or sample_by not in SAMPLE_METHODS):
-            raise InputError(f"A sample is 1 patient or more, taken by one of: {', '.join(SAMPLE_METHODS)}.")
-        study = study if isinstance(study, Study) else load_study(study)
-        data = str(SAMPLE_DATA) if data is None else data
-        if not (is_s3(data) or is_database(data)):
-            source_files(Path(data))  # a mistyped folder is not worth a run in the history
-        describe_data(data)  # nor is a URL that cannot be read
-        return cls(study, data, Sample(sample, sample_by) if sample else None, check_engine(engine, study))
+    def __post_init__(self) -> None:
+        if not (is_s3(self.data) or is_database(self.data)):
+            source_files(Path(self.data))  # a mistyped folder is not worth a run in the history
+        describe_data(self.data)  # nor is a URL that cannot be read
 
     @property
     def variant(self) -> Variant:
@@ -89,25 +71,18 @@ class Request:
         }
 
 
-class Records:
+class RecordsFolder:
     """A folder of records and its fingerprint, which must still be true of what gets staged."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._seen = self._look()
         self.fingerprint = fingerprint(folder)
-        self.checkpoint = digest("read", code_digest(), self.fingerprint)  # what was read, whatever the study
 
     def stage(self, out: Path, study: Study) -> None:
         out.mkdir(parents=True, exist_ok=True)
-        cache = state_folder("checkpoints") / self.checkpoint
-        cache.mkdir(mode=0o700, exist_ok=True)
-        with locked(home(), fcntl.LOCK_SH):  # keeps pruning away
-            stage(self._folder, out, study.for_processing(), cache)
-        with suppress(FileNotFoundError):  # a draft of a run beside this one
-            make_private(cache)
+        stage(self._folder, out, study.for_processing())
         if self._look() != self._seen:
-            shutil.rmtree(cache)
             raise InputError(
                 f"The files in {self._folder} changed while they were read. Run again once they are whole."
             )

@@ -19,7 +19,7 @@ from sagemaker.serve.model_builder import ModelBuilder
 from sagemaker.train import ModelTrainer
 from sagemaker.train.configs import Compute, InputData, Networking
 
-from heartline.pipeline.job import UNSET, hyperparameter
+from heartline.pipeline.container import UNSET, hyperparameter
 from heartline.pipeline.runs.variant import SAMPLE_METHODS, Variant
 from heartline.pipeline.sdk import steps
 from heartline.pipeline.sdk.gate import EVALUATION, FACTOR, MIN_AUC, gate_step

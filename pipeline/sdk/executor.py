@@ -23,20 +23,20 @@ from typing import Any
 from sagemaker.core.local.local_session import LocalSagemakerClient
 from sagemaker.core.workflow.pipeline_context import LocalPipelineSession
 
-from heartline.pipeline.job import UNSET, as_failure, failure_in
+from heartline.pipeline.container import UNSET, as_failure, failure_in
 from heartline.pipeline.local import registry
 from heartline.pipeline.local.history import RunFolder
 from heartline.pipeline.local.jobs import Job
 from heartline.pipeline.local.s3_server import BUCKET, start_s3
-from heartline.pipeline.local.worker import Order, Outcome
+from heartline.pipeline.local.worker import Order, Verdict
 from heartline.pipeline.runs.checkpoints import digest, reuse_or_make
 from heartline.pipeline.runs.models import find_version, refuse_rejected
-from heartline.pipeline.runs.records import Step, now
+from heartline.pipeline.runs.records import StepRecord, now
 from heartline.pipeline.runs.results import KEPT_FILES
 from heartline.pipeline.runs.variant import Variant
 from heartline.pipeline.sdk import internals
 from heartline.pipeline.sdk.definition import build_pipeline
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import objects
 from heartline.processing.errors import HeartlineError
 from heartline.processing.output.files import whole_file, whole_files
 
@@ -44,15 +44,17 @@ from heartline.processing.output.files import whole_file, whole_files
 class LocalSageMaker(LocalSagemakerClient):
     """The SageMaker calls that the executor makes, with checkpoints and the local registry."""
 
-    def __init__(self, session: LocalPipelineSession, run: RunFolder, order: Order, report: Callable[[Step], None]):
+    def __init__(
+        self, session: LocalPipelineSession, run: RunFolder, order: Order, report: Callable[[StepRecord], None]
+    ):
         super().__init__(session)
         self._s3, self._run, self._order, self._report = session.s3_client, run, order, report
         self._described: dict[str, dict[str, Any]] = {}
-        self.outcome = Outcome()
+        self.outcome = Verdict()
 
     @contextmanager
     def watch(self, name: str) -> Iterator[None]:
-        self._step = step = Step(name=name, started=now())
+        self._step = step = StepRecord(name=name, started=now())
         self.outcome.refused = name == "Fail"
         self._report(step)
         step.status = "failed"
@@ -83,9 +85,9 @@ class LocalSageMaker(LocalSagemakerClient):
     def create_model_package(self, **request: Any) -> dict[str, Any]:
         draft = self._run.scratch / "package"
         [container] = request["InferenceSpecification"]["Containers"]
-        storage.download_file(self._s3, container["ModelDataUrl"], draft / "model.tar.gz")
+        objects.download_file(self._s3, container["ModelDataUrl"], draft / "model.tar.gz")
         evaluation = request["ModelMetrics"]["ModelQuality"]["Statistics"]["S3Uri"]
-        storage.download_file(self._s3, evaluation, draft / "evaluation.json")
+        objects.download_file(self._s3, evaluation, draft / "evaluation.json")
         shutil.copyfile(self._run.results / "report.html", draft / "report.html")
         self.outcome.model_version = registry.register(draft, **request["CustomerMetadataProperties"])
         return {"ModelPackageVersion": self.outcome.model_version}
@@ -95,7 +97,7 @@ class LocalSageMaker(LocalSagemakerClient):
         entry = find_version(registry.versions(), version)
         refuse_rejected(entry)
         uri = f"s3://{BUCKET}/{group}/{entry.version}/model.tar.gz"
-        storage.put(self._s3, Path(entry.model).read_bytes(), uri)
+        objects.put(self._s3, Path(entry.model).read_bytes(), uri)
         self.outcome.model_version = entry.version
         chosen = {"version": str(entry.version), "model": uri, "sha256": entry.sha256}
         return {"OutputParameters": chosen | {"study": uri if study == UNSET else study}}
@@ -106,8 +108,8 @@ class LocalSageMaker(LocalSagemakerClient):
         def make(draft: Path) -> None:
             if self._order.docker:
                 _with_log(run_container, log)
-                names = [name for name in storage.list_objects(self._s3, job.output_uri) if name in KEPT_FILES]
-                storage.download(self._s3, job.output_uri, draft, names)
+                names = [name for name in objects.list_objects(self._s3, job.output_uri) if name in KEPT_FILES]
+                objects.download(self._s3, job.output_uri, draft, names)
             else:
                 self._step.job_seconds = job.run(self._s3, self._run.scratch / job.name, log, draft)
             if not any(draft.iterdir()):
@@ -120,7 +122,7 @@ class LocalSageMaker(LocalSagemakerClient):
         if self._step.reused:
             log.write_text("Reused an earlier run's result: its inputs, study and code were the same.\n")
         # Not the job's own files: a run beside this one may have saved the checkpoint first.
-        storage.upload(self._s3, checkpoint, job.output_uri)
+        objects.upload(self._s3, checkpoint, job.output_uri)
         with whole_files(self._run.results) as draft:
             for file in checkpoint.iterdir():
                 shutil.copyfile(file, draft / file.name)
@@ -144,7 +146,7 @@ def _stop_when_asked(run: RunFolder) -> None:
     os.killpg(0, signal.SIGTERM)
 
 
-def execute(launcher: Connection, run: RunFolder, variant: Variant) -> Outcome:
+def execute(launcher: Connection, run: RunFolder, variant: Variant) -> Verdict:
     os.environ["AWS_ENDPOINT_URL"] = start_s3()
     internals.trust_own_config()
     internals.mend_containers()
@@ -157,7 +159,7 @@ def execute(launcher: Connection, run: RunFolder, variant: Variant) -> Outcome:
 
     order: Order = launcher.recv()
     for uri, folder in order.uploads.items():
-        storage.upload(session.s3_client, folder, uri)
+        objects.upload(session.s3_client, folder, uri)
     session.sagemaker_client = sagemaker = LocalSageMaker(session, run, order, launcher.send)
     failure = internals.execute(pipeline, run.path.name, order.parameters, sagemaker.watch)
     if failure and not sagemaker.outcome.refused:

@@ -16,7 +16,7 @@ from sagemaker.mlops.workflow.lambda_step import LambdaOutput, LambdaStep
 from sagemaker.mlops.workflow.pipeline import Pipeline
 from sagemaker.mlops.workflow.steps import ProcessingStep
 
-from heartline.pipeline.job import UNSET
+from heartline.pipeline.container import UNSET
 from heartline.pipeline.runs.variant import Variant
 from heartline.pipeline.sdk import steps
 

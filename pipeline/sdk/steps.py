@@ -17,7 +17,7 @@ from sagemaker.mlops.workflow.retry import (
 )
 from sagemaker.mlops.workflow.steps import CacheConfig
 
-from heartline.pipeline.job import ML_ROOT
+from heartline.pipeline.container import ML_ROOT
 from heartline.pipeline.runs.variant import Variant
 
 DATA = ParameterString("DataUri")

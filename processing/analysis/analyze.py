@@ -11,7 +11,7 @@ from heartline.processing.analysis.correlation import HIGH_VIF, correlations, mu
 from heartline.processing.analysis.leakage import leakage
 from heartline.processing.analysis.patients import PatientCounter
 from heartline.processing.analysis.quick_model import quick_model
-from heartline.processing.analysis.table import PATIENT, Table, bare, find_column
+from heartline.processing.analysis.table import PATIENT, LabelledTable, bare, find_column
 from heartline.processing.disclosure import count
 from heartline.processing.errors import InputError
 
@@ -34,7 +34,7 @@ def analyze(rows: pd.DataFrame, label: str, group: str | None = None) -> dict[st
     if group == label:
         raise InputError("--group must name the patient's column, not the label.")
     labelled = rows[rows[label].notna()]
-    table = Table.of(labelled, label, group)
+    table = LabelledTable.of(labelled, label, group)
     counter = PatientCounter(table)
     binned = summary.binned_columns(table, counter)
     with threadpool_limits(1):  # sums in one order, so that the results repeat exactly

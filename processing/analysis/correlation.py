@@ -8,14 +8,14 @@ import pandas as pd
 from sklearn.linear_model import LassoCV
 from sklearn.model_selection import PredefinedSplit
 
-from heartline.processing.analysis.table import Table
+from heartline.processing.analysis.table import LabelledTable
 from heartline.processing.disclosure import MIN_PATIENTS
 
 HIGH_VIF = 5
 MAX_VIF = 1000  # stands for infinity: the other columns determine this one
 
 
-def correlations(table: Table) -> dict[str, Any]:
+def correlations(table: LabelledTable) -> dict[str, Any]:
     """Pearson's and Spearman's coefficients between numbers, and Cramér's V between categories, label included."""
     label = {table.label_name: table.label}
     numbers = _varying_numbers(table).assign(**label)
@@ -43,7 +43,7 @@ def cramers_v(one: np.ndarray, other: np.ndarray) -> float:
     return float(np.sqrt(max(phi_squared, 0) / (min(cells.shape) - 1)))
 
 
-def multicollinearity(table: Table) -> dict[str, Any] | None:
+def multicollinearity(table: LabelledTable) -> dict[str, Any] | None:
     """Variance inflation, principal components and a lasso, on standardised numbers with the mean for missing ones."""
     numbers = _varying_numbers(table)
     if numbers.shape[1] < 2 or not table.can_be_fitted:
@@ -63,13 +63,13 @@ def multicollinearity(table: Table) -> dict[str, Any] | None:
     }
 
 
-def _lasso(table: Table, standard: np.ndarray) -> np.ndarray:
+def _lasso(table: LabelledTable, standard: np.ndarray) -> np.ndarray:
     target = (table.label - table.label.mean()) / table.label.std()
     lasso = LassoCV(alphas=np.geomspace(0.5, 0.001, 20), cv=PredefinedSplit(table.fold), max_iter=5000, tol=1e-3)
     return lasso.fit(standard, target, sample_weight=table.weight).coef_
 
 
-def _varying_numbers(table: Table) -> pd.DataFrame:
+def _varying_numbers(table: LabelledTable) -> pd.DataFrame:
     return table.columns[[n for n in table.named("number") if table.distinct[n] > 1 and table.columns[n].std() > 0]]
 
 

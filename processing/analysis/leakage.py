@@ -9,7 +9,7 @@ from scipy.special import bdtr, expit, logit
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from heartline.processing.analysis.patients import FEW, PatientCounter
-from heartline.processing.analysis.table import FOLDS, Table
+from heartline.processing.analysis.table import FOLDS, LabelledTable
 from heartline.processing.disclosure import MIN_PATIENTS, count
 
 MAX_AUC = 0.975
@@ -23,7 +23,7 @@ MANY_VALUES = 20
 SUSPECTS = 10  # values examined in each column, the likeliest first
 
 
-def leakage(table: Table, counter: PatientCounter) -> list[dict[str, Any]]:
+def leakage(table: LabelledTable, counter: PatientCounter) -> list[dict[str, Any]]:
     """Each column's AUROC alone, and in `leak` what is wrong with it, if anything."""
     chance = _chance_of_class(table)
     enough = min(counter.count(table.label == side, "") for side in (0, 1)) >= FEW
@@ -40,7 +40,7 @@ def leakage(table: Table, counter: PatientCounter) -> list[dict[str, Any]]:
     return results
 
 
-def _auc_alone(table: Table, name: str) -> float:
+def _auc_alone(table: LabelledTable, name: str) -> float:
     """The better of ranking by the column itself, and by each value's rate of positives in the other folds."""
     column, ranked = table.columns[name], 0.5
     if table.kinds[name] == "number":
@@ -61,7 +61,7 @@ def _auc_alone(table: Table, name: str) -> float:
     return float(max(ranked, 1 - ranked, np.mean(aucs or [0.5])))
 
 
-def _near_copy(table: Table, name: str, counter: PatientCounter) -> str:
+def _near_copy(table: LabelledTable, name: str, counter: PatientCounter) -> str:
     """Whether the column is the label with some mistakes, and perhaps with noise added."""
     column, is_rare = table.columns[name], table.label == int(table.label.mean() <= 0.5)
     if table.kinds[name] == "category":
@@ -84,7 +84,7 @@ def _near_copy(table: Table, name: str, counter: PatientCounter) -> str:
     return ""
 
 
-def _strays(table: Table, rows: np.ndarray | pd.Series, side: np.ndarray | pd.Series | int) -> np.ndarray:
+def _strays(table: LabelledTable, rows: np.ndarray | pd.Series, side: np.ndarray | pd.Series | int) -> np.ndarray:
     """How many of some rows may be of the other class, if they are still to count as confined to one."""
     share = table.label.mean()
     is_rare = side == int(share <= 0.5)
@@ -92,7 +92,7 @@ def _strays(table: Table, rows: np.ndarray | pd.Series, side: np.ndarray | pd.Se
     return 1 + rows * np.where(is_rare, STRAYS, STRAYS / 5 * min(share, 1 - share))
 
 
-def _chance_of_class(table: Table) -> np.ndarray:
+def _chance_of_class(table: LabelledTable) -> np.ndarray:
     """For each class, a generous chance that one patient's rows with an honest value all fall in it."""
     rare = int(table.label.mean() <= 0.5)
     in_rare = table.label == rare
@@ -102,7 +102,7 @@ def _chance_of_class(table: Table) -> np.ndarray:
     return chance
 
 
-def _one_class_values(table: Table, name: str, counter: PatientCounter, chance: np.ndarray) -> Iterator[str]:
+def _one_class_values(table: LabelledTable, name: str, counter: PatientCounter, chance: np.ndarray) -> Iterator[str]:
     """Describe each value, and the presence or absence of any, that is all but confined to one class beyond chance."""
     limit = MAX_CHANCE / (table.distinct[name] + 2)
     for what, rows in _suspects(table, name, counter, _suspect_values(table, name, chance, limit)):
@@ -118,7 +118,9 @@ def _one_class_values(table: Table, name: str, counter: PatientCounter, chance: 
             yield f"{most} rows where {what} are {'positive' if side else 'negative'}, far beyond chance"
 
 
-def _suspects(table: Table, name: str, counter: PatientCounter, values: list[Any]) -> Iterator[tuple[str, np.ndarray]]:
+def _suspects(
+    table: LabelledTable, name: str, counter: PatientCounter, values: list[Any]
+) -> Iterator[tuple[str, np.ndarray]]:
     """The sets of rows that a column picks out, each with the words for it."""
     column = table.columns[name]
     filled = column.notna().to_numpy()
@@ -138,7 +140,7 @@ def _suspects(table: Table, name: str, counter: PatientCounter, values: list[Any
             yield "it differs from its usual value", others
 
 
-def _suspect_values(table: Table, name: str, chance: np.ndarray, limit: float) -> list[Any]:
+def _suspect_values(table: LabelledTable, name: str, chance: np.ndarray, limit: float) -> list[Any]:
     """The values all but confined to one class that would be beyond chance if each row were another patient."""
     values = pd.Series(table.label).groupby(table.columns[name]).agg(["size", "mean"])
     side = (values["mean"] > 0.5).astype(int)

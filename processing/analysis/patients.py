@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from heartline.processing.analysis.table import Table
+from heartline.processing.analysis.table import LabelledTable
 from heartline.processing.disclosure import count
 
 FEW = 5
@@ -17,7 +17,7 @@ class PatientCounter:
     in some number, such as age.
     """
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: LabelledTable) -> None:
         self._table = table
         if table.group:
             return

@@ -7,13 +7,13 @@ import pandas as pd
 import xgboost as xgb
 from sklearn.metrics import roc_auc_score
 
-from heartline.processing.analysis.table import Table
+from heartline.processing.analysis.table import LabelledTable
 
 TREES = 40
 PARAMETERS = {"objective": "binary:logistic", "max_depth": 2, "learning_rate": 0.15, "reg_lambda": 10, "nthread": 1}
 
 
-def quick_model(table: Table) -> dict[str, Any] | None:
+def quick_model(table: LabelledTable) -> dict[str, Any] | None:
     """The cross-validated AUROC, and each column's share of the gain from all splits."""
     if not table.inputs or not table.can_be_fitted:
         return None

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from heartline.processing.analysis.patients import MOST_ROWS, PatientCounter
-from heartline.processing.analysis.table import Table
+from heartline.processing.analysis.table import LabelledTable
 from heartline.processing.disclosure import MIN_PATIENTS, count, is_small, rounded, shared_range
 
 Bins = list[tuple[str, np.ndarray]]
@@ -20,7 +20,7 @@ OTHER = "all others"
 DEMOGRAPHIC = {"sex", "gender", "race", "ethnicity"}
 
 
-def class_balance(table: Table) -> dict[str, Any]:
+def class_balance(table: LabelledTable) -> dict[str, Any]:
     positive = table.label == 1
     return {
         "positive_rows": int(positive.sum()),
@@ -30,7 +30,7 @@ def class_balance(table: Table) -> dict[str, Any]:
     }
 
 
-def column_summaries(table: Table) -> list[dict[str, Any]]:
+def column_summaries(table: LabelledTable) -> list[dict[str, Any]]:
     return [
         {
             "column": name,
@@ -62,7 +62,7 @@ def _number_summary(values: np.ndarray, patients: np.ndarray) -> dict[str, Any]:
     }
 
 
-def binned_columns(table: Table, counter: PatientCounter) -> dict[str, Bins]:
+def binned_columns(table: LabelledTable, counter: PatientCounter) -> dict[str, Bins]:
     """Each number's and category's bins, merged until none holds only a few patients of a class.
 
     Merging, unlike blanking, leaves nothing to work out by subtraction. Columns left with one bin are withheld.
@@ -72,7 +72,7 @@ def binned_columns(table: Table, counter: PatientCounter) -> dict[str, Bins]:
     return {name: binned[name] for name in table.kinds if len(binned.get(name, ())) > 1}
 
 
-def histograms(table: Table, binned: dict[str, Bins]) -> list[dict[str, Any]]:
+def histograms(table: LabelledTable, binned: dict[str, Bins]) -> list[dict[str, Any]]:
     """The share of each class in each bin, among the rows where the column is filled in."""
     results = []
     for name, bins in binned.items():
@@ -83,7 +83,7 @@ def histograms(table: Table, binned: dict[str, Bins]) -> list[dict[str, Any]]:
     return results
 
 
-def label_bias(table: Table, binned: dict[str, Bins]) -> list[dict[str, Any]]:
+def label_bias(table: LabelledTable, binned: dict[str, Bins]) -> list[dict[str, Any]]:
     """SageMaker Clarify's class imbalance and difference in label proportions: each group against all others."""
     results = []
     for name, bins in binned.items():
@@ -105,7 +105,7 @@ def label_bias(table: Table, binned: dict[str, Bins]) -> list[dict[str, Any]]:
     return results
 
 
-def _too_few(table: Table, rows: np.ndarray) -> bool:
+def _too_few(table: LabelledTable, rows: np.ndarray) -> bool:
     """Whether a class has only a few patients here, or none in a group so small that this tells on its members."""
     sizes = [count(table.patients[rows & (table.label == side)]) for side in (0, 1)]
     return any(map(is_small, sizes)) or (min(sizes) == 0 < max(sizes) < FEWEST_OF_ONE_CLASS)
@@ -124,7 +124,7 @@ def _round_edges(values: np.ndarray) -> np.ndarray:
     return np.array([float(f"{n * step:.12g}") for n in range(int(low // step) + 1, int(high // step) + 1)])
 
 
-def _number_bins(table: Table, name: str) -> Bins:
+def _number_bins(table: LabelledTable, name: str) -> Bins:
     values = table.columns[name].to_numpy()
     edges = [-np.inf]
     for edge in _round_edges(values[~np.isnan(values)]):
@@ -142,7 +142,7 @@ def _number_bins(table: Table, name: str) -> Bins:
     return bins
 
 
-def _category_bins(table: Table, name: str, counter: PatientCounter) -> Bins:
+def _category_bins(table: LabelledTable, name: str, counter: PatientCounter) -> Bins:
     column = table.columns[name]
     bins: Bins = []
     rest = column.notna().to_numpy()

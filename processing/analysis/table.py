@@ -26,7 +26,7 @@ YES, NO = {"1", "true", "yes", "y", "t", "positive"}, {"0", "false", "no", "n", 
 
 
 @dataclass(frozen=True)
-class Table:
+class LabelledTable:
     columns: pd.DataFrame  # numbers as floats, all else as text
     kinds: dict[str, Kind]
     inputs: list[str]  # the numbers and categories that a model might learn from

@@ -28,7 +28,7 @@ def run_step(
     cuts = _cuts(days)
     trials = shards.map(partial(prepare, step=step, cuts=cuts))
     if step.pyspark:
-        from heartline.processing.spark.pyspark_step import run_pyspark_step
+        from heartline.processing.custom.pyspark_step import run_pyspark_step
 
         trials = run_pyspark_step(trials, step, len(cuts) + 1)
     else:

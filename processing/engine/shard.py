@@ -43,6 +43,18 @@ class Shard:
         self._room = room
         self._limit_memory(working_memory(room, threads))
 
+    def apply(self, stage: Callable[["Shard", Any], Result], held: Any) -> tuple[Result, Counts]:
+        """What a stage makes of some tables, and what it alone has counted, however often it has run before."""
+        self.counts = Counts()
+        return stage(self, held), self.counts
+
+    @contextmanager
+    def keeping_order(self) -> Iterator[None]:
+        """Within this block, results keep the order of their rows. DuckDB is otherwise free to shuffle them."""
+        self.run("SET preserve_insertion_order = true")
+        yield
+        self.run("SET preserve_insertion_order = false")
+
     def run(self, sql: str, /, **given: Any) -> list[Any]:
         return self._try(self._fetch, _with_names(sql, given), given)
 
@@ -51,10 +63,8 @@ class Shard:
 
     def column(self, sql: str, rows: pa.Table) -> pa.ChunkedArray:
         """A value that a query works out from each of the `rows`, in their order."""
-        self.run("SET preserve_insertion_order = true")
-        found = self.arrow(sql, rows=rows)
-        self.run("SET preserve_insertion_order = false")
-        return found.column(0)
+        with self.keeping_order():
+            return self.arrow(sql, rows=rows).column(0)
 
     def parts(self, sql: str, rows: int, /, **given: Any) -> Iterator[pa.Table]:
         """A query's result: an empty part, and then so many rows at a time. No other query may run until the last."""

@@ -1,7 +1,7 @@
 """Running the build's stages on every shard. This is the engine for one machine, and `spark` has the other."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
@@ -25,6 +25,9 @@ class Shards(Protocol[Held]):
     def collect(self, look: Callable[[Shard, Held], Made]) -> list[Made]:
         """Each shard's answer to a question. Answers are small: they hold counts, and no records."""
 
+    def counts(self) -> Counts:
+        """All that the stages which led to these tables have counted. A look counts nothing."""
+
     def gather(self, pick: Callable[[Held], Table]) -> Table:
         """Every shard's rows of a finished table, in this machine's own shard."""
 
@@ -39,17 +42,22 @@ class Shards(Protocol[Held]):
 class OneMachine(Shards[Held]):
     shard: Shard
     held: Held
+    counted: Counts = field(default_factory=Counts)
 
     def map(self, stage: Callable[[Shard, Held], Made]) -> Shards[Made]:
-        made = stage(self.shard, self.held)
+        made, counts = self.shard.apply(stage, self.held)
         self.shard.drop(*self.shard.tables - set(tables_in(made)))
-        return OneMachine(self.shard, made)
+        return OneMachine(self.shard, made, summed([self.counted, counts]))
 
     def kept(self) -> Shards[Held]:
         return self
 
     def collect(self, look: Callable[[Shard, Held], Made]) -> list[Made]:
-        return [look(self.shard, self.held)]
+        answer, _ = self.shard.apply(look, self.held)
+        return [answer]
+
+    def counts(self) -> Counts:
+        return self.counted
 
     def gather(self, pick: Callable[[Held], Table]) -> Table:
         return pick(self.held)
@@ -62,11 +70,7 @@ def tables_in(held: Any) -> Iterator[Table]:
     if isinstance(held, Table):
         yield held
     elif is_dataclass(held):
-        yield from tables_in([getattr(held, field.name) for field in fields(held)])
+        yield from tables_in([getattr(held, each.name) for each in fields(held)])
     elif isinstance(held, list | tuple):
         for each in held:
             yield from tables_in(each)
-
-
-def counts_of(shards: Shards[Any]) -> Counts:
-    return summed(shards.collect(lambda shard, _: shard.counts))

@@ -12,74 +12,78 @@ from heartline.processing.study import Study
 
 
 @dataclass(frozen=True)
-class Rule:
+class Criterion:
     holds: str  # SQL, over the facts that `judge` gathers
     kept: str  # who is left after it
     otherwise: str  # why a patient is not scored
 
 
-def rules(study: Study, coverage: Coverage, scoring: bool, has_labels: bool) -> list[Rule]:
+def rules(study: Study, coverage: Coverage, scoring: bool, has_labels: bool) -> list[Criterion]:
     found = [*_about_the_patient(study, scoring, has_labels), *_about_the_records(study)]
     if scoring:
-        still_open = Rule(f"{horizon_end(study)} > today", "", f"has had no index date in the last {study.horizon}")
-        return [Rule("birth <= today", "", "is not yet born"), *found, still_open]
+        still_open = Criterion(
+            f"{horizon_end(study)} > today", "", f"has had no index date in the last {study.horizon}"
+        )
+        return [Criterion("birth <= today", "", "is not yet born"), *found, still_open]
     found = [*_about_the_dates(study, coverage), *found]
     if has_labels:
         return found
     # These two look at the future, but only to leave out rows that have none to learn from.
     if study.gap_days:
         gap = f"coalesce(next_outcome - index_date > {study.gap_days}, true)"
-        found.append(Rule(gap, f"Without the outcome in the next {study.gap_days} days", ""))
+        found.append(Criterion(gap, f"Without the outcome in the next {study.gap_days} days", ""))
     has_future = "followed_to > index_date OR next_outcome <= followed_to"
-    return [*found, Rule(has_future, "Followed after the index date", "")]
+    return [*found, Criterion(has_future, "Followed after the index date", "")]
 
 
-def _about_the_dates(study: Study, coverage: Coverage) -> Iterator[Rule]:
+def _about_the_dates(study: Study, coverage: Coverage) -> Iterator[Criterion]:
     """Listed codes count from before the history's start, and a file may hold any date. Such rows would lack inputs."""
-    if coverage.start and study.index.at in ("visits", "discharges", "events", "table"):
-        yield Rule(f"index_date >= '{coverage.start}'", f"From the history's start, {coverage.start}, on", "")
-    if study.index.at == "table" and (study.data_end or coverage.stopped_early):
-        yield Rule(f"index_date <= '{coverage.end}'", f"Up to the data's end, {coverage.end}", "")
+    if coverage.start and study.index.kind.can_precede_history:
+        yield Criterion(f"index_date >= '{coverage.start}'", f"From the history's start, {coverage.start}, on", "")
+    if study.index.file and (study.data_end or coverage.stopped_early):
+        yield Criterion(f"index_date <= '{coverage.end}'", f"Up to the data's end, {coverage.end}", "")
 
 
-def _about_the_patient(study: Study, scoring: bool, has_labels: bool) -> list[Rule]:
+def _about_the_patient(study: Study, scoring: bool, has_labels: bool) -> list[Criterion]:
     age, oldest = "age_on(index_date, birth)", study.population.max_age
-    found = [Rule(f"{age} >= {study.min_age}", f"At least {study.min_age} years old", f"under {study.min_age}")]
+    found = [Criterion(f"{age} >= {study.min_age}", f"At least {study.min_age} years old", f"under {study.min_age}")]
     if oldest is not None:
-        found.append(Rule(f"{age} <= {oldest}", f"At most {oldest} years old", f"over {oldest}"))
+        found.append(Criterion(f"{age} <= {oldest}", f"At most {oldest} years old", f"over {oldest}"))
     # Deaths are kept by the day. Whoever made a label for some hour of that day knew the patient to be alive then.
     alive = "end_of(death) > cutoff" if has_labels else "death > today"
-    found.append(Rule(f"coalesce({alive}, true)", "Alive on the index date", "has died"))
+    found.append(Criterion(f"coalesce({alive}, true)", "Alive on the index date", "has died"))
     if study.outcome.event == "diagnosis" and not has_labels:
         found.append(
-            Rule("coalesce(first_outcome > cutoff, true)", "Without the outcome so far", "already has the outcome")
+            Criterion("coalesce(first_outcome > cutoff, true)", "Without the outcome so far", "already has the outcome")
         )
     if scoring:
-        found.append(Rule("coalesce(next_outcome > today, true)", "", "already has the outcome"))
+        found.append(Criterion("coalesce(next_outcome > today, true)", "", "already has the outcome"))
     # Whether such a record counts is still unknown on the index date, so the row goes whichever way that turns out.
     if days := study.outcome.confirm_within_days:
         waiting = "a record of the outcome that may yet be confirmed"
-        found.append(Rule(f"coalesce(index_date - last_coded >= {days}, true)", f"Without {waiting}", f"has {waiting}"))
+        found.append(
+            Criterion(f"coalesce(index_date - last_coded >= {days}, true)", f"Without {waiting}", f"has {waiting}")
+        )
     for name in study.population.require:
-        found.append(Rule(f"'{name}' IN conditions", f"With {name}", f"does not have {name}"))
+        found.append(Criterion(f"'{name}' IN conditions", f"With {name}", f"does not have {name}"))
     for name in study.population.exclude:
-        found.append(Rule(f"'{name}' NOT IN conditions", f"Without {name}", f"has {name}"))
+        found.append(Criterion(f"'{name}' NOT IN conditions", f"Without {name}", f"has {name}"))
     return found
 
 
-def _about_the_records(study: Study) -> list[Rule]:
+def _about_the_records(study: Study) -> list[Criterion]:
     years, days = study.max_reading_age_years, study.min_history_days
     span = f"{years} year{'s' * (years > 1)}"
-    is_measured = study.index.at == "measured_quarters"
+    is_measured = study.contact == "reading"
     what, exempt = ("reading", "false") if is_measured else ("record", "is_given")
     found = [
-        Rule(
+        Criterion(
             f"{exempt} OR last_seen IS NOT NULL",
             f"With a {what} so far",
             f"has no usable {what} up to the scoring date",
         ),
-        Rule("is_followed", "Under follow-up on the index date", "is not under follow-up"),
-        Rule(
+        Criterion("is_followed", "Under follow-up on the index date", "is not under follow-up"),
+        Criterion(
             f"{exempt} OR last_seen >= today - to_years({years})",
             f"With a {what} in the last {span}" if is_measured else f"In a given period, or seen in the last {span}",
             f"has had no {what} for {span}",
@@ -87,7 +91,7 @@ def _about_the_records(study: Study) -> list[Rule]:
     ]
     if days:
         history = f"{days} days of history"
-        found.append(Rule(f"index_date - entry >= {days}", f"With at least {history}", f"has less than {history}"))
+        found.append(Criterion(f"index_date - entry >= {days}", f"With at least {history}", f"has less than {history}"))
     return found
 
 
@@ -98,7 +102,7 @@ def judge(
     onsets: Table,
     outcome_times: Table,
     *,
-    rules: list[Rule],
+    rules: list[Criterion],
     study: Study,
     data_end: date,
     as_of: date | None,
@@ -107,7 +111,7 @@ def judge(
     rows = shard.view("SELECT *, coalesce($as_of::DATE, index_date) AS today FROM rows", rows=rows)
     seen = (
         "SELECT *, last_reading AS last_seen FROM rows"
-        if study.index.at == "measured_quarters"
+        if study.contact == "reading"
         else """SELECT rows.*, day AS last_seen FROM rows ASOF LEFT JOIN (
             SELECT patient, day FROM days
             UNION ALL SELECT patient, until::DATE FROM events WHERE until IS NOT NULL) seen

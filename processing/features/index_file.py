@@ -35,7 +35,7 @@ class IndexFile:
 
 
 def read_index(shard: Shard, study: Study) -> IndexFile | None:
-    if study.index.at != "table":
+    if not study.index.file:
         return None
     path = study.index.path
     if path is None:
@@ -93,6 +93,6 @@ def stage_index(study: Study, folder: Path) -> None:
         if file := read_index(shard, study):
             name = "prediction_time" if file.has_times else "index_date"
             time = "if(is_whole_day, end_of(time), time)" if file.has_times else "time"
-            shard.run("SET preserve_insertion_order = true")
             query = f"SELECT patient_id, {time} AS {name}, given_label AS boolean_value FROM rows"
-            shard.write(query, folder / STAGED_INDEX, rows=file.rows)
+            with shard.keeping_order():
+                shard.write(query, folder / STAGED_INDEX, rows=file.rows)

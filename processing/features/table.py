@@ -71,10 +71,10 @@ def first_rows(shard: Shard, rows: Table) -> pa.Table:
 
 
 def write_rows(shard: Shard, rows: Table, study: Study, file: Path) -> None:
-    shard.run("SET preserve_insertion_order = true")
     # A row group is held in memory whole, so a wide table gets shorter ones.
     group = max(2048, _CELLS_IN_A_GROUP // (100 + len(study.conditions) + 2 * len(study.measurements)))
-    shard.write(in_order(shard, rows, study), file, f"ROW_GROUP_SIZE {group}", rows=rows)
+    with shard.keeping_order():
+        shard.write(in_order(shard, rows, study), file, f"ROW_GROUP_SIZE {group}", rows=rows)
 
 
 def describe_table(shard: Shard, rows: Table) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.first_results import made_by_first_release
 from heartline.processing.scratch import scratch_folder, signposted
 
 LEDGER = ".heartline-files.json"
@@ -113,18 +112,17 @@ def _replaceable(
 ) -> set[str]:
     """The command's earlier files among `names`, and perhaps its others. Refuses any other file that is in the way."""
     ledger = read_ledger(folder)
-    unlisted = made_by_first_release(folder, command, names) - ledger.keys()
     read = {_identity(file) for file in inputs if file.exists()}
 
     def objection(name: str) -> str | None:
         file, entry = folder / name, ledger.get(name)
         if file.exists() and _identity(file) in read:
             return "this command reads"
-        if file.is_symlink() or not file.is_file() or not (entry or name in unlisted):
+        if file.is_symlink() or not file.is_file() or not entry:
             return f"'heartline {command}' did not make"
-        if entry and entry["sha256"] != file_digest(file):
+        if entry["sha256"] != file_digest(file):
             return "has been changed since Heartline wrote it"
-        if entry and entry["command"] != command:
+        if entry["command"] != command:
             return f"is one of another command's results ('heartline {entry['command']}')"
         return None
 
@@ -137,7 +135,7 @@ def _replaceable(
             raise InputError(
                 f"The results would replace {folder / name}, which {why}. Choose another --out, or move it."
             )
-    others = {name for name, entry in ledger.items() if entry["command"] == command} | unlisted
+    others = {name for name, entry in ledger.items() if entry["command"] == command}
     return in_the_way | {name for name in others - in_the_way if others_too and not objection(name)}
 
 

@@ -120,5 +120,5 @@ def write_labels(shard: Shard, rows: Table, folder: Path) -> None:
 
 def _write(shard: Shard, query: str, file: Path, **tables: Table) -> None:
     file.parent.mkdir(exist_ok=True)
-    shard.run("SET preserve_insertion_order = true")
-    shard.write(query, file, **tables)
+    with shard.keeping_order():
+        shard.write(query, file, **tables)

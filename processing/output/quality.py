@@ -110,10 +110,9 @@ def _coverage_warnings(coverage: Coverage, study: Study) -> list[str]:
             f"{coverage.last_record}. So the data is taken to end there. If it is complete for longer, set `data_end`."
         ]
     if (coverage.end - coverage.last_record).days > STRAY_GAP_DAYS:
-        what = "reading" if study.index.at == "measured_quarters" else "record"
         return [
-            f"The study's data_end, {coverage.end}, is long after the last {what}, {coverage.last_record}. If the "
-            "records stop there too, outcomes are missed and risks come out too low."
+            f"The study's data_end, {coverage.end}, is long after the last {study.contact}, {coverage.last_record}. "
+            "If the records stop there too, outcomes are missed and risks come out too low."
         ]
     return []
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from heartline.processing.errors import InputError
 from heartline.processing.readers.files import File
-from heartline.processing.readers.header import LONGEST_ROW, Layout
+from heartline.processing.readers.header import LONGEST_ROW, FileLayout
 
 BLOCK_BYTES = 16 << 20
 _LINE_END = rb"(?:\r\n|\n|\r(?=[^\n]))"
 
 
-def _next_row(ahead: bytes, layout: Layout, name: str) -> int | None:
+def _next_row(ahead: bytes, layout: FileLayout, name: str) -> int | None:
     """Where a row surely starts, in `LONGEST_ROW` bytes that begin anywhere, even inside a quoted text."""
     if len(ahead) < LONGEST_ROW:  # the file ends here
         return len(ahead)
@@ -35,7 +35,7 @@ def _next_row(ahead: bytes, layout: Layout, name: str) -> int | None:
     return row.end() if row else None
 
 
-def ranges(file: File, layout: Layout, start: int, end: int, size: int) -> list[tuple[int, int]]:
+def ranges(file: File, layout: FileLayout, start: int, end: int, size: int) -> list[tuple[int, int]]:
     """Cut part of a plain file into ranges of about `size` bytes."""
     cuts = set()
     for offset in range(start + size, end, size):
@@ -45,7 +45,7 @@ def ranges(file: File, layout: Layout, start: int, end: int, size: int) -> list[
     return list(pairwise([start, *sorted(cuts), end]))
 
 
-def streamed(stream: Any, layout: Layout, name: str) -> Iterator[bytes]:
+def streamed(stream: Any, layout: FileLayout, name: str) -> Iterator[bytes]:
     """Cut the rest of a stream that cannot seek, such as an archive's."""
     waiting: list[bytes] = []
     while middle := stream.read(BLOCK_BYTES):

@@ -27,8 +27,7 @@ def read_table(path: Path) -> pd.DataFrame:
         raise InputError(f"{file.name} has a header and no rows. Export it again.")
     table = pa.concat_tables(blocks)
     lines = table.column(0).to_pandas()
-    with open_shard() as shard:
-        shard.run("SET preserve_insertion_order = true")
+    with open_shard() as shard, shard.keeping_order():
         columns = zip(table.column_names[1:], table.columns[1:], strict=True)
         return pd.DataFrame({name.strip(): _typed(shard, file, name.strip(), cells, lines) for name, cells in columns})
 

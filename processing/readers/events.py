@@ -11,14 +11,14 @@ from heartline.processing.readers.arrays import constant, passing, repeated, sca
 from heartline.processing.readers.codings import codes_in, joined
 from heartline.processing.readers.extract import TORN, Extract
 from heartline.processing.readers.header import CodeFilter, Options
-from heartline.processing.readers.rows import Rows
+from heartline.processing.readers.rows import ParsedBlock
 
 Cells = dict[str, pa.Array]
 ROWS_IN_TEXTS = "line inside a quoted text that looks like a row"
 _LONGEST_CODE = 20
 
 
-def _counted(rows: Rows, source: str) -> Extract:
+def _counted(rows: ParsedBlock, source: str) -> Extract:
     extract = Extract(lines=rows.lines)
     extract.counts.add("read", source, count=len(rows.table) + len(rows.torn))
     extract.counts.add("noted", source, ROWS_IN_TEXTS, count=rows.rows_in_texts)
@@ -29,7 +29,7 @@ def _cells(table: pa.Table) -> Cells:
     return {name: table[name].combine_chunks() for name in table.column_names}
 
 
-def read_plain(table: str, source: str, rows: Rows, finish: Callable[[Cells], Cells] = dict) -> Extract:
+def read_plain(table: str, source: str, rows: ParsedBlock, finish: Callable[[Cells], Cells] = dict) -> Extract:
     """Read people, deaths or periods, whose roles are the columns of `table`."""
     extract = _counted(rows, source)
     extract.add_records(table, [{"origin": line, "source": source, "fault": TORN} for line, _ in rows.torn])
@@ -47,7 +47,7 @@ class EventTable:
     wanted: CodeFilter | None = None
     has_lists: bool = False  # a cell may hold several codes
 
-    def __call__(self, rows: Rows) -> Extract:
+    def __call__(self, rows: ParsedBlock) -> Extract:
         extract = _counted(rows, self.source)
         # Any cell of a torn line could be its code. Keeping them shows whether it is a record of the outcome.
         torn = [

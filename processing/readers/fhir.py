@@ -12,7 +12,7 @@ from heartline.processing.errors import InputError
 from heartline.processing.readers import tables
 from heartline.processing.readers.extract import Block, Extract, Piece, Source
 from heartline.processing.readers.fhir_elements import Entry, entries
-from heartline.processing.readers.fhir_index import Index, Indexer
+from heartline.processing.readers.fhir_index import Indexer, ResourceIndex
 from heartline.processing.readers.fhir_resources import TABLES, Resources
 from heartline.processing.readers.files import File
 from heartline.processing.readers.header import Options
@@ -32,7 +32,7 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 class Text(NamedTuple):
     """A line of NDJSON, or a whole JSON file."""
 
-    part: "Part"
+    part: "FhirPiece"
     offset: int
     data: bytes
     is_line: bool
@@ -50,7 +50,7 @@ class Text(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class FhirPiece:
     """A file, or those of its lines that start after byte `start`, up to and with byte `end`."""
 
     file: File
@@ -90,7 +90,7 @@ def open_source(files: list[File], options: Options) -> Source:
     for number, file in enumerate(files, 1):
         # Exports often name a file after its patient.
         label = file.name if _BY_TYPE.fullmatch(file.name) else f"JSON file {number} of {len(files)} in name order"
-        whole[file] = Part(file, number, label)
+        whole[file] = FhirPiece(file, number, label)
     indexer = Indexer(TABLES)
     for text in (text for part in whole.values() for text in part.texts()):
         indexer.add(text.entries() or [], text.part.number, text.offset)
@@ -100,7 +100,7 @@ def open_source(files: list[File], options: Options) -> Source:
         file, first = run[0], whole[run[0]]
         if len(run) == 1 and file.has_ending(".ndjson", ".jsonl") and file.size and file.is_plain:
             ranges = pairwise([*range(0, file.size, tables.PIECE_BYTES), file.size])
-            pieces += [piece([Part(file, first.number, first.label, a, b)], b - a) for a, b in ranges]
+            pieces += [piece([FhirPiece(file, first.number, first.label, a, b)], b - a) for a, b in ranges]
         else:
             pieces.append(piece([whole[each] for each in run], sum(each.size for each in run)))
     return Source("fhir", TABLES, pieces)
@@ -108,9 +108,9 @@ def open_source(files: list[File], options: Options) -> Source:
 
 @dataclass(frozen=True)
 class JsonPiece:
-    parts: list[Part]
+    parts: list[FhirPiece]
     size: int
-    index: Index
+    index: ResourceIndex
     options: Options
 
     @property

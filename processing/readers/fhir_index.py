@@ -20,7 +20,7 @@ _DATES = ("onsetDateTime", "effectiveDateTime", "performedDateTime", "recordedDa
 
 
 @dataclass
-class Index:
+class ResourceIndex:
     dropped: dict[Place, str] = field(default_factory=dict)  # with the reason
     patients: dict[str, str] = field(default_factory=dict)  # the id to use for a linked id, or for an identifier
     deleted_patients: set[str] = field(default_factory=set)
@@ -95,14 +95,14 @@ class Indexer:
             ingredients = [each.get("itemCodeableConcept") for each in resource.get("ingredient") or []]
             self._facts[kind].append((place, id, fhir.coded(resource.get("code") or next(iter(ingredients), None))))
 
-    def index(self) -> Index:
+    def index(self) -> ResourceIndex:
         dropped = dict(self._dropped())
         newest = {
             kind: {id: facts for place, id, facts in self._facts[kind] if place not in dropped}
             for kind in ("Patient", "Encounter", "Medication")
         }
         patients = newest["Patient"]
-        return Index(
+        return ResourceIndex(
             dropped,
             self._same_patients(patients),
             {id for _, id, _ in self._facts["Patient"]} - patients.keys(),

@@ -27,7 +27,7 @@ from heartline.processing.readers.extract import (
     Extract,
 )
 from heartline.processing.readers.fhir_elements import BY_IDENTIFIER, Entry, Json, Nearby, text_at
-from heartline.processing.readers.fhir_index import Index
+from heartline.processing.readers.fhir_index import ResourceIndex
 from heartline.processing.readers.header import Options
 
 OTHER = "other resources"
@@ -55,7 +55,7 @@ _CATEGORIES = {
 class Resources:
     """Gathers the rows of some resources. An Observation with components counts as one row for each."""
 
-    def __init__(self, index: Index, options: Options) -> None:
+    def __init__(self, index: ResourceIndex, options: Options) -> None:
         self._index, self._options = index, options
         self._extract = Extract()
         self._people: list[Json] = []

@@ -86,7 +86,7 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     separator: str
     header: list[str]
     positions: dict[str, int]
@@ -113,7 +113,7 @@ def first_row(lines: Sequence[str], separator: str) -> tuple[list[str], int]:
         return [], 1
 
 
-def find_layout(head: bytes, name: str, columns: Columns | None) -> Layout:
+def find_layout(head: bytes, name: str, columns: Columns | None) -> FileLayout:
     """The layout of a file that starts with these bytes. Without `columns`, all that have a name are wanted."""
     raw = head[:LONGEST_ROW].splitlines(keepends=True)[: HEAD_LINES + 1]
     lines = [decoded(line).removeprefix("\ufeff") for line in raw]
@@ -133,7 +133,7 @@ def find_layout(head: bytes, name: str, columns: Columns | None) -> Layout:
     end += end < len(lines) and bool(re.fullmatch(rf"--[-+\s{separator}]*", lines[end]))
     is_unquoted = columns and columns.is_vocabulary and separator == "\t" and '"' not in lines[number]
     start = sum(map(len, raw[:end]))
-    return Layout(separator, header, positions, start, end, f"{separator} " in lines[number], not is_unquoted)
+    return FileLayout(separator, header, positions, start, end, f"{separator} " in lines[number], not is_unquoted)
 
 
 def _header_naming(columns: Columns, lines: list[str], name: str) -> tuple[int, str]:

@@ -23,7 +23,7 @@ from heartline.processing.readers.events import known_answers, read_plain
 from heartline.processing.readers.extract import UNDATED, Extract, Source
 from heartline.processing.readers.files import File
 from heartline.processing.readers.header import Columns, Options
-from heartline.processing.readers.rows import Rows
+from heartline.processing.readers.rows import ParsedBlock
 from heartline.processing.readers.tables import open_parquet, table_pieces
 
 _SUBJECT = {"patient_id": ("subject_id", "patient_id")}
@@ -77,7 +77,7 @@ def open_source(files: dict[str, list[File]], options: Options) -> Source:
     return Source("meds", tables, pieces, partial(_explain, files["codes"]))
 
 
-def _read_data(options: Options, rows: Rows) -> Extract:
+def _read_data(options: Options, rows: ParsedBlock) -> Extract:
     """One table holds births, deaths, traits and events, and only the code tells them apart."""
     extract = Extract(lines=rows.lines)
     extract.counts.add("read", "data", count=len(rows.table))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from heartline.processing.readers.arrays import decoded, integers, texts, to_numpy
-from heartline.processing.readers.header import LONGEST_ROW, Layout, first_row
+from heartline.processing.readers.header import LONGEST_ROW, FileLayout, first_row
 
 _CACHED_BYTES = 1 << 19  # Arrow is fastest on a stretch that stays in the processor's cache
 _LINE_END = r"\r\n|\r|\n"
@@ -19,7 +19,7 @@ _FOOTER = r"\(\d+ rows?( affected)?\)|\d+ rows? selected\.|Completion time: .*" 
 
 
 @dataclass
-class Rows:
+class ParsedBlock:
     """A block's wanted columns by role, as text, and `origin`: each row's line in the block, counted from 1."""
 
     table: pa.Table
@@ -28,7 +28,7 @@ class Rows:
     rows_in_texts: int = 0  # lines inside quoted texts that have as many separators as a row
 
     @classmethod
-    def of(cls, columns: dict[str, Any]) -> "Rows":
+    def of(cls, columns: dict[str, Any]) -> "ParsedBlock":
         """Rows of one line each."""
         lines = len(next(iter(columns.values())))
         return cls(pa.table({"origin": integers(np.arange(1, lines + 1))} | columns), lines)
@@ -47,7 +47,7 @@ def count_lines(text: bytes) -> int:
     return ends + (text[-1:] not in b"\r\n")
 
 
-def open_quote(text: bytes, layout: Layout) -> int | None:
+def open_quote(text: bytes, layout: FileLayout) -> int | None:
     """The line of a quote that opens a cell and never closes it. Arrow would let it swallow the rows below."""
     if not layout.has_quoting or b'"' not in text:
         return None
@@ -59,14 +59,14 @@ def open_quote(text: bytes, layout: Layout) -> int | None:
     return count_lines(text[: end + 1]) if end < len(text) else None
 
 
-def parse_block(block: bytes, layout: Layout) -> Rows:
+def parse_block(block: bytes, layout: FileLayout) -> ParsedBlock:
     if layout.padded:
         block = block.replace(f'{layout.separator} "'.encode(), f'{layout.separator}"'.encode())
     quoted = layout.has_quoting and b'"' in block
     return _one_row_a_line(block, layout, quoted) or _any_rows(block, layout, quoted)
 
 
-def _read(block: bytes, layout: Layout, quoted: bool, wanted: list[str], on_misfit: Any = None) -> pa.Table:
+def _read(block: bytes, layout: FileLayout, quoted: bool, wanted: list[str], on_misfit: Any = None) -> pa.Table:
     """Columns are named by their position."""
     return csv.read_csv(
         pa.py_buffer(block),
@@ -85,7 +85,7 @@ def _read(block: bytes, layout: Layout, quoted: bool, wanted: list[str], on_misf
     )
 
 
-def _one_row_a_line(block: bytes, layout: Layout, quoted: bool) -> Rows | None:
+def _one_row_a_line(block: bytes, layout: FileLayout, quoted: bool) -> ParsedBlock | None:
     """The usual block, in which a row's number is its line and only the wanted columns need a look."""
     try:
         table = _read(block, layout, quoted, list({str(position) for position in layout.positions.values()}))
@@ -95,10 +95,10 @@ def _one_row_a_line(block: bytes, layout: Layout, quoted: bool) -> Rows | None:
         return None
     columns = {role: table[str(position)] for role, position in layout.positions.items()}
     could_be_blank = all(pc.min(pc.binary_length(cells)).as_py() in (0, None) for cells in columns.values())
-    return None if could_be_blank else Rows.of(columns)
+    return None if could_be_blank else ParsedBlock.of(columns)
 
 
-def _any_rows(block: bytes, layout: Layout, quoted: bool) -> Rows:
+def _any_rows(block: bytes, layout: FileLayout, quoted: bool) -> ParsedBlock:
     """A block that may have blank or torn lines, texts of several lines, or bytes that are not UTF-8."""
     if quoted and (line := open_quote(block, layout)):
         if layout.separator != "\t":
@@ -126,11 +126,13 @@ def _any_rows(block: bytes, layout: Layout, quoted: bool) -> Rows:
     origins = np.cumsum(lines) - lines + 1
     is_filled = reduce(pc.or_, (pc.binary_length(pc.utf8_trim(cells, " \t")).cast(pa.bool_()) for cells in columns))
     wanted = {role: columns[position] for role, position in layout.positions.items()}
-    rows = Rows(pa.table({"origin": integers(origins[fits])} | wanted).filter(is_filled), total, [], rows_in_texts)
+    rows = ParsedBlock(
+        pa.table({"origin": integers(origins[fits])} | wanted).filter(is_filled), total, [], rows_in_texts
+    )
     return _with_misfits(rows, {int(origins[number]): text for number, text in misfits.items()}, layout)
 
 
-def _with_misfits(rows: Rows, misfits: dict[int, str], layout: Layout) -> Rows:
+def _with_misfits(rows: ParsedBlock, misfits: dict[int, str], layout: FileLayout) -> ParsedBlock:
     """A line of another width is still a row if it differs only by empty cells, or nameless ones, at its end."""
     whole = {}
     for line, text in misfits.items():

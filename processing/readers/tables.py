@@ -15,12 +15,12 @@ from heartline.processing.readers import blocks
 from heartline.processing.readers.arrays import scalar
 from heartline.processing.readers.extract import Block, Extract, Piece, located
 from heartline.processing.readers.files import File
-from heartline.processing.readers.header import LONGEST_ROW, Columns, Layout, find_layout
-from heartline.processing.readers.rows import OpenQuoteError, Rows, count_lines, open_quote, parse_block
+from heartline.processing.readers.header import LONGEST_ROW, Columns, FileLayout, find_layout
+from heartline.processing.readers.rows import OpenQuoteError, ParsedBlock, count_lines, open_quote, parse_block
 
 PIECE_BYTES = 128 << 20
 PARQUET_ROWS = 1 << 16
-Convert = Callable[[Rows], Extract]
+Convert = Callable[[ParsedBlock], Extract]
 
 
 def in_runs(files: list[File], limit: int) -> Iterator[list[File]]:
@@ -51,7 +51,7 @@ def whole_blocks(
 ) -> Iterator[pa.Table]:
     """The text of a table, with `origin`, each row's line. A torn line is an error, unless it can be spared."""
 
-    def keep(rows: Rows) -> Extract:
+    def keep(rows: ParsedBlock) -> Extract:
         extract = Extract({"rows": rows.table}, lines=rows.lines)
         extract.add_records("deaths", [{"origin": line} for line, cells in rows.torn if not can_spare(cells)])
         return extract
@@ -78,7 +78,7 @@ def _open_quote(file: File, line: int) -> InputError:
 @dataclass(frozen=True)
 class TextPiece:
     file: File
-    layout: Layout
+    layout: FileLayout
     start: int
     size: int
     convert: Convert
@@ -152,7 +152,7 @@ class SmallFiles:
             for layout, found in groupby(self._bodies(), key=lambda each: each[0]):
                 yield partial(self._extract_texts, layout, *zip(*(each[1:] for each in found), strict=True))
 
-    def _bodies(self) -> Iterator[tuple[Layout, str, bytes]]:
+    def _bodies(self) -> Iterator[tuple[FileLayout, str, bytes]]:
         header = None
         for file in self.files:
             with file.text() as stream:
@@ -169,7 +169,7 @@ class SmallFiles:
                 raise _open_quote(file, layout.lines + line)
             yield layout, file.name, body
 
-    def _extract_texts(self, layout: Layout, names: tuple[str, ...], bodies: tuple[bytes, ...]) -> Extract:
+    def _extract_texts(self, layout: FileLayout, names: tuple[str, ...], bodies: tuple[bytes, ...]) -> Extract:
         try:
             extract = self.convert(parse_block(b"".join(bodies), layout))
         except OpenQuoteError:
@@ -229,7 +229,7 @@ class ParquetPiece:
         return self.convert(_as_rows(batch, self.names, self.label))
 
 
-def _as_rows(table: pa.Table | pa.RecordBatch, names: dict[str, str], label: str) -> Rows:
+def _as_rows(table: pa.Table | pa.RecordBatch, names: dict[str, str], label: str) -> ParsedBlock:
     columns = {}
     for role, name in names.items():
         cells = table[name]
@@ -243,7 +243,7 @@ def _as_rows(table: pa.Table | pa.RecordBatch, names: dict[str, str], label: str
             columns[role] = cells.cast(pa.string()).fill_null(scalar(""))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise InputError(f"The column {name} of {label} must hold text, numbers or dates.") from None
-    return Rows.of(columns)
+    return ParsedBlock.of(columns)
 
 
 def _roles(header: list[str], columns: Columns | None, label: str) -> dict[str, str]:

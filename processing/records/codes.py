@@ -25,10 +25,10 @@ from heartline.processing.readers.codings import (
     split,
     system_name,
 )
+from heartline.processing.study.index_kinds import INDEX
 from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Concept, Study
 
 ROUNDED = "code was rounded by a spreadsheet"
-INDEX = "+index"  # the name under which `[index] codes` match; no condition can have it
 
 # Without these, ICD-9's 428* would take in SNOMED's 428251008, which is a past appendectomy.
 SHAPES = {

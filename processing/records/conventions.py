@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.errors import InputError
+from heartline.processing.readers import omop, synthea
 from heartline.processing.records.loading import Written
-from heartline.processing.sources import column_name
 from heartline.processing.study import Study
 
 DATE_COLUMNS = {
@@ -85,6 +85,14 @@ def decide_conventions(signs: Signs, study: Study) -> Conventions:
         shown = {sign for *column, sign in signs if column == [source, role]}
         if role == "value":
             marks[source] = "".join(sorted(shown))
-        elif is_day_first(shown, f"column {column_name(source, role)} of {source}", study):
+        elif is_day_first(shown, f"column {_column_name(source, role)} of {source}", study):
             day_first.append(f"{source}.{role}")
     return Conventions(day_first, marks)
+
+
+def _column_name(source: str, role: str) -> str:
+    """The usual name of a table's column, for messages."""
+    for columns in (*synthea.COLUMNS, *omop.COLUMNS):
+        if columns.table == source:
+            return {**columns.required, **columns.optional}.get(role, [role])[0]
+    return role

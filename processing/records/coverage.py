@@ -69,8 +69,7 @@ def find_coverage(by_shard: Iterable[dict[tuple[str, str], Days]], study: Study)
     for counts in by_shard:
         for key, counted in counts.items():
             days[key].update(counted)
-    # Rows on measured quarters exist only while there are readings, so for them the readings are the data.
-    main = MEASUREMENT if study.index.at == "measured_quarters" else ALL
+    main = MEASUREMENT if study.contact == "reading" else ALL
     seen = days["any", main]
     if not seen:
         raise InputError(
@@ -93,11 +92,10 @@ def find_coverage(by_shard: Iterable[dict[tuple[str, str], Days]], study: Study)
         start = max((day for day in starts if day and day < end), default=None)
     inside = sorted(day for day in seen if (start or day) <= day <= min(end, last))
     if not inside:
-        what = "reading" if main == MEASUREMENT else "record"
         span = f"in the {study.history_years} years " if study.history_years else ""
         raise InputError(
-            f"The study leaves no rows: no {what} lies {span}up to its data_end, {end}. "
-            f"The {what}s run from {min(seen)} to {last}."
+            f"The study leaves no rows: no {study.contact} lies {span}up to its data_end, {end}. "
+            f"The {study.contact}s run from {min(seen)} to {last}."
         )
     # Where few patients have a contact, as in claims, diagnoses are the record of care and their dates count.
     with_contact = sum(days["last", kind].total() for kind in CONTACTS)

@@ -8,8 +8,8 @@ from heartline.processing.readers.codings import DOMAINS
 ALL, MEASUREMENT = "all", "measurement"
 KINDS = [ALL, MEASUREMENT, *DOMAINS]
 # A day's kinds are bits, since grouping millions of events by text takes several times as long.
-_DAYS = f"""SELECT patient, time::DATE AS day, bit_or(kinds) AS kinds, max(until)::DATE AS until,
-        max(time) > day AS is_timed
+_DAYS = f"""SELECT patient, time::DATE AS day, bit_or(kinds) AS kinds, bit_or(kinds) & 2 <> 0 AS has_reading,
+        max(until)::DATE AS until, max(time) > day AS is_timed
     FROM events JOIN (
         SELECT meaning, 1 | if(measurement IS NULL, 0, 2) | (1 << (list_position({KINDS}, domain) - 1)) AS kinds
         FROM meanings) USING (meaning)
@@ -22,7 +22,7 @@ def has_kind(*kinds: str) -> str:
 
 
 def record_days(shard: Shard, events: Table, meanings: Table) -> Table:
-    """`patient`, `day`, `kinds`, the latest `until` of that day's visits, and `is_timed` if any has a time of day."""
+    """`patient`, `day`, `kinds`, `has_reading`, the latest `until` of that day's visits, and `is_timed`."""
     return shard.make(_DAYS.format("true"), events=events, meanings=meanings)
 
 

@@ -85,14 +85,14 @@ def _typed(
     rules = shard.make(
         """SELECT meaning, coding, identity, is_stay, factor, low, high, fault IS NOT NULL AS is_faulty,
             measurement IS NOT NULL AS is_measurement, is_measurement OR concepts <> [] AS is_listed,
-            'outcome' IN concepts OR (is_measurement AND $by_quarter) AS takes_first_day,
+            'outcome' IN concepts OR (is_measurement AND $readings_are_contacts) AS takes_first_day,
             list_contains($day_first::VARCHAR[], source || '.time') AS day_first,
             list_contains($day_first::VARCHAR[], source || '.until') AS until_day_first,
             coalesce(($marks::VARCHAR[])[list_position($sources::VARCHAR[], source)], '') AS marks,
             contains(marks, ',') AS has_comma
         FROM meanings""",
         meanings=meanings,
-        by_quarter=study.index.at == "measured_quarters",  # any day of a reading's month then gives the same row
+        readings_are_contacts=study.contact == "reading",  # then a reading of the data's last month must lie within it
         day_first=conventions.day_first,
         sources=list(conventions.decimal_marks),
         marks=list(conventions.decimal_marks.values()),

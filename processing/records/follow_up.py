@@ -51,8 +51,7 @@ class FollowUp:
 
 def sightings(shard: Shard, patients: Table, days: Table, end: date, study: Study) -> Table:
     """For each patient with a record: `first_record`, `first_contact`, `last_seen`, and the parts of a `Pattern`."""
-    # For rows on measured quarters, only a listed reading starts the history.
-    is_contact = has_kind(MEASUREMENT) if study.index.at == "measured_quarters" else has_kind(*CONTACTS)
+    is_contact = has_kind(MEASUREMENT) if study.contact == "reading" else has_kind(*CONTACTS)
     return shard.make(
         f"""WITH spans AS (
             SELECT patient, min(day) AS first_record, min(day) FILTER ({is_contact}) AS first_contact,
@@ -97,7 +96,7 @@ def decide_follow_up(attendance: Attendance, study: Study) -> FollowUp:
     ends_on_records = study.infer_follow_up and 2 * patients["ending on a record"] > patients["living with an end"]
     patterns = attendance.patterns + attendance.given_patterns if ends_on_records else attendance.patterns
     leaving, stays = _infer_stays(patterns) if study.infer_follow_up and patterns else (None, {})
-    few_contacts = 2 * patients["with contact"] < patients["any"] and study.index.at != "measured_quarters"
+    few_contacts = 2 * patients["with contact"] < patients["any"] and study.contact == "record"
     return FollowUp(bool(patients["with period"]), ends_on_records, few_contacts, leaving, stays)
 
 

@@ -8,7 +8,7 @@ from operator import add
 
 from heartline.processing.engine.counts import EXAMPLES, Counts, summed
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.engine.shards import Shards, counts_of
+from heartline.processing.engine.shards import Shards
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Source
 from heartline.processing.records import limits
@@ -75,10 +75,10 @@ def ingest(
     conventions = decide_conventions(reduce(add, signs), study)
 
     checked = written.map(partial(_check, meanings=meanings, conventions=conventions, study=study)).kept()
-    limits.check_faults(source, summed([counts, counts_of(checked)]), study)
+    limits.check_faults(source, summed([counts, checked.counts()]), study)
     coverage = find_coverage(checked.collect(_count_days), study)
     covered = checked.map(partial(_cover, coverage=coverage, study=study, as_of=as_of)).kept()
-    limits.check_faults(source, summed([counts, counts_of(covered)]), study)  # again, now that strays are known
+    limits.check_faults(source, summed([counts, covered.counts()]), study)  # again, now that strays are known
 
     attendance = covered.collect(lambda shard, held: count_attendance(shard, held[1], held[0].people.periods))
     follow_up = decide_follow_up(reduce(add, attendance), study)
@@ -104,10 +104,10 @@ def _cover(
     events, meanings = _without_strays(shard, checked.events, checked.meanings, coverage, study), checked.meanings
     patients = _with_dated_deaths(shard, checked.people.patients, events)
     last, why = (as_of, "after the scoring date") if as_of else (coverage.end, "after the data's end")
-    events = leave_out(shard, events, meanings, "time > end_of($last)", why, last=last)
+    outside = {why: "time > end_of($last)"}
     if coverage.start:
-        too_old = "time < $start AND (measurement IS NOT NULL OR concepts = [])"
-        events = leave_out(shard, events, meanings, too_old, "before the history window", start=coverage.start)
+        outside["before the history window"] = "time < $start AND (measurement IS NOT NULL OR concepts = [])"
+    events = leave_out(shard, events, meanings, outside, last=last, start=coverage.start)
     days = renewed_days(shard, checked.days, events, meanings, coverage.start, min(last, coverage.last_record))
     seen = sightings(shard, patients, days, coverage.end, study)
     return Checked(replace(checked.people, patients=patients), events, meanings, days), seen
@@ -116,7 +116,7 @@ def _cover(
 def _without_strays(shard: Shard, events: Table, meanings: Table, coverage: Coverage, study: Study) -> Table:
     given = {"events": events, "meanings": meanings, "last": coverage.last_record}
     is_stray = f"time > end_of($last + {STRAY_GAP_DAYS})"
-    if study.index.at == "measured_quarters":  # the last record is then the last reading, which others may well follow
+    if study.contact == "reading":  # the last record is then the last reading, which others may well follow
         is_stray += " AND measurement IS NOT NULL"
     rows = f"events JOIN meanings USING (meaning) WHERE ({is_stray})"
     strays = shard.run(

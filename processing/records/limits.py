@@ -41,10 +41,13 @@ def _where(origins: Iterable[int], source: Source, counts: Counts) -> str:
 
 
 def check_needed_tables(source: Source, counts: Counts, study: Study) -> None:
-    needs_visits = study.index.at in ("visits", "discharges") or study.outcome.event == "admission"
-    needed = [_PATIENTS, *[_DIAGNOSES] * (study.outcome.event == "diagnosis"), *[_VISITS] * needs_visits]
+    needed = [_PATIENTS]
+    if study.outcome.event == "diagnosis":
+        needed.append(_DIAGNOSES)
+    if study.needs_visits:
+        needed.append(_VISITS)
     others = [name for (name,) in counts.under("unread file")]
-    unread = f" Not read: {listed(others)}." * bool(others)
+    unread = f" Not read: {listed(others)}." if others else ""
     for table in (names[source.format] for names in needed):
         if source.format == "fhir" and not counts["read", table]:
             raise InputError(f"The data has no {table} resource. Export it again.{unread}")

@@ -47,7 +47,7 @@ def check_patients(shard: Shard, written: Written, meanings: Table, day_first: l
         repeated=REPEATED,
     )
     sound = _standardised(shard, shard.make("FROM rows WHERE is_sound", rows=rows))
-    _drop_disproved_deaths(shard, sound, written.events, meanings, day_first)
+    sound = _without_disproved_deaths(shard, sound, written.events, meanings, day_first)
     _count(shard, rows, sound)
     agreed = [f"CASE WHEN min({trait}) = max({trait}) THEN min({trait}) END AS {trait}" for trait in TRAITS]
     patients = shard.make(
@@ -155,25 +155,33 @@ def _typed_details(shard: Shard, written: Written, known: Table, day_first: list
     )
 
 
-def _drop_disproved_deaths(shard: Shard, rows: Table, events: Table, meanings: Table, day_first: list[str]) -> None:
+def _without_disproved_deaths(shard: Shard, rows: Table, events: Table, meanings: Table, day_first: list[str]) -> Table:
     """Of a patient's several deaths, the earliest stands that no later record disproves."""
-    several = "SELECT patient, max(death) AS last_death FROM rows GROUP BY patient HAVING min(death) < max(death)"
-    if shard.run(f"{several} LIMIT 1", rows=rows):
-        dropped = shard.run(
-            f"""UPDATE {rows.name} SET death = NULL FROM (
-                SELECT patient AS whose, last_death,
-                    max(coalesce(moment, moment(time, list_contains($day_first::VARCHAR[], source || '.time'))))::DATE
-                        AS last_seen
-                FROM events JOIN ({several}) USING (patient) JOIN meanings USING (coding)
-                WHERE fault IS NULL GROUP BY ALL)
-            WHERE patient = whose AND death < last_death AND death + {_PAPERWORK_DAYS} < last_seen RETURNING source""",
-            rows=rows,
-            events=events,
-            meanings=meanings,
-            day_first=day_first,
-        )
-        for (source,) in dropped:
-            shard.counts.add("noted", source, "one of several deaths, dropped because records follow it")
+    several = shard.make(
+        "SELECT patient, max(death) AS last_death FROM rows GROUP BY patient HAVING min(death) < max(death)", rows=rows
+    )
+    disproved = shard.make(
+        f"""SELECT source, origin, patient, death FROM rows JOIN (
+            SELECT patient, last_death,
+                max(coalesce(moment, moment(time, list_contains($day_first::VARCHAR[], source || '.time'))))::DATE
+                    AS last_seen
+            FROM events JOIN several USING (patient) JOIN meanings USING (coding)
+            WHERE fault IS NULL GROUP BY ALL) USING (patient)
+        WHERE death < last_death AND death + {_PAPERWORK_DAYS} < last_seen""",
+        rows=rows,
+        several=several,
+        events=events,
+        meanings=meanings,
+        day_first=day_first,
+    )
+    for source, count in shard.run("SELECT source, count(*) FROM disproved GROUP BY source", disproved=disproved):
+        shard.counts.add("noted", source, "one of several deaths, dropped because records follow it", count=count)
+    return shard.make(
+        """SELECT * REPLACE (CASE WHEN (patient, death) IN (SELECT (patient, death) FROM disproved) THEN NULL
+            ELSE death END AS death) FROM rows""",
+        rows=rows,
+        disproved=disproved,
+    )
 
 
 def _standardised(shard: Shard, rows: Table) -> Table:

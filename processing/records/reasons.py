@@ -1,5 +1,6 @@
 """Why a row is set aside or left out, and counting it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from heartline.processing.engine.counts import Counts
@@ -58,16 +59,17 @@ def count_left_out(counts: Counts, source: str, why: str, count: int) -> None:
     counts.add("noted", source, why, count=count)
 
 
-def leave_out(shard: Shard, events: Table, meanings: Table, condition: str, why: str, **given: Any) -> Table:
-    """Delete the events that meet an SQL condition. These are sound, and are counted as not in the study."""
+def leave_out(shard: Shard, events: Table, meanings: Table, reasons: Mapping[str, str], **given: Any) -> Table:
+    """The events that meet none of the SQL conditions in `reasons`.
+
+    The others are sound, and are counted as not in the study, under the first reason whose condition they meet.
+    """
+    tests = " ".join(f"WHEN {condition} THEN {number}" for number, condition in enumerate(reasons.values()))
+    reason, rows = f"CASE {tests} END", "events JOIN meanings USING (meaning)"
     given |= {"events": events, "meanings": meanings}
     found = shard.run(
-        f"SELECT source, count(*) FROM events JOIN meanings USING (meaning) WHERE ({condition}) GROUP BY source",
-        **given,
+        f"SELECT source, {reason} AS reason, count(*) FROM {rows} WHERE reason IS NOT NULL GROUP BY ALL", **given
     )
-    for source, count in found:
-        count_left_out(shard.counts, source, why, count)
-    if found:  # in place, since a copy of all the others costs much more
-        same = f"{events.name}.meaning = meanings.meaning"
-        shard.run(f"DELETE FROM {events.name} USING meanings WHERE {same} AND ({condition})", **given)
-    return events
+    for source, number, count in found:
+        count_left_out(shard.counts, source, list(reasons)[number], count)
+    return shard.make(f"SELECT events.* FROM {rows} WHERE {reason} IS NULL", **given) if found else events

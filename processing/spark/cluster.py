@@ -50,13 +50,13 @@ def by_shard(shard: Shard, rows: pa.Table, shards: int, patient: str) -> Iterato
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredShard:
     held: Any = None
     tables: dict[Table, bytes] = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
 
 
-def worked(stored: Stored | HeartlineError, stages: Iterable[Stage], room: int) -> Any:
+def worked(stored: StoredShard | HeartlineError, stages: Iterable[Stage], room: int) -> Any:
     """The last stage's result. An error is a result too, because raised in a task it would lose its message."""
     if isinstance(stored, HeartlineError):
         return stored
@@ -73,16 +73,16 @@ def worked(stored: Stored | HeartlineError, stages: Iterable[Stage], room: int) 
         return error
 
 
-def store(shard: Shard, held: Any) -> Stored:
+def store(shard: Shard, held: Any) -> StoredShard:
     tables = {table: packed(shard.arrow("FROM rows", rows=table)) for table in set(tables_in(held))}
-    return Stored(held, tables, shard.counts)
+    return StoredShard(held, tables, shard.counts)
 
 
 @dataclass(frozen=True)
 class Cluster(Shards[Held]):
     session: Any
     driver: Shard
-    stored: Any  # an RDD with one `Stored` in each partition
+    stored: Any  # an RDD with one `StoredShard` in each partition
     persisted: list[Any]  # the RDDs on the workers' disks, for `release`
     stages: tuple[Stage, ...] = ()
 
@@ -94,6 +94,9 @@ class Cluster(Shards[Held]):
 
     def collect(self, look: Callable[[Shard, Held], Made]) -> list[Made]:
         return [_raising(answer) for answer in self._then(look).collect()]
+
+    def counts(self) -> Counts:
+        return summed(self.collect(lambda shard, _: shard.counts))
 
     def gather(self, pick: Callable[[Held], Table]) -> Table:
         table = Table.new()
@@ -117,7 +120,7 @@ class Cluster(Shards[Held]):
             yield rows.take(np.argsort(rows.column(0).to_numpy(), kind="stable"))
 
     def with_shards(self, stored: Any) -> "Cluster[Any]":
-        """Work out an RDD of `Stored` once, and let go of the earlier ones."""
+        """Work out an RDD of `StoredShard` once, and let go of the earlier ones."""
         errors = stored.persist(StorageLevel.DISK_ONLY).filter(lambda each: isinstance(each, HeartlineError)).collect()
         release(self.persisted)
         self.persisted.append(stored)
@@ -197,7 +200,7 @@ def _assemble(parts: Iterable[tuple[int, tuple[str, bytes]]], room: int) -> Any:
             shard.append(getattr(written, table), unpacked(data))
         return written
 
-    return worked(Stored(), (fill, store), room)
+    return worked(StoredShard(), (fill, store), room)
 
 
 def _raising(result: Any) -> Any:

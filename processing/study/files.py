@@ -113,7 +113,7 @@ def stored_study(
     return study.model_copy(
         update={
             **{key: getattr(own, key) for key in stated},
-            "index": own.index if own.index.at == study.index.at == "table" else study.index,
+            "index": own.index if own.index.file and study.index.file else study.index,
             "outcome": _with_local_codes(
                 study.outcome, own.outcome if own.outcome.name == study.outcome.name else None
             ),

@@ -5,9 +5,10 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, StringConstraints, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, StringConstraints, field_validator, model_validator
 
 from heartline.processing.columns import NOT_INPUTS, input_columns
+from heartline.processing.study.index_kinds import INDEX_KINDS, Contact, IndexKind
 from heartline.processing.study.modelling import Gate, Training, Validation
 from heartline.processing.study.section import Section
 
@@ -75,20 +76,31 @@ class Outcome(Condition):
 class Index(Concept):
     """When predictions are made."""
 
-    at: Literal["years", "quarters", "measured_quarters", "visits", "discharges", "events", "table"] = "years"
+    at: str = "years"
     file: str | None = None
     # Private, so that no stored study can point at a file on this machine.
     _path: Path | None = PrivateAttr(None)
 
+    @field_validator("at")
+    @classmethod
+    def _is_a_kind(cls, at: str) -> str:
+        if at not in INDEX_KINDS:
+            raise ValueError(f"must be one of {', '.join(INDEX_KINDS)}")
+        return at
+
+    @property
+    def kind(self) -> IndexKind:
+        return INDEX_KINDS[self.at]
+
     @property
     def needs_codes(self) -> bool:
-        return self.at == "events"
+        return self.kind.needs_codes
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
-        if (self.at == "table") != (self.file is not None):
+        if self.kind.needs_file != (self.file is not None):
             raise ValueError('`file` and at = "table" go together: give both')
-        if self.has_codes and self.at != "events":
+        if self.has_codes and not self.needs_codes:
             raise ValueError('`codes` go with at = "events"')
         return self
 
@@ -218,8 +230,8 @@ class Study(Section):
         for name in (*self.population.require, *self.population.exclude):
             if name not in self.conditions:
                 raise ValueError(f"[population] names '{name}', but there is no [conditions.{name}]")
-        if self.index.at == "measured_quarters" and not self.measurements:
-            raise ValueError('at = "measured_quarters" needs a measurement')
+        if self.contact == "reading" and not self.measurements:
+            raise ValueError(f'at = "{self.index.at}" needs a measurement')
         return self
 
     @property
@@ -234,12 +246,21 @@ class Study(Section):
         return self.horizon_days or 365.25 * (self.horizon_years or 0)
 
     @property
+    def contact(self) -> Contact:
+        """What shows that a patient was seen: any record, or only a listed reading."""
+        return self.index.kind.contact
+
+    @property
+    def needs_visits(self) -> bool:
+        return self.index.kind.needs_visits or self.outcome.event == "admission"
+
+    @property
     def uses_unlisted_codes(self) -> bool:
         """Whether a record can matter though the study does not list its code: as an input, a visit or a contact."""
         return bool(
             self.inputs.all_codes
             or self.infer_follow_up
-            or self.index.at != "measured_quarters"
+            or self.contact == "record"
             or self.outcome.event != "diagnosis"
             or self.outcome.confirm_within_days
         )

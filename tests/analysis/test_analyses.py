@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 from heartline.processing.analysis import summary
 from heartline.processing.analysis.analyze import analyze
 from heartline.processing.analysis.patients import PatientCounter
-from heartline.processing.analysis.table import Table
+from heartline.processing.analysis.table import LabelledTable
 from heartline.processing.disclosure import MIN_PATIENTS
 from heartline.processing.errors import InputError
 from heartline.training.report.pages import analysis_page
@@ -120,7 +120,7 @@ def test_no_bin_holds_a_few_patients_of_a_class_and_none_loses_a_row(seed, patie
             "word": random.zipf(2, patients).astype(str),
         }
     )
-    table = Table.of(people.loc[people.index.repeat(4)], "y", "who")
+    table = LabelledTable.of(people.loc[people.index.repeat(4)], "y", "who")
     for bins in summary.binned_columns(table, PatientCounter(table)).values():
         assert (sum(rows * 1 for _, rows in bins) == 1).all()
         sizes = [len(set(table.patients[rows & (table.label == side)])) for _, rows in bins for side in (0, 1)]
@@ -187,13 +187,13 @@ def test_a_spreadsheets_csv_gives_the_same_analysis_as_parquet(rows, heartline, 
     [("No", "Readmitted", "readmitted"), (0, 2, "2"), ("no", "Yes", "yes"), (2, 1, "2"), ("dead", "alive", "dead")],
 )
 def test_the_positive_class_goes_by_meaning_before_rarity(rows, rare, common, positive):
-    assert Table.of(rows.assign(y=np.where(rows.y, rare, common)), "y", None).positive == positive
+    assert LabelledTable.of(rows.assign(y=np.where(rows.y, rare, common)), "y", None).positive == positive
 
 
 def test_identifiers_are_known_in_any_spelling(rows):
     hidden = ["FirstName", "lastname", "VisitID", "patient_nbr", "Zip Code", "DOB", "home-address"]
     shown = ["lipid", "Paid", "bmi_last", "inpatient"]
-    table = Table.of(rows.assign(**dict.fromkeys(hidden + shown, rows.index % 20)), "y", None)
+    table = LabelledTable.of(rows.assign(**dict.fromkeys(hidden + shown, rows.index % 20)), "y", None)
     assert table.named("text") == hidden
 
 
@@ -205,5 +205,7 @@ def test_the_patients_column_is_found_also_in_a_parquet_files_index(rows, name):
 
 
 def test_body_weight_is_an_input_and_weights_no_row(rows):
-    table = Table.of(rows.rename(columns={"y": "label"}).assign(split="train", weight=80 + rows.noise), "label", None)
+    table = LabelledTable.of(
+        rows.rename(columns={"y": "label"}).assign(split="train", weight=80 + rows.noise), "label", None
+    )
     assert "weight" in table.inputs and set(table.weight) == {1}

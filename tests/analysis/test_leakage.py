@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from heartline.processing.analysis.leakage import leakage
 from heartline.processing.analysis.patients import PatientCounter
-from heartline.processing.analysis.table import Table
+from heartline.processing.analysis.table import LabelledTable
 from heartline.processing.step import process
 from heartline.processing.study import load_study
 
@@ -17,7 +17,7 @@ WAYS = ["grouped", "sorted", "shuffled"]
 def leaks(rows, way, label="y", group="who"):
     if way != "grouped":
         rows, group = rows.drop(columns=group), None
-    table = Table.of(rows.sample(frac=1, random_state=0) if way == "shuffled" else rows, label, group)
+    table = LabelledTable.of(rows.sample(frac=1, random_state=0) if way == "shuffled" else rows, label, group)
     return {result["column"]: result["leak"] for result in leakage(table, PatientCounter(table)) if result["leak"]}
 
 
@@ -134,7 +134,7 @@ def test_the_articles_five_flags_are_named_and_nothing_else(shared, heartline, t
 def test_a_category_has_the_auroc_of_the_same_flag():
     rows = visits(0)[["who", "y"]]
     rows["flag"] = ((rows.who % 2 == 0) | ((rows.y == 1) & (rows.who % 3 == 0))) * 1
-    table = Table.of(rows.assign(word=rows.flag.map({0: "a", 1: "b"})), "y", "who")
+    table = LabelledTable.of(rows.assign(word=rows.flag.map({0: "a", 1: "b"})), "y", "who")
     word = leakage(table, PatientCounter(table))[1]
     assert word["auc"] == pytest.approx(roc_auc_score(rows.y, rows.flag), abs=0.005)
 

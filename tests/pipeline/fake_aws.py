@@ -10,7 +10,7 @@ from botocore.awsrequest import AWSResponse
 from botocore.stub import Stubber
 
 from heartline.pipeline import cli
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import objects
 from tests.infra.template import ACCOUNT, FILE, NAMES, REGION, resources, s3_arn, sagemaker_arn
 from tests.pipeline.service_model import job_name, requests
 from tests.pipeline.support import new_session
@@ -126,7 +126,7 @@ class Cloud:
             uri = f"{process if file.stem in ('features', 'code_inputs', 'codes', 'quality') else evaluate}/{file.name}"
             if file.name == "model.tar.gz":
                 uri = package["InferenceSpecification"]["Containers"][0]["ModelDataUrl"]
-            storage.put(self.client("s3"), file.read_bytes(), uri)
+            objects.put(self.client("s3"), file.read_bytes(), uri)
         self.client("sagemaker").create_model_package(**package)
 
     def _session(self):

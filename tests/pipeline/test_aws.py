@@ -13,7 +13,7 @@ from heartline.pipeline import api
 from heartline.pipeline.aws.stack import has_local_disk
 from heartline.pipeline.local.jobs import Job
 from heartline.pipeline.runs.results import RESULT_FILES
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import locations, objects
 from tests.infra.template import NAMES, resources
 from tests.pipeline.fake_aws import WHOLE, step
 from tests.pipeline.service_model import objections, service
@@ -54,7 +54,7 @@ def test_the_process_job_builds_the_local_table_from_what_was_uploaded(cloud, la
     assert [objections(*call) for call in calls.values()] == [[]] * 4
     job, s3 = Job.processing(calls["Process"][1]), cloud.client("s3")
     job.run(s3, tmp_path / "ml", tmp_path / "log", tmp_path / "results")
-    storage.download(s3, f"s3://{cloud.outputs['BucketName']}", tmp_path / "bucket")
+    objects.download(s3, f"s3://{cloud.outputs['BucketName']}", tmp_path / "bucket")
 
     table = tmp_path / "results" / "features.parquet"
     pd.testing.assert_frame_equal(pd.read_parquet(table), pd.read_parquet(first.out / "features.parquet"))
@@ -78,7 +78,7 @@ def test_the_console_gets_the_hyperparameters_that_train_uses_and_the_metrics_th
 def test_new_data_under_the_same_prefix_is_a_new_run_with_a_new_fingerprint(cloud, launch, population):
     s3 = cloud.client("s3")
     s3.create_bucket(Bucket="hospital", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
-    storage.upload(s3, population, "s3://hospital/records")
+    objects.upload(s3, population, "s3://hospital/records")
     jobs = []
     for _ in range(2):
         launch("--no-wait", data="s3://hospital/records")
@@ -122,7 +122,7 @@ def test_spark_runs_in_its_own_image_on_several_machines(cloud, launch):
     process, evaluate = calls["Process"][1], calls["Evaluate"][1]
     assert process["ProcessingResources"]["ClusterConfig"]["InstanceCount"] == 5
     assert process["AppSpecification"]["ImageUri"] != evaluate["AppSpecification"]["ImageUri"]
-    assert "staged" in "".join(storage.list_objects(cloud.client("s3"), process["Environment"]["HEARTLINE_DATA"]))
+    assert "staged" in "".join(objects.list_objects(cloud.client("s3"), process["Environment"]["HEARTLINE_DATA"]))
 
 
 def test_flags_can_stand_in_for_a_stack(cloud, launch):
@@ -223,7 +223,7 @@ def test_what_is_missing_is_named_before_anything_is_uploaded(cloud, launch, mon
 
 
 def test_the_users_policies_name_every_call_in_the_source():
-    package = Path(storage.__file__).parent
+    package = Path(locations.__file__).parent
     words = set(re.findall(r"\w+", "".join(file.read_text() for file in package.glob("aws/*.py")))) - {"search"}
     called = {
         f"{name}:{operation}"
@@ -247,5 +247,5 @@ def test_instance_types_with_local_disks_are_known(types, expected):
 def test_an_object_cannot_be_written_outside_its_folder(account, tmp_path):
     s3 = account("s3")
     with pytest.raises(api.InputError, match="leads out"):
-        storage.download(s3, "s3://hospital/records", tmp_path / "copy", ["../elsewhere.csv"])
+        objects.download(s3, "s3://hospital/records", tmp_path / "copy", ["../elsewhere.csv"])
     assert list(tmp_path.iterdir()) == [tmp_path / "copy"]

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from heartline.pipeline.aws.feature_store import ingest
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import objects
 from heartline.processing.errors import HeartlineError, InputError
 from tests.infra.template import sagemaker_arn
 from tests.pipeline.fake_aws import START
@@ -40,12 +40,12 @@ def test_an_approved_model_is_deployed_from_a_checked_copy_and_removed(cloud, fi
     assert "version 1, is in service" in deploy(cloud, "approved").out
     [made], [config] = cloud.sent("CreateModel"), cloud.sent("CreateEndpointConfig")
     copy = made["PrimaryContainer"]["ModelDataUrl"]
-    assert storage.read(cloud.client("s3"), copy) == (first.out / "model.tar.gz").read_bytes()
+    assert objects.read(cloud.client("s3"), copy) == (first.out / "model.tar.gz").read_bytes()
     assert "/deployed/" in copy and made["PrimaryContainer"]["Image"] == model["image"]
     assert config["ProductionVariants"][0]["ServerlessConfig"] == {"MemorySizeInMB": 2048, "MaxConcurrency": 5}
     assert not {"EnableNetworkIsolation", "VpcConfig"} & made.keys()
 
-    storage.put(cloud.client("s3"), b"another", model["model"])
+    objects.put(cloud.client("s3"), b"another", model["model"])
     assert "has changed" in deploy(cloud, 1, status=1).err
     assert "serves version 1, not 2" in cloud.heartline("models", "undeploy", 2, "--aws", status=2).err
     assert cloud.json("models", "undeploy")["version"] == 1

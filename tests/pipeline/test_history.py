@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heartline.pipeline import api
-from heartline.pipeline.job import as_failure, failure_in, failure_text
+from heartline.pipeline.api.models import load_model
+from heartline.pipeline.container import as_failure, failure_in, failure_text
 from heartline.pipeline.local import registry
 from heartline.pipeline.local.jobs import _pack
 from heartline.pipeline.runs import checkpoints
-from heartline.pipeline.runs.models import fetch_model
 from heartline.pipeline.runs.training_request import Records
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.study import load_study
@@ -228,4 +228,4 @@ def test_a_first_release_run_and_model_open_copy_and_compare(here, first):
     here.heartline("runs", "show", OLDER, "--out", "out")
     assert contents(here.folder / "out") == contents(run / "results")
     assert here.json("runs", "compare")["values"]["study.index.at"] == ["measured_quarters", "years"]
-    assert fetch_model(1).model.digest == fetch_model(first.out).model.digest
+    assert load_model(1).digest == load_model(first.out).digest

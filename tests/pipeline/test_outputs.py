@@ -14,7 +14,7 @@ import pytest
 import typer
 
 from heartline.pipeline import cli
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import objects
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.output.files import LEDGER, append_to, whole_file, whole_files
 from heartline.processing.scratch import scratch_folder
@@ -135,42 +135,18 @@ def test_a_replaced_file_keeps_its_mode_and_a_log_grows(tmp_path):
 
 def test_another_format_leaves_nothing_of_the_last_here_or_in_s3(cloud, project, few):
     s3, prefix = cloud.client("s3"), f"s3://{cloud.outputs['BucketName']}/exports/mine"
-    storage.put(s3, b"mine", f"{prefix}/notes.txt")
+    objects.put(s3, b"mine", f"{prefix}/notes.txt")
     for form in ("meds", "parquet", "csv"):
         for out in ("out", prefix):
             cloud.heartline("features", few, "--format", form, "--out", out)
     names = {"features.csv", "code_inputs.csv", "codes.csv", "quality.json", LEDGER}
     assert {path.name for path in (project.folder / "out").iterdir()} == names
-    assert storage.list_objects(s3, prefix).keys() == names | {"notes.txt"}
+    assert objects.list_objects(s3, prefix).keys() == names | {"notes.txt"}
 
-    storage.put(s3, b"mine", f"{prefix}/features.parquet")
-    before = storage.list_objects(s3, prefix)
+    objects.put(s3, b"mine", f"{prefix}/features.parquet")
+    before = objects.list_objects(s3, prefix)
     assert f"{prefix}/features.parquet" in cloud.heartline("features", few, "--out", prefix, status=2).err
-    assert storage.list_objects(s3, prefix) == before
-
-
-def test_the_first_releases_results_are_known_by_their_content(tmp_path):
-    quality = dict.fromkeys(["source", "data_end", "history_start", "tables", "flow", "result", "follow_up"])
-    scores = "patient_id,index_date,risk,flagged,quarter_end,reading_age_days,reason_1,reason_2,reason_3\r\n"
-    report = dict.fromkeys(["counts", "invalid_individuals", "errors", "statistics", "invalid_packets"])
-    earlier = {
-        "features.csv": '"patient_id","index_date","split","label","weight","age"\n',
-        "quality.json": json.dumps(quality | {"format_version": 1}),
-        **dict.fromkeys(["s.csv", "edited.csv"], scores),
-        **dict.fromkeys(["s.unscored.csv", "edited.unscored.csv"], "patient_id,reason\r\n"),
-        "patients.csv": "Id\n",
-        "report.json": json.dumps(report | {"format_version": 1, "files": ["patients.csv"]}),
-    }
-    for name, text in earlier.items():
-        (tmp_path / name).write_bytes(text.encode())
-    os.utime(tmp_path / "edited.unscored.csv", (0, 0))
-
-    write(tmp_path, **{"quality.json": "new"})
-    write(tmp_path, "cohort map", **{"report.json": "new"})
-    write(tmp_path, "score", **{"s.csv": "new", "s.unscored.csv": "new"})
-    with pytest.raises(InputError, match="did not make"):
-        write(tmp_path, "score", **{"edited.csv": "new"})
-    assert earlier.keys() - contents(tmp_path).keys() == {"features.csv", "patients.csv"}
+    assert objects.list_objects(s3, prefix) == before
 
 
 _WAIT_WITH_DRAFTS = """

@@ -11,9 +11,7 @@ import pandas as pd
 import pytest
 
 from heartline.pipeline.runs.results import RESULT_FILES
-from heartline.pipeline.runs.training_request import Records
-from heartline.pipeline.storage import locations as storage
-from heartline.processing.study import load_study
+from heartline.pipeline.storage import objects
 from tests.pipeline.support import GUARD, OPEN_GATE, QUICK, SURNAME, contents
 
 JOBS = ["Stage", "Process", "Train", "Evaluate"]
@@ -104,14 +102,6 @@ def test_a_new_hyperparameter_skips_process_and_the_gate_can_refuse(again, popul
     assert "study.seed" not in differences
 
 
-def test_another_study_is_staged_without_reading_the_records_again(again, population, monkeypatch):
-    monkeypatch.setenv("HEARTLINE_HOME", str(again.home))
-    monkeypatch.setattr("heartline.processing.staging.load", lambda *_: pytest.fail("the records were parsed"))
-    (again.folder / "study.toml").write_text('[outcome]\nname = "hypertension"\ncodes = ["59621000"]\n')
-    Records(population).stage(again.folder / "staged", load_study(again.folder / "study.toml"))
-    assert contents(again.folder / "staged")
-
-
 def test_one_changed_byte_runs_process_again(first, again, population):
     data = shutil.copytree(population, again.folder / "data")
     patients = data / "patients.csv"
@@ -124,16 +114,16 @@ def test_one_changed_byte_runs_process_again(first, again, population):
 def test_an_s3_prefix_is_read_with_the_users_credentials_and_left_as_it_was(first, again, population, account):
     s3 = account("s3")
     s3.create_bucket(Bucket="hospital", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
-    storage.upload(s3, population, "s3://hospital/records")
+    objects.upload(s3, population, "s3://hospital/records")
     s3.put_object(Bucket="hospital", Key="records-old/patients.csv", Body=b"not this one")
     s3.put_object(Bucket="hospital", Key="records/observations (2).csv", Body=b"nor this, which gets a warning")
-    before = storage.list_objects(s3, "s3://hospital")
+    before = objects.list_objects(s3, "s3://hospital")
 
     again.env = None  # this process's, which leads to the account
     assert "not read: observations (2).csv" in again.run("s3://hospital/records").stdout
     run = again.json("runs", "show")
     assert (run["data"], run["data_fingerprint"]) == ("s3://hospital/records", first.record["data_fingerprint"])
-    assert storage.list_objects(s3, "s3://hospital") == before
+    assert objects.list_objects(s3, "s3://hospital") == before
 
 
 def test_a_sampled_run_takes_its_python_step_along_never_reuses_its_work_and_registers_no_model(project, population):

@@ -9,10 +9,10 @@ import pandas as pd
 import psycopg
 import pytest
 
+from heartline.pipeline.api.models import load_model
 from heartline.pipeline.local.jobs import Job
-from heartline.pipeline.runs.models import fetch_model
 from heartline.pipeline.runs.variant import Variant
-from heartline.pipeline.storage import locations as storage
+from heartline.pipeline.storage import objects
 from heartline.processing.errors import HeartlineError
 from tests.infra.template import NAMES, allows, resources, s3_arn, sagemaker_arn
 from tests.pipeline.fake_aws import step, steps
@@ -57,7 +57,7 @@ def test_scores_name_their_model_and_a_rejected_one_scores_nobody(again, first, 
     assert "Version 1, not yet approved" in again.heartline("score", 1, population, "--out", "s/a.csv").stdout
     assert sorted(contents(again.folder / "s")) == ["a.csv", "a.drift.json", "a.quality.json", "a.unscored.csv"]
     signed = pd.read_csv(again.folder / "s" / "a.csv")[["model_version", "model_digest"]].drop_duplicates()
-    assert signed.to_numpy().tolist() == [[1, fetch_model(first.out).model.digest]]
+    assert signed.to_numpy().tolist() == [[1, load_model(first.out).digest]]
 
     again.heartline("models", "reject", 1, "--note", "Too weak")
     for model in (1, first.out, first.out / "model.tar.gz"):
@@ -92,12 +92,12 @@ def test_serve_answers_on_loopback(again):
 @pytest.fixture
 def hospital(cloud, population):
     cloud.client("s3").create_bucket(Bucket="hospital", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
-    storage.upload(cloud.client("s3"), population, RECORDS)
+    objects.upload(cloud.client("s3"), population, RECORDS)
 
 
 def overwrite_the_model(cloud):
     time.sleep(1.1)  # S3 tells the time to the second
-    storage.put(cloud.client("s3"), b"another", cloud.json("models", "list")[0]["model"])
+    objects.put(cloud.client("s3"), b"another", cloud.json("models", "list")[0]["model"])
 
 
 def test_on_aws_the_pipeline_scores_with_the_approved_model(cloud, finished, hospital, population, project, tmp_path):
@@ -112,7 +112,7 @@ def test_on_aws_the_pipeline_scores_with_the_approved_model(cloud, finished, hos
         assert request["NetworkConfig"]["EnableNetworkIsolation"]
         jobs.append(Job.processing(request))
         jobs[0].run(cloud.client("s3"), tmp_path / "ml", tmp_path / "log", tmp_path / "results")
-        storage.upload(cloud.client("s3"), tmp_path / "results", jobs[0].output_uri)
+        objects.upload(cloud.client("s3"), tmp_path / "results", jobs[0].output_uri)
 
     cloud.on_start = play
     cloud.stub_steps(steps("Choose", "Score", "Drift"))

@@ -10,11 +10,11 @@ import pytest
 from heartline.processing.errors import InputError
 from heartline.processing.readers import blocks, tables
 from heartline.processing.readers.files import File
-from heartline.processing.readers.header import Columns, Layout
+from heartline.processing.readers.header import Columns, FileLayout
 from heartline.processing.readers.rows import OpenQuoteError, parse_block
 
 COLUMNS = Columns("notes", {name: (name,) for name in "abc"})
-LAYOUT = Layout(",", ["a", "b", "c"], {"first": 0, "last": 2})
+LAYOUT = FileLayout(",", ["a", "b", "c"], {"first": 0, "last": 2})
 
 
 def read(path):
@@ -72,7 +72,7 @@ def test_only_tab_separated_text_may_go_without_quoting():
     text = b'1,"x,1\n2,y,2\n'
     with pytest.raises(OpenQuoteError):
         parse_block(text, LAYOUT)
-    assert len(parse_block(text.replace(b",", b"\t"), Layout("\t", LAYOUT.header, LAYOUT.positions)).table) == 2
+    assert len(parse_block(text.replace(b",", b"\t"), FileLayout("\t", LAYOUT.header, LAYOUT.positions)).table) == 2
 
 
 def test_a_file_that_shrinks_is_named(tmp_path):

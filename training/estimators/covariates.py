@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from heartline.training.estimators.encoding import Input, Stored, column_of, numbers
+from heartline.training.estimators.encoding import Input, ModelPart, column_of, numbers
 
 Kind = Literal["value", "above", "square", "missing", "is", "ever", "recent", "count"]
 
@@ -19,7 +19,7 @@ KNOTS = (-0.7, 0.7)  # of other numbers, in standard deviations: about their qua
 AGE_AND_SEX = ("age", "sex")
 
 
-class Covariate(Stored):
+class Covariate(ModelPart):
     input: str
     kind: Kind
     from_code: bool = False  # then rows may lack its column, which means "no record so far"

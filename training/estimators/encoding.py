@@ -14,13 +14,13 @@ from heartline.processing.errors import InputError
 LARGEST = 1e30  # XGBoost works in single precision, and scaling needs some room
 
 
-class Stored(BaseModel):
+class ModelPart(BaseModel):
     """The base of all that a model file holds: plain data, checked when it is read."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
 
 
-class Input(Stored):
+class Input(ModelPart):
     name: str
     categories: list[str] | None = None  # None for a number
     fill: float | None = None
@@ -36,7 +36,7 @@ class Input(Stored):
         return column.astype(object).map(places).to_numpy(float, na_value=np.nan)
 
 
-class Encoder(Stored):
+class Encoder(ModelPart):
     inputs: list[Input]
     one_hot: bool
 

@@ -19,7 +19,7 @@ from heartline.training.estimators.encoding import Encoder, Input
 from heartline.training.estimators.exposure import Exposure
 from heartline.training.estimators.hazards import Hazard, Predictor
 from heartline.training.estimators.linear import Linear, Regression, code_inputs_of, levelled
-from heartline.training.estimators.trees import START, Candidate, Examples, Layout, grow_on_all, in_parallel, search
+from heartline.training.estimators.trees import START, Candidate, Examples, TreeLayout, grow_on_all, in_parallel, search
 from heartline.training.metrics.weighted import Predictions
 from heartline.training.rows import Rows, head_count, outcomes
 
@@ -37,7 +37,7 @@ class Fitted:
     age_and_sex: Predictor
     linear: Predictor
     predictor: Predictor  # whose margin the trees add to
-    layout: Layout | None
+    layout: TreeLayout | None
     booster: xgb.Booster | None
     candidates: list[Candidate]
     chosen: Candidate | None
@@ -151,7 +151,7 @@ def _held_out(risk: np.ndarray, table: pd.DataFrame, exposure: Exposure) -> Pred
     return Predictions(risk[known], label[known], weight[known])
 
 
-def _used_by_trees(layout: Layout, booster: xgb.Booster, subject: Subjects) -> set[str]:
+def _used_by_trees(layout: TreeLayout, booster: xgb.Booster, subject: Subjects) -> set[str]:
     subjects = [subject(each.name, False) for each in layout.encoder.sources]
     subjects += [subject(each.input, each.from_code) for each in layout.covariates]
     by_column = booster.get_score(importance_type="total_gain")

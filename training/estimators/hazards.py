@@ -8,13 +8,13 @@ from pydantic import Field
 from scipy.special import expit, exprel
 
 from heartline.training.estimators.covariates import Covariate
-from heartline.training.estimators.encoding import Stored
+from heartline.training.estimators.encoding import ModelPart
 from heartline.training.rows import calendar_years
 
 LARGEST_LOG = 30  # of a hazard, which keeps its exponential finite
 
 
-class Effect(Stored):
+class Effect(ModelPart):
     covariate: Covariate
     coefficient: float
     mean: float = 0  # of the covariate in training
@@ -23,7 +23,7 @@ class Effect(Stored):
         return self.coefficient * (self.covariate.values(rows) - self.mean)
 
 
-class Trend(Stored):
+class Trend(ModelPart):
     """How the log of a hazard changed with the index date, from one calendar year to another."""
 
     per_year: float = 0
@@ -35,7 +35,7 @@ class Trend(Stored):
         return np.where((years >= self.first) & (years <= self.last), self.per_year * (years - self.last), 0)
 
 
-class Hazard(Stored):
+class Hazard(ModelPart):
     """In each period of the horizon, the log of the hazard is that period's level, plus the trend and the margin."""
 
     effects: list[Effect]
@@ -55,7 +55,7 @@ class Hazard(Stored):
         return np.exp(np.minimum((margin + self.trend.values(years))[:, None] + self.levels, LARGEST_LOG))
 
 
-class Predictor(Stored):
+class Predictor(ModelPart):
     outcome: Hazard
     death: Hazard | None = None
     scale: Literal["hazard", "odds"] = "hazard"  # the first release's models give the log odds, in a single period

@@ -21,7 +21,7 @@ from pydantic import Field
 from heartline.processing.study.modelling import Training
 from heartline.training.estimators.balancing import balance
 from heartline.training.estimators.covariates import Covariate, design
-from heartline.training.estimators.encoding import Encoder, Stored
+from heartline.training.estimators.encoding import Encoder, ModelPart
 from heartline.training.estimators.linear import Linear, Regression
 
 TREES_PER_LOOK = 10
@@ -36,14 +36,14 @@ ROWS_AT_A_TIME = 100_000
 T = TypeVar("T")
 
 
-class Candidate(Stored):
+class Candidate(ModelPart):
     max_depth: int
     min_child_weight: float
     trees: int
     log_loss: float
 
 
-class Layout(Stored):
+class TreeLayout(ModelPart):
     """The columns that the trees read."""
 
     encoder: Encoder
@@ -84,7 +84,7 @@ class Examples:
         self, regression: Regression, encoder: Encoder, settings: Training, seed: int, linear: Linear, learn: np.ndarray
     ) -> None:
         places, exposure = linear.shortlist[:MOST_CANDIDATES], regression.exposure
-        self.layout = Layout(encoder=encoder, covariates=[*map(regression.candidates.covariate, places)])
+        self.layout = TreeLayout(encoder=encoder, covariates=[*map(regression.candidates.covariate, places)])
         matrix = np.hstack([encoder.matrix(regression.rows.table), regression.candidates.columns(places)])
         self._withheld = (1 - START) * linear.margin[~learn]
         self.held_out = self.layout.data(matrix[~learn]) if not learn.all() else None
@@ -131,7 +131,7 @@ class Examples:
 
 def grow_on_all(
     examples_for: Callable[[Linear], Examples], linear: Linear, shape: Candidate
-) -> tuple[Layout, xgb.Booster]:
+) -> tuple[TreeLayout, xgb.Booster]:
     """The final trees. They are grown twice, so that the model asks for no code that they turn out not to use."""
     for _ in range(2):
         examples = examples_for(linear)

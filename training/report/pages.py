@@ -24,6 +24,7 @@ def evaluation_page(
         model=model,
         record=model.record,
         study=model.study,
+        has_regular_index=study.index.kind.is_regular,
         question=question_in_words(study, model.record.labels_from_file),
         study_table=study_in_words(study, model.record.labels_from_file),
         topics=TOPICS,

@@ -5,15 +5,6 @@ from heartline.processing.study.schema import ANY_SYSTEM, Concept, Measurement
 
 MOST_LISTED = 40
 SO_FAR = "without the outcome so far"
-INDEX_DATES = {
-    "years": "one quarter's end a year",
-    "quarters": "each quarter's end",
-    "measured_quarters": "the end of each quarter with a reading",
-    "visits": "the day of each visit",
-    "discharges": "the day of each discharge",
-    "events": "each day with one of the index codes",
-    "table": "each date in the index file",
-}
 
 
 def question_in_words(study: Study, labels_from_file: bool = False) -> dict[str, str]:
@@ -53,13 +44,13 @@ def _of_the_outcome(study: Study) -> dict[str, str]:
     having = "".join(f" with {each}" for each in population.require[:1]) + "".join(
         f" and {each}" for each in population.require[1:]
     )
-    when = {"visits": "a visit", "discharges": "a discharge", "events": "an index event"}.get(study.index.at)
+    when = study.index.kind.occasion
     span = f"within {study.horizon} of {when}" if when else f"within the next {study.horizon}"
     aged = f" aged {ages}" * bool(study.min_age or population.max_age is not None)
     return {
         "sentence": f"How likely is a patient{aged}{having} to {what_happens} {span}?".replace("_", " "),
         "title": f"{study.horizon.removesuffix('s').replace(' ', '-')} risk of {name}",
-        "index_date": INDEX_DATES[study.index.at],
+        "index_date": study.index.kind.dates,
         "predicts": f"{what} within {study.horizon} of the index date."
         + " Death before it counts as no outcome." * (outcome.event != "death"),
         "for": ", ".join(who) + ".",

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heartline.processing.errors import InputError
 from heartline.processing.output.files import whole_files
 from heartline.processing.output.spreadsheets import inert
 from heartline.processing.step import scoring_rows
@@ -20,6 +19,7 @@ from heartline.training.model import RiskModel
 from heartline.training.monitoring import absent_codes, input_drift, risk_drift
 from heartline.training.report import verdict
 from heartline.training.rows import Rows
+from heartline.training.scoring.file_names import unscored_file
 
 REASONS = 3
 LEAST_REASON = 0.1  # in the log of the hazard: about a tenth of the risk
@@ -107,13 +107,6 @@ def _wording(model: RiskModel, name: str) -> Callable[[Any], str]:
         return f"{title} = {value}" if isinstance(value, str) else f"{title} = {float(value):.4g}"
 
     return words
-
-
-def unscored_file(file: Path) -> Path:
-    """Where the patients who were not scored are listed, beside the scores in `file`."""
-    if file.is_dir() or file.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(f"Cannot write scores to {file}. Name a file that ends in .csv or .parquet.")
-    return file.with_suffix(f".unscored{file.suffix}")
 
 
 def write_scores(scores: pd.DataFrame, unscored: pd.DataFrame, file: Path) -> None:

@@ -24,7 +24,7 @@ def read(archive: ZipFile) -> Iterator[Contents]:
     names = archive.namelist()
     if "META-INF/manifest.xml" in names and b"encryption-data" in archive.read("META-INF/manifest.xml"):
         raise Locked
-    book = _Book()
+    book = _OdsBook()
     for path in [name for name in ("styles.xml", "content.xml") if name in names]:
         for element in streamed(archive, path, *_FORMATS, "style", "table-column", "table-row", "table"):
             if element.tag == f"{_TABLE}table-row":
@@ -37,7 +37,7 @@ def read(archive: ZipFile) -> Iterator[Contents]:
                 book.add_style(element)
 
 
-class _Book:
+class _OdsBook:
     def __init__(self) -> None:
         self._codes: dict[str, str] = {}  # by the name of a format, or of a cell style that has it
         self._room = MOST_CELLS

@@ -14,7 +14,7 @@ from heartline.cohort.sheets.workbooks.display import BUILT_IN, EPOCH, EPOCH_190
 
 
 def read(archive: ZipFile) -> Iterator[Contents]:
-    book = _Book(archive)
+    book = _XlsxBook(archive)
     paths = worksheet_paths(archive, "xl/_rels/workbook.xml.rels")
     for tab in book.root.iterfind("{*}sheets/{*}sheet"):
         for key, link in tab.items():
@@ -23,7 +23,7 @@ def read(archive: ZipFile) -> Iterator[Contents]:
                 yield Contents(tab.attrib["name"], book.cells(paths[link], merged), merged)
 
 
-class _Book:
+class _XlsxBook:
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
         self.root = ElementTree.fromstring(archive.read("xl/workbook.xml"))

@@ -17,7 +17,7 @@ from heartline.processing.engine.memory import room_for_shard
 from heartline.processing.engine.shard import Shard, open_shard
 from heartline.processing.engine.shards import Shards
 from heartline.processing.errors import InputError
-from heartline.processing.spark.cluster import Cluster, Stored, by_shard, in_parts, packed, store, unpacked, worked
+from heartline.processing.spark.cluster import Cluster, StoredShard, by_shard, in_parts, packed, store, unpacked, worked
 from heartline.processing.study.schema import Step
 
 _BATCH_ROWS = 1 << 16
@@ -56,7 +56,7 @@ def _keyed(row: Any, trial: int) -> tuple[int, tuple[int, bytes]]:
     return row.shard, (trial, bytes(row.rows))
 
 
-def _parts(stored: Stored, trial: int) -> Iterator[tuple[bytes]]:
+def _parts(stored: StoredShard, trial: int) -> Iterator[tuple[bytes]]:
     return ((part,) for part in in_parts(stored.tables[stored.held.given[trial]], _BATCH_ROWS))
 
 
@@ -77,7 +77,7 @@ def _to_parts(batches: Iterable[pa.RecordBatch], shards: int) -> Iterator[pa.Rec
 
 def _add_results(items: Iterable[tuple[int, Any]], step: Step, room: int) -> Iterator[Any]:
     found = [item for _, item in items]
-    parts = [item for item in found if not isinstance(item, Stored)]
+    parts = [item for item in found if not isinstance(item, StoredShard)]
 
     def add(shard: Shard, trials: Trials[Others]) -> Trials[Others]:
         made = [
@@ -86,4 +86,4 @@ def _add_results(items: Iterable[tuple[int, Any]], step: Step, room: int) -> Ite
         ]
         return replace(trials, made=made)
 
-    yield worked(next(item for item in found if isinstance(item, Stored)), (add, store), room)
+    yield worked(next(item for item in found if isinstance(item, StoredShard)), (add, store), room)

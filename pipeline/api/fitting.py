@@ -1,0 +1,57 @@
+"""Training on a feature table in memory, with no pipeline."""
+
+import pandas as pd
+
+from heartline.pipeline.api.arguments import StudyKeys, load_study
+from heartline.pipeline.api.feature_rows import required_link, training_rows
+from heartline.pipeline.api.models import Model
+from heartline.pipeline.api.progress import showing_progress
+from heartline.processing.errors import InputError
+from heartline.processing.study import Study
+from heartline.training import train
+from heartline.training.evaluation import cross_validation
+
+_TRAINING_TABLES = ("training", "validation", "gate")
+
+
+def fit(rows: pd.DataFrame, study: StudyKeys | Study = None) -> Model:
+    """Train on all these rows of a feature table, as the pipeline's Train step does. Nothing is tested or registered.
+
+    The question is that of the study which made the rows, so `study` need only have settings for training.
+
+    >>> rows = heartline.features(records, quiet=True)
+    >>> heartline.fit(rows, {"training": {"model": "linear"}})
+    <Model: heart failure within 5 years>
+    """
+    with showing_progress():
+        model = train.fit(training_rows(rows), _study_for(rows, study))
+    if quality := rows.attrs.get("quality"):
+        model = train.with_facts(model, quality)
+    return Model(model)
+
+
+def cross_validate(rows: pd.DataFrame, study: StudyKeys | Study = None, folds: int = 5) -> pd.DataFrame:
+    """The rows that have a label, each with its `risk` from a model that never saw its patient.
+
+    >>> rows = heartline.features(records, quiet=True)
+    >>> len(heartline.cross_validate(rows, {"training": {"model": "linear"}}, folds=2)) == int(rows["label"].count())
+    True
+    """
+    prepared = training_rows(rows)
+    if prepared.table.index.has_duplicates:
+        raise InputError("Some rows are there twice, and would count twice. Keep one of each.")
+    with showing_progress():
+        predicted = cross_validation.cross_validate(prepared, _study_for(rows, study), folds).predictions
+    return predicted.set_axis(rows.index[prepared.table.index.get_indexer(predicted.index)])
+
+
+def _study_for(rows: pd.DataFrame, study: StudyKeys | Study) -> Study:
+    """The study that made the rows, with the given settings for training. Under any other, the model would be wrong."""
+    given, of_rows = load_study(study), required_link(rows).study
+    own, made, default = (each.for_processing().model_dump() for each in (given, of_rows, load_study()))
+    if own not in (made, default):
+        key = next(key for key in own if own[key] != made[key])
+        raise InputError(f"The rows were made with another `{key}`. Make them again with this study.")
+    if study is None:
+        return of_rows
+    return of_rows.model_copy(update={key: getattr(given, key) for key in _TRAINING_TABLES})

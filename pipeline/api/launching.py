@@ -1,0 +1,181 @@
+"""Starting the training pipeline and the scoring pipeline, and printing their definitions."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from heartline.pipeline.api.arguments import (
+    Data,
+    Day,
+    Engine,
+    Location,
+    SampleMethod,
+    StudyKeys,
+    as_day,
+    as_sample,
+    load_study,
+    located,
+)
+from heartline.pipeline.api.following import aws_flags, follow_here, follow_on_aws, require_verdict
+from heartline.pipeline.api.options import check_options
+from heartline.pipeline.api.runs import Run
+from heartline.pipeline.local.history import LocalHistory
+from heartline.pipeline.local.launcher import run_locally
+from heartline.pipeline.runs.models import APPROVED, model_file, refuse_rejected
+from heartline.pipeline.runs.records import RunRecord
+from heartline.pipeline.runs.results import check_out, check_scores_out, publish_scores
+from heartline.pipeline.runs.scoring_request import ScoringRequest
+from heartline.pipeline.runs.training_request import Request
+from heartline.pipeline.runs.variant import Variant, definition_json
+from heartline.processing.errors import InputError
+from heartline.processing.step import check_engine
+from heartline.processing.study import Study, stored_study
+
+_NOTHING_YET = "--no-wait leaves no results for --out. Fetch them when the run has ended."
+
+
+@dataclass(frozen=True)
+class _FromDataFrames(Request):
+    """The history should not name the temporary folder that the tables were written to."""
+
+    def new_record(self, run_id: str, where: Literal["local", "docker", "aws"]) -> RunRecord:
+        return super().new_record(run_id, where).model_copy(update={"data": "DataFrames"})
+
+
+def run(
+    data: Data = None,
+    *,
+    study: StudyKeys | Study = None,
+    out: Location | None = None,
+    sample: int | None = None,
+    sample_by: SampleMethod = "random",
+    engine: Engine = None,
+    quiet: bool = False,
+    image: str | None = None,
+    aws: bool = False,
+    wait: bool = True,
+    **on_aws: Any,
+) -> Run:
+    """Run the pipeline, as `heartline run` does. A refusal by the gate is a status, not an error.
+
+    An `image` runs the jobs in Docker, unless `aws`. `on_aws` takes the command's other options, such as `stack`.
+
+    >>> heartline.run(records, quiet=True).status
+    'succeeded'
+    """
+    settings, chosen = load_study(study), as_sample(sample, sample_by)
+    checked_engine = check_engine(engine, settings)
+    on_spark, for_spark = checked_engine == "spark", on_aws.get("instances") or on_aws.get("spark_image")
+    check_options({f"--{name.replace('_', '-')} needs --aws.": value and not aws for name, value in on_aws.items()})
+    check_options(
+        {
+            "--no-wait needs --aws.": not (wait or aws),
+            "Spark's image runs on AWS only. Leave Docker out to run Spark here.": image and on_spark and not aws,
+            "--instances and --spark-image need --engine spark.": for_spark and not on_spark,
+            _NOTHING_YET: out and not wait,
+        }
+    )
+    with located(data) as location:
+        kind = _FromDataFrames if isinstance(data, Mapping) else Request
+        request = kind(settings, location, chosen, checked_engine)
+        if out:
+            check_out(Path(out))
+        if aws:
+            from heartline.pipeline.aws.launcher import AwsChoices, AwsRun  # boto3 is slow to import
+
+            launch, stack = AwsRun(request, AwsChoices(image=image, **on_aws)), on_aws.get("stack")
+            done = Run(follow_on_aws(launch, aws_flags(stack), wait, quiet), launch.history, stack)
+        else:
+            done = Run(follow_here(partial(run_locally, request, settings, image=image), quiet), LocalHistory())
+    if wait:
+        require_verdict(done.record, done.flags)
+    if out:
+        done.save(out)
+    return done
+
+
+def run_scoring(
+    data: Data,
+    model: int | str = APPROVED,
+    *,
+    study: Location | None = None,
+    as_of: Day = None,
+    data_end: Day = None,
+    out: Location | None = None,
+    format: Literal["csv", "parquet"] = "parquet",
+    quiet: bool = False,
+    aws: bool = False,
+    stack: str | None = None,
+    wait: bool = True,
+) -> Run:
+    """Run the scoring pipeline with a registered model. On large drift its status is "drifted".
+
+    `out` is a file for the scores, whose ending then decides their `format`. On AWS, None is the stack's records.
+    """
+    if isinstance(study, Mapping):
+        raise InputError("The scoring pipeline takes its study as a file. For a dict, use a model's `score`.")
+    check_options(
+        {
+            "--stack needs --aws.": stack and not aws,
+            "--no-wait needs --aws.": not (wait or aws),
+            _NOTHING_YET: out and not wait,
+        }
+    )
+    file = Path(out) if out else None
+    if file:
+        check_scores_out(file)
+    with located("" if aws and data is None else data) as location:
+        request = ScoringRequest(
+            data=location,
+            model=str(model),
+            study=Path(study) if study else None,
+            as_of=as_day(as_of),
+            data_end=as_day(data_end),
+            format=file.suffix.lower().lstrip(".") if file else format,
+        )
+        if aws:
+            from heartline.pipeline.aws.scoring import AwsScoring  # boto3 is slow to import
+
+            launch = AwsScoring(request, stack)
+            done = Run(follow_on_aws(launch, aws_flags(stack), wait, quiet), launch.history, stack)
+        else:
+            done = Run(follow_here(partial(run_locally, request, _models_study(request)), quiet), LocalHistory())
+    if wait:
+        require_verdict(done.record, done.flags)
+    if file:
+        publish_scores(done.folder, file)
+    return done
+
+
+def _models_study(request: ScoringRequest) -> Study:
+    """Opening the model first keeps a missing or rejected one out of the history."""
+    from heartline.training.model import load_model  # XGBoost is slow to import
+
+    with model_file(LocalHistory(), request.model) as (path, entry):
+        refuse_rejected(entry)
+        return stored_study(load_model(path).study, request.study, request.data_end)
+
+
+def definition(
+    *,
+    engine: Engine = None,
+    sampled: bool = False,
+    spot: bool = False,
+    scoring: bool = False,
+    function: str | None = None,
+) -> dict[str, Any]:
+    """A SageMaker pipeline's definition. It needs no credentials. `function` is the stack's ChooseFunctionArn."""
+    variant = Variant(spark=engine == "spark", sampled=sampled, spot=spot, scoring=scoring)
+    only_for_training = "--engine, --sampled and --spot are for the training pipeline. Leave them out with --scoring."
+    check_options(
+        {
+            only_for_training: scoring and variant != Variant(scoring=True),
+            "--function needs --scoring.": function and not scoring,
+        }
+    )
+    if function:
+        variant = variant.model_copy(update={"choose_function": function})
+    return json.loads(definition_json(variant))

@@ -1,0 +1,27 @@
+"""Options that do not go together. Each rule is written once, in the command's words, and reads well in Python too."""
+
+import re
+from collections.abc import Mapping
+
+from heartline.processing.errors import InputError
+
+_SWITCHES = {"--aws": "aws=True", "--no-wait": "wait=False", "--scoring": "scoring=True"}
+
+
+class OptionError(InputError):
+    """Its text names Python's arguments, and `for_command` the command's flags."""
+
+    def __init__(self, for_command: str) -> None:
+        super().__init__(re.sub(r"--[a-z-]+", lambda flag: _as_argument(flag[0]), for_command))
+        self.for_command = for_command
+
+
+def _as_argument(flag: str) -> str:
+    return _SWITCHES.get(flag) or f"`{flag.removeprefix('--').replace('-', '_')}`"
+
+
+def check_options(misuses: Mapping[str, object]) -> None:
+    """Raise the first message whose condition holds."""
+    for message, is_misused in misuses.items():
+        if is_misused:
+            raise OptionError(message)

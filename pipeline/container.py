@@ -1,0 +1,62 @@
+"""What a job and whoever starts it agree on: the container's layout, its settings, and how a failure is told."""
+
+import json
+import re
+import sys
+import traceback
+from contextlib import nullcontext
+from pathlib import Path
+
+from heartline.processing.errors import HeartlineError, InputError
+from heartline.processing.output.files import is_full_disk
+
+ML_ROOT = "/opt/ml"
+HYPERPARAMETERS = "input/config/hyperparameters.json"
+UNSET = "none"  # a pipeline's parameter cannot be empty
+
+
+def hyperparameter(key: str) -> str:
+    """The pipeline's parameter for a key of the study's [training]."""
+    return "Training" + key.title().replace("_", "")
+
+
+def hyperparameter_values(texts: dict[str, str]) -> dict[str, object]:
+    return {key: json.loads(text) for key, text in texts.items() if text != UNSET}
+
+
+def as_failure(error: Exception, log: Path | None = None) -> HeartlineError:
+    """What to tell the user of any error. An unforeseen one goes to `log`, or to standard error."""
+    if is_full_disk(error):
+        return HeartlineError(
+            "The disk is full. Here, that is the one with Heartline's state (HEARTLINE_HOME) or with TMPDIR: free "
+            "some space, as 'heartline runs prune' does. On AWS, raise --volume-gb."
+        )
+    if isinstance(error, HeartlineError):
+        return error
+    if isinstance(error, OSError) and error.strerror:
+        return HeartlineError(f"A file could not be read or written: {error.strerror}.")
+    if isinstance(error, MemoryError):
+        return HeartlineError("The job ran out of memory. Use a larger machine, or --sample.")
+    # Only the stack: a library's message may quote a patient's record.
+    with log.open("a") if log else nullcontext(sys.stderr) as stream:
+        traceback.print_tb(error.__traceback__, file=stream)
+    return HeartlineError(f"An unexpected {type(error).__name__} ended the run. Its log shows where.")
+
+
+def changed_model(version: object) -> HeartlineError:
+    return HeartlineError(
+        f"The file of model version {version} has changed since it was registered. Restore it, or train again."
+    )
+
+
+def failure_text(error: HeartlineError) -> str:
+    """A failure as text that survives SageMaker, which keeps a job's words but not its exit status."""
+    return f"{'InputError' if isinstance(error, InputError) else 'HeartlineError'}: {error}"
+
+
+def failure_in(text: str) -> HeartlineError | None:
+    """The failure that `failure_text` wrote, out of whatever SageMaker put around it."""
+    found = re.search(r"\b(Input|Heartline)Error: (.*?)(, exit code: \d+)?\s*\Z", text, re.DOTALL)
+    if not found:
+        return None
+    return InputError(found[2]) if found[1] == "Input" else HeartlineError(found[2])

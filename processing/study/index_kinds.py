@@ -1,0 +1,117 @@
+"""The kinds of index: when a study makes its predictions. A new kind is one more entry in `INDEX_KINDS`.
+
+Each kind's SQL gives `patient` and `day`. It may use the tables of `Records`, and the parameters that
+`features.index.index_rows` passes, such as `$last`: the data's end, or the scoring date.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+INDEX = "+index"  # the name under which `[index] codes` match; no condition can have it
+Contact = Literal["record", "reading"]
+
+
+@dataclass(frozen=True)
+class IndexKind:
+    dates: str  # in the report's words
+    patients: str  # who has a row, as a step of the flow. It may hold {first_day} and {after_history}
+    training_sql: str | None  # None if the dates come from the study's file
+    scoring_sql: str  # a patient's latest day is the one that is scored
+    occasion: str | None = None  # what a prediction follows, if that is an event
+    contact: Contact = "record"  # what shows that a patient was seen
+    is_regular: bool = False  # the rows lie at fixed intervals
+    can_precede_history: bool = True  # a row may fall before the history's start, where it would lack inputs
+    needs_visits: bool = False
+    needs_codes: bool = False
+
+    @property
+    def needs_file(self) -> bool:
+        return self.training_sql is None
+
+
+_EVENTS = "FROM events JOIN meanings USING (meaning)"
+_EVERYONE_TODAY = "SELECT patient, $last::DATE AS day FROM patients"
+_QUARTERS_WITH_A_READING = "SELECT patient, quarter_end(day) AS day FROM days WHERE has_reading"
+# Only for as long as a row could pass the rules, which spares shifted dates decades of rows.
+_FOLLOWED = """SELECT patient,
+        greatest(if($history > 0, entry + $history, coalesce(first_day, first_record)), $first) AS first,
+        least($last, death, if(is_given, last_day, (last_seen + to_years($years))::DATE)) AS last
+    FROM spells JOIN patients USING (patient)
+    WHERE if($history > 0, entry, coalesce(first_day, first_record, if(is_given, $first, NULL))) IS NOT NULL"""
+
+
+def _by_calendar(dates: str, months_apart: int) -> IndexKind:
+    def days(nth_day: str) -> str:
+        return f"""SELECT patient, day FROM (
+            SELECT patient, first, last, unnest(list_transform(
+                range(greatest(0, date_diff('month', first, last) // {months_apart} + 2)), lambda n: {nth_day}))::DATE
+                AS day
+            FROM ({_FOLLOWED})) WHERE day BETWEEN first AND last"""
+
+    back_from_today = days(f"$last - to_months(n * {months_apart})")
+    return IndexKind(
+        dates=dates,
+        patients="Followed to a quarter's end{after_history}",
+        training_sql=days(f"last_day(quarter_end(first) + to_months(n * {months_apart}))"),
+        scoring_sql=f"{back_from_today} UNION ALL {_EVERYONE_TODAY}",
+        is_regular=True,
+        can_precede_history=False,
+    )
+
+
+def _by_event(
+    dates: str, patients: str, occasion: str, sql: str, needs_visits: bool = False, needs_codes: bool = False
+) -> IndexKind:
+    return IndexKind(
+        dates=dates,
+        patients=patients,
+        training_sql=sql,
+        scoring_sql=f"FROM ({sql}) WHERE day <= $last",
+        occasion=occasion,
+        needs_visits=needs_visits,
+        needs_codes=needs_codes,
+    )
+
+
+INDEX_KINDS = {
+    "years": _by_calendar("one quarter's end a year", months_apart=12),
+    "quarters": _by_calendar("each quarter's end", months_apart=3),
+    "measured_quarters": IndexKind(
+        dates="the end of each quarter with a reading",
+        patients="With a usable reading from {first_day} on",
+        training_sql=_QUARTERS_WITH_A_READING,
+        # The latest quarter is seen from the scoring date.
+        scoring_sql=f"""FROM ({_QUARTERS_WITH_A_READING}) QUALIFY day < max(day) OVER (PARTITION BY patient)
+            UNION ALL {_EVERYONE_TODAY}""",
+        contact="reading",
+        can_precede_history=False,
+    ),
+    "visits": _by_event(
+        dates="the day of each visit",
+        patients="With a visit",
+        occasion="a visit",
+        sql=f"SELECT patient, time::DATE AS day {_EVENTS} WHERE domain = 'visit' AND NOT is_discharge",
+        needs_visits=True,
+    ),
+    "discharges": _by_event(
+        dates="the day of each discharge",
+        patients="With a discharge from an inpatient stay",
+        occasion="a discharge",
+        sql=f"""SELECT patient, if(is_discharge, time, until)::DATE AS day {_EVENTS}
+            WHERE is_discharge OR (is_stay AND until IS NOT NULL)""",
+        needs_visits=True,
+    ),
+    "events": _by_event(
+        dates="each day with one of the index codes",
+        patients="With one of the index codes",
+        occasion="an index event",
+        sql=f"SELECT patient, time::DATE AS day {_EVENTS} WHERE '{INDEX}' IN concepts",
+        needs_codes=True,
+    ),
+    "table": IndexKind(
+        dates="each date in the index file",
+        patients="In the index file",
+        training_sql=None,
+        scoring_sql=_EVERYONE_TODAY,
+    ),
+}
