@@ -3,10 +3,20 @@ BIN := .venv/bin
 # The lock file pins every extra too. Each target installs only what it needs, at those versions.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint requirements.lock
 
-.PHONY: run test lint notebooks lock
+# What a change is most likely to break: the rows, the model's files, the metrics, the mapper, and one whole run.
+CORE_TESTS := tests/test_tutorial.py \
+	$(patsubst %,tests/processing/test_%.py,accounting follow_up readers rules stages study) \
+	$(patsubst %,tests/features/test_%.py,code_inputs edges outcomes) \
+	$(patsubst %,tests/training/test_%.py,contract metrics model_file serving training) \
+	$(patsubst %,tests/cohort/test_%.py,faults mapping reference_cases)
+
+.PHONY: run check test lint notebooks lock
 
 run: .venv/installed
 	$(BIN)/heartline run $(ARGS)
+
+check: lint
+	$(BIN)/pytest -n 2 --dist loadfile --quiet $(CORE_TESTS)
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)

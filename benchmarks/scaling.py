@@ -56,9 +56,8 @@ class Bench:
     def bare_query(self) -> Cost:
         return measure([sys.executable, HERE / "all_codes.py", self.data, self.index, self.work / "bare.parquet"])
 
-    def run(self, *arguments: str | Path, fresh: bool = True) -> Cost:
-        if fresh:
-            shutil.rmtree(self.work / "home", ignore_errors=True)
+    def run(self, *arguments: str | Path) -> Cost:
+        shutil.rmtree(self.work / "home", ignore_errors=True)
         return measure([*HEARTLINE, "run", *arguments], True, HEARTLINE_HOME=str(self.work / "home"))
 
 
@@ -110,11 +109,8 @@ def _few_patients(bench: Bench) -> Path:
 
 
 def run(bench: Bench) -> Iterator[Line]:
-    other = bench.study("other", 'horizon_years = 4\noutcome.local_codes = ["HF"]')
-    jobs = lambda: bench.run(bench.data), lambda: bench.run(bench.data, "--study", other, fresh=False)
-    first, changed, bare, sample = bench.race(*jobs, bench.bare_query, bench.run, rounds=3)
+    first, bare, sample = bench.race(lambda: bench.run(bench.data), bench.bare_query, bench.run, rounds=3)
     yield "A whole default `run`", first, "`all_codes.py`", bare
-    yield "The same after a change to the study", changed, "the first run", first
     yield "`make run`", sample, "`all_codes.py`", bare
     if bench.times > 1:
         more = _copies(bench)

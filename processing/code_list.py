@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from heartline.processing.disclosure import MIN_PATIENTS
 from heartline.processing.engine.counts import Counts
 from heartline.processing.engine.shard import Shard, Table, open_shard
 from heartline.processing.errors import InputError
@@ -18,6 +17,7 @@ from heartline.processing.records import units
 from heartline.processing.records.loading import list_codings, merge_codings, numbered
 from heartline.processing.records.lookalikes import like_the_outcome
 from heartline.processing.records.meanings import Meanings, find_meanings, input_name, is_shown_freely
+from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.sources import open_source
 from heartline.processing.study import Study
 from heartline.processing.study.index_kinds import INDEX

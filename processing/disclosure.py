@@ -1,22 +1,13 @@
-"""The rule that keeps single patients out of reports: no figure describes fewer than ten of them."""
+"""Summaries of a column that describe no fewer than ten patients, by the rule in `small_counts`."""
 
 import numpy as np
 import pandas as pd
 
-MIN_PATIENTS = 10
+from heartline.processing.small_counts import MIN_PATIENTS
 
 
 def count(patients: np.ndarray) -> int:
     return len(pd.unique(patients))
-
-
-def is_small(patients: int) -> bool:
-    return 0 < patients < MIN_PATIENTS
-
-
-def blurred(patients: int) -> int | None:
-    """A count to the nearest ten, so that no small one is the difference of two others. None if it is small itself."""
-    return None if is_small(patients) else (patients + MIN_PATIENTS // 2) // MIN_PATIENTS * MIN_PATIENTS
 
 
 def rounded(value: float) -> float:

@@ -51,7 +51,7 @@ def process(
     """
     source = open_source(data, study)
     with open_shard() as shard, whole_files(out) as draft:
-        index_file = read_index(shard, study)
+        index_file = read_index(shard, study, exact_ids=source.format == "fhir")
         with _ingested(shard, source, study, check_engine(engine, study), vocabulary) as (records, survey):
             # The sample comes after all that depends on everyone, so that its rows are those of the whole table.
             records = take_sample(records, sample, study) if sample else records

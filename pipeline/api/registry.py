@@ -20,7 +20,7 @@ def model_versions(aws: bool, stack: str | None) -> list[ModelVersion]:
 def list_models(*, aws: bool = False, stack: str | None = None) -> pd.DataFrame:
     """One row for each registered version, newest first.
 
-    >>> heartline.list_models().index.min().item()
+    >>> int(heartline.list_models().index.min())
     1
     """
     facts = ["version", "status", "created", "run", "note"]

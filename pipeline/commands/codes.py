@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from heartline.pipeline.commands.options import DataArgument, StudyOption
+from heartline.processing.small_counts import MIN_PATIENTS
 
 app = typer.Typer()
 _WIDEST = 70
@@ -24,7 +25,6 @@ def codes(
     Example: heartline codes exports/2021 heart failure
     """
     from heartline.pipeline.api import tables
-    from heartline.processing.disclosure import MIN_PATIENTS
 
     table = tables.codes(data, *words or (), study=study)
     counts = [f"{count:,}" if count else f"<{MIN_PATIENTS}" for count in table["patients"].fillna(0)]

@@ -9,9 +9,6 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-
 from heartline.pipeline.api.progress import duration, step_line
 from heartline.pipeline.runs.records import ModelVersion, RunRecord
 from heartline.training.report.verdict import comparison, estimate, scope_in_words
@@ -127,6 +124,9 @@ def print_labelled(label: str, text: str) -> None:
 
 
 def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console  # slow to import, and most commands print no table
+    from rich.table import Table
+
     table = Table(box=None, pad_edge=False)
     for heading in headings:
         table.add_column(heading, overflow="fold", no_wrap=heading == headings[0])

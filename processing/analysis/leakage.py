@@ -10,7 +10,8 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from heartline.processing.analysis.patients import FEW, PatientCounter
 from heartline.processing.analysis.table import FOLDS, LabelledTable
-from heartline.processing.disclosure import MIN_PATIENTS, count
+from heartline.processing.disclosure import count
+from heartline.processing.small_counts import MIN_PATIENTS
 
 MAX_AUC = 0.975
 MAX_CHANCE = 1e-4  # for each column, after allowing for how many values it has

@@ -8,7 +8,8 @@ import pandas as pd
 
 from heartline.processing.analysis.patients import MOST_ROWS, PatientCounter
 from heartline.processing.analysis.table import LabelledTable
-from heartline.processing.disclosure import MIN_PATIENTS, count, is_small, rounded, shared_range
+from heartline.processing.disclosure import count, rounded, shared_range
+from heartline.processing.small_counts import MIN_PATIENTS, is_small
 
 Bins = list[tuple[str, np.ndarray]]
 

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from heartline.processing.columns import MAX_CATEGORIES, NUMBER_KINDS, SUBGROUPS, is_input
-from heartline.processing.disclosure import MIN_PATIENTS, count
+from heartline.processing.disclosure import count
 from heartline.processing.errors import InputError
 from heartline.processing.folds import patient_folds
+from heartline.processing.small_counts import MIN_PATIENTS
 
 Kind = Literal["number", "category", "date", "text"]
 

@@ -34,7 +34,8 @@ class IndexFile:
         return any(chunk.false_count for chunk in self.rows["is_whole_day"].chunks)
 
 
-def read_index(shard: Shard, study: Study) -> IndexFile | None:
+def read_index(shard: Shard, study: Study, exact_ids: bool) -> IndexFile | None:
+    """With `exact_ids`, as FHIR's are, 12.0 is another patient than 12 and not a spreadsheet's spelling of it."""
     if not study.index.file:
         return None
     path = study.index.path
@@ -55,7 +56,8 @@ def read_index(shard: Shard, study: Study) -> IndexFile | None:
     text = shard.make(f"SELECT * REPLACE (given({time}) AS time) FROM written", written=written)
     signs = {sign for _, sign in date_signs(shard, text, "time", "true")}
     rows = shard.make(
-        f"""SELECT origin, clean_id(patient_id) AS patient_id, moment(text.time, $day_first) AS moment,
+        f"""SELECT origin, {"cell" if exact_ids else "clean_id"}(patient_id) AS patient_id,
+            moment(text.time, $day_first) AS moment,
             {"false" if "exact" in roles else "moment = moment::DATE"} AS is_whole_day,
             {"try_cast(regexp_replace(cell(label), '[.,]0$', '') AS BOOLEAN)" if "label" in roles else "NULL::BOOLEAN"}
                 AS given_label,
@@ -90,7 +92,7 @@ def _check(shard: Shard, rows: Table, name: str) -> None:
 def stage_index(study: Study, folder: Path) -> None:
     """Write the index dates alone beside a study for a job, leaving the file's other columns behind."""
     with open_shard() as shard:
-        if file := read_index(shard, study):
+        if file := read_index(shard, study, exact_ids=True):  # the job, which knows the format, cleans them
             name = "prediction_time" if file.has_times else "index_date"
             time = "if(is_whole_day, end_of(time), time)" if file.has_times else "time"
             query = f"SELECT patient_id, {time} AS {name}, given_label AS boolean_value FROM rows"

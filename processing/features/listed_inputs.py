@@ -9,8 +9,6 @@ from heartline.processing.study import Study
 CONDITIONS = "_conditions"
 # Decimals add up exactly, so a mean does not depend on the order of rows, threads or machines.
 _MEAN = "avg(value::DECIMAL(38, 12))"
-_WHOLE_QUARTERS = f"""SELECT patient, n, date_trunc('quarter', time) AS quarter, quarter AS known, {_MEAN} AS mean
-    FROM numbered GROUP BY patient, n, quarter"""
 _QUARTERS_SO_FAR = f"""SELECT DISTINCT patient, n, date_trunc('quarter', time) AS quarter, known_at(time) AS known,
         {_MEAN} OVER (PARTITION BY patient, n, quarter ORDER BY known) AS mean
     FROM numbered"""
@@ -74,11 +72,7 @@ def listed_inputs(
     names: list[str],
     study: Study,
 ) -> Table:
-    """The rows' `keys` and inputs. `names` are the readings', in the order of their columns.
-
-    If every row is at a quarter's end, one mean for each quarter will do, which is much quicker.
-    """
-    at_quarter_ends = not shard.run("FROM rows WHERE cutoff <> end_of(quarter_end(cutoff)) LIMIT 1", rows=rows)
+    """The rows' `keys` and inputs. `names` are the readings', in the order of their columns."""
     columns = [
         *(f"rows.{key}" for key in keys),
         "age_on(index_date, birth) AS age, sex, marital",
@@ -99,7 +93,7 @@ def listed_inputs(
     return shard.make(
         f"""WITH numbered AS (FROM readings JOIN reading_names USING (name) WHERE value IS NOT NULL),
         means AS (
-            SELECT patient, quarter, known{spread} FROM ({_WHOLE_QUARTERS if at_quarter_ends else _QUARTERS_SO_FAR})
+            SELECT patient, quarter, known{spread} FROM ({_QUARTERS_SO_FAR})
             GROUP BY ALL),
         latest AS (
             SELECT patient, known{carried} FROM means

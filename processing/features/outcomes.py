@@ -53,14 +53,10 @@ def outcome_times(shard: Shard, records: Records, study: Study) -> Table:
         return shard.make(
             f"{_CODED} SELECT DISTINCT patient, known_at(time) AS known, true AS counts FROM stays {with_code}", **given
         )
-    if outcome.confirm_within_days:
-        found = diagnoses(shard, records.events, records.meanings, outcome.confirm_within_days)
-        return shard.make("SELECT patient, known, is_confirmed AS counts FROM found", found=found)
-    # Every record counts, so the stays and repeats that would confirm one need no look.
     return shard.make(
-        """SELECT patient, min(known_at(time)) AS known, true AS counts FROM events JOIN meanings USING (meaning)
-        WHERE 'outcome' IN concepts GROUP BY patient, time::DATE""",
-        **given,
+        "SELECT patient, known, is_confirmed OR $needs_no_confirming AS counts FROM found",
+        found=diagnoses(shard, records.events, records.meanings, outcome.confirm_within_days or 0),
+        needs_no_confirming=not outcome.confirm_within_days,
     )
 
 

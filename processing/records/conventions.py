@@ -28,9 +28,6 @@ class Conventions:
 def date_signs(shard: Shard, rows: Table, role: str, key: str) -> list[tuple]:
     """For each `key`, the orders in which this column's dates can be read, where the order matters."""
     odd = f"SELECT DISTINCT {key} AS key, {role} AS text FROM rows WHERE {role} <> '' AND NOT is_iso({role})"
-    # Most files have no such date, and planning the full query takes longer than this look.
-    if not shard.run(f"{odd} LIMIT 1", rows=rows):
-        return []
     return shard.run(
         f"""SELECT DISTINCT key, CASE WHEN month_first IS NULL THEN 'day-first'
             WHEN day_first IS NULL THEN 'month-first' ELSE 'either order' END
@@ -41,12 +38,7 @@ def date_signs(shard: Shard, rows: Table, role: str, key: str) -> list[tuple]:
     )
 
 
-def has_commas(shard: Shard, written: Written) -> bool:
-    """Whether any value has one. If none does, in any shard, every point is decimal and no mark needs a look."""
-    return bool(shard.run("SELECT 1 FROM events WHERE contains(value, ',') LIMIT 1", events=written.events))
-
-
-def find_signs(shard: Shard, written: Written, sources: Mapping[int, str], with_marks: bool) -> Signs:
+def find_signs(shard: Shard, written: Written, sources: Mapping[int, str]) -> Signs:
     """`sources` gives each coding's table."""
     signs = Signs()
     for table, roles in DATE_COLUMNS.items():
@@ -55,8 +47,6 @@ def find_signs(shard: Shard, written: Written, sources: Mapping[int, str], with_
                 shard, getattr(written, table), role, "coding" if table == "events" else "source"
             ):
                 signs[sources.get(key, key), role, sign] += 1
-    if not with_marks:
-        return signs
     found = shard.run(
         """SELECT DISTINCT coding, decimal_mark(without_limit(cell(value)))
         FROM (SELECT DISTINCT coding, value FROM events WHERE contains(value, '.') OR contains(value, ','))""",

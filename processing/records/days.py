@@ -1,7 +1,5 @@
 """The days on which each patient has records. There are far fewer of them than events, and most rules need no more."""
 
-from datetime import date
-
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.codings import DOMAINS
 
@@ -13,7 +11,7 @@ _DAYS = f"""SELECT patient, time::DATE AS day, bit_or(kinds) AS kinds, bit_or(ki
     FROM events JOIN (
         SELECT meaning, 1 | if(measurement IS NULL, 0, 2) | (1 << (list_position({KINDS}, domain) - 1)) AS kinds
         FROM meanings) USING (meaning)
-    WHERE {{}} GROUP BY patient, day"""
+    GROUP BY patient, day"""
 
 
 def has_kind(*kinds: str) -> str:
@@ -23,17 +21,4 @@ def has_kind(*kinds: str) -> str:
 
 def record_days(shard: Shard, events: Table, meanings: Table) -> Table:
     """`patient`, `day`, `kinds`, `has_reading`, the latest `until` of that day's visits, and `is_timed`."""
-    return shard.make(_DAYS.format("true"), events=events, meanings=meanings)
-
-
-def renewed_days(shard: Shard, days: Table, events: Table, meanings: Table, first: date | None, last: date) -> Table:
-    """The same, once some events have been left out, though none from `first` to `last`."""
-    return shard.make(
-        f"""FROM days WHERE day BETWEEN $first AND $last
-        UNION ALL {_DAYS.format("time < $first OR time > end_of($last)")}""",
-        days=days,
-        events=events,
-        meanings=meanings,
-        first=first or date.min,
-        last=last,
-    )
+    return shard.make(_DAYS, events=events, meanings=meanings)

@@ -47,7 +47,6 @@ _REASONS = {
     "is_measurement AND day > death": "after death",
 }
 _SAME = "patient, identity, time, value, until, visit"  # in a row that repeats another
-_NOT_PLAIN = -1
 _WORDS = [*_REASONS.values(), REPEATED]
 
 
@@ -56,7 +55,10 @@ def check_events(
 ) -> Table:
     """The usable events: `patient`, `time`, `meaning`, `value`, `origin`, and for visits `until` and `visit`."""
     events = _typed(shard, written, meanings, people, conventions, study)
-    _mark_repeats(shard, events, meanings)
+    repeats = _repeats(shard, events, meanings)
+    shard.run(
+        f"UPDATE {events.name} SET reason = {_WORDS.index(REPEATED)} WHERE rowid IN (FROM repeats)", repeats=repeats
+    )
     for source, name, fault, note, reason, is_partial, count, origins in shard.run(
         f"""SELECT source, {LISTED_AS}, fault, note, reason, is_partial, count, origins
         FROM (SELECT meaning, false AS is_partial, count(*) AS count
@@ -88,8 +90,7 @@ def _typed(
             'outcome' IN concepts OR (is_measurement AND $readings_are_contacts) AS takes_first_day,
             list_contains($day_first::VARCHAR[], source || '.time') AS day_first,
             list_contains($day_first::VARCHAR[], source || '.until') AS until_day_first,
-            coalesce(($marks::VARCHAR[])[list_position($sources::VARCHAR[], source)], '') AS marks,
-            contains(marks, ',') AS has_comma
+            coalesce(($marks::VARCHAR[])[list_position($sources::VARCHAR[], source)], '') AS marks
         FROM meanings""",
         meanings=meanings,
         readings_are_contacts=study.contact == "reading",  # then a reading of the data's last month must lie within it
@@ -103,30 +104,11 @@ def _typed(
         patients=people.patients,
         unreadable=people.unreadable,
     )
-    # Nearly every row is plainly written. The others get a query of their own, since one query for both is slow.
-    given = {"rules": rules, "patients": patients}
-    events = shard.make(_checked(_PLAIN), written=written, **given)
-    odd = shard.make(
-        f"FROM written WHERE origin IN (SELECT origin FROM {events.name} WHERE reason = {_NOT_PLAIN})", written=written
-    )
-    if shard.size(odd):
-        shard.run(f"DELETE FROM {events.name} WHERE origin IN (SELECT origin FROM odd)", odd=odd)
-        shard.run(f"INSERT INTO {events.name} {_checked(_ODD)}", written=odd, **given)
-    shard.drop(odd)
-    return events
+    return shard.make(_CHECKED, written=written, rules=rules, patients=patients)
 
 
-# A value that ends in a letter is no number in any spelling, so it is plain even if it starts with a digit.
-_PLAIN = """SELECT * EXCLUDE (time, until, value), NULL::TIMESTAMP AS until, false AS is_partial, false AS is_year,
-        true AS has_date, false AS has_odd_end, true AS has_value, false AS is_unclear,
-        CASE WHEN moment IS NULL OR rows.until <> '' THEN false
-            WHEN number IS NOT NULL THEN NOT has_comma AND NOT contains(value, '_') AND isfinite(number)
-            WHEN is_measurement THEN false
-            WHEN could_be_number(value) THEN regexp_matches(value, '[A-Za-z]$') ELSE true END AS is_plain
-    FROM (SELECT *, CASE WHEN could_be_number(value) THEN try_cast(value AS DOUBLE) END AS number
-        FROM written JOIN rules USING (coding)) rows"""
-# Odd spellings are slow to read, so each is read once.
-_ODD = """WITH rows AS NOT MATERIALIZED (FROM written JOIN rules USING (coding)),
+# Texts are slow to read as dates and numbers, so each distinct one is read once.
+_PARSED = """WITH rows AS NOT MATERIALIZED (FROM written JOIN rules USING (coding)),
     times AS (
         SELECT *, moment(time, day_first) AS read, date_precision(time) AS precision,
             given(time) IS NOT NULL AS is_given
@@ -142,44 +124,36 @@ _ODD = """WITH rows AS NOT MATERIALIZED (FROM written JOIN rules USING (coding))
     SELECT rows.* EXCLUDE (moment, time, until, value), coalesce(moment, read) AS moment, number, is_unclear,
         if(is_day_zero(ending::DATE), NULL, ending) AS until, has_end AND ending IS NULL AS has_odd_end,
         coalesce(precision <> 'day', false) AS is_partial, precision = 'year' AS is_year,
-        moment IS NOT NULL OR is_given IS true AS has_date, has_value IS true AS has_value, true AS is_plain
+        moment IS NOT NULL OR is_given IS true AS has_date, has_value IS true AS has_value
     FROM rows LEFT JOIN times USING (time, day_first) LEFT JOIN ends USING (until, until_day_first)
         LEFT JOIN numbers USING (value, marks)"""
+_CHECKED = f"""SELECT * EXCLUDE (identity), hash({_SAME}) AS hash FROM (
+    SELECT parsed.patient, meaning, origin, visit, identity, is_partial,
+        -- With a partial date, a record counts once it has surely been made, and the outcome as soon as it may.
+        CASE WHEN takes_first_day OR NOT is_partial THEN moment
+            ELSE last_possible_day(day, if(is_year, 'year', 'month')) END AS time,
+        CASE WHEN until::DATE >= day AND is_possible(until) THEN until END AS until,
+        CASE WHEN abs(value) < 1e20 THEN value END AS value,
+        CASE {" ".join(f"WHEN {test} THEN {n}" for n, test in enumerate(_REASONS))} END::TINYINT AS reason
+    FROM (SELECT *, moment::DATE AS day,
+            CASE WHEN factor = 1 THEN number ELSE round(number * factor, 10) END AS value FROM ({_PARSED})) parsed
+        LEFT JOIN patients USING (patient))"""
 
 
-def _checked(parsed: str) -> str:
-    return f"""SELECT * EXCLUDE (identity), hash({_SAME}) AS hash FROM (
-        SELECT parsed.patient, meaning, origin, visit, identity, is_partial,
-            -- With a partial date, a record counts once it has surely been made, and the outcome as soon as it may.
-            CASE WHEN takes_first_day OR NOT is_partial THEN moment
-                ELSE last_possible_day(day, if(is_year, 'year', 'month')) END AS time,
-            CASE WHEN until::DATE >= day AND is_possible(until) THEN until END AS until,
-            CASE WHEN abs(value) < 1e20 THEN value END AS value,
-            CASE WHEN NOT is_plain THEN {_NOT_PLAIN}
-                {" ".join(f"WHEN {test} THEN {n}" for n, test in enumerate(_REASONS))} END::TINYINT AS reason
-        FROM (SELECT *, moment::DATE AS day,
-                CASE WHEN factor = 1 THEN number ELSE round(number * factor, 10) END AS value FROM ({parsed})) parsed
-            LEFT JOIN patients USING (patient))"""
-
-
-def _mark_repeats(shard: Shard, events: Table, meanings: Table) -> None:
-    # Repeats are rare, so a cheap hash finds the few rows that need an exact comparison.
-    # NumPy sorts short hashes several times as fast as DuckDB sorts long ones, but it can only take so many.
-    are_few = shard.size(events) <= HASHES_AT_ONCE
-    key = "(hash & 4294967295)::UINTEGER" if are_few else "hash"
-    shared, last = list[np.ndarray](), list[np.ndarray]()
-    query = f"SELECT {key} FROM {events.name}"
-    for part in [shard.arrow(query)] if are_few else shard.parts(f"{query} ORDER BY 1", HASHES_AT_ONCE // 8):
-        hashes = np.concatenate([*last, to_numpy(part.column(0))])
-        hashes.sort()
+def _repeats(shard: Shard, events: Table, meanings: Table) -> Table:
+    """The `rowid`, as `n`, of each sound event that repeats an earlier one."""
+    # Repeats are rare, so a short hash finds the few rows that need an exact comparison. NumPy sorts those several
+    # times as fast as DuckDB groups them, and a long table is taken in parts to bound the memory.
+    short_hash, parts, shared = "(hash & 4294967295)::UINTEGER", shard.size(events) // HASHES_AT_ONCE + 1, []
+    for part in range(parts):
+        found = shard.arrow(f"SELECT {short_hash} FROM events WHERE hash % {parts} = {part}", events=events)
+        hashes = np.sort(to_numpy(found.column(0)))
         shared.append(hashes[1:][hashes[1:] == hashes[:-1]])
-        last = [hashes[-1:]]
-    if any(map(len, shared)):
-        shard.run(
-            f"""UPDATE {events.name} SET reason = {_WORDS.index(REPEATED)} WHERE rowid IN (
-                SELECT n FROM (SELECT rowid AS n, * FROM {events.name} WHERE reason IS NULL AND {key} IN (FROM shared))
-                    JOIN meanings USING (meaning)
-                QUALIFY row_number() OVER (PARTITION BY {_SAME} ORDER BY origin, meaning) > 1)""",
-            meanings=meanings,
-            shared=pa.table({"hash": from_numpy(np.concatenate(shared))}),
-        )
+    return shard.make(
+        f"""SELECT n FROM (
+            SELECT rowid AS n, * FROM {events.name} WHERE reason IS NULL AND {short_hash} IN (FROM shared))
+            JOIN meanings USING (meaning)
+        QUALIFY row_number() OVER (PARTITION BY {_SAME} ORDER BY origin, meaning) > 1""",
+        meanings=meanings,
+        shared=pa.table({"hash": from_numpy(np.concatenate(shared))}),
+    )

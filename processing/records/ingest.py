@@ -12,9 +12,9 @@ from heartline.processing.engine.shards import Shards
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Source
 from heartline.processing.records import limits
-from heartline.processing.records.conventions import Conventions, decide_conventions, find_signs, has_commas
+from heartline.processing.records.conventions import Conventions, decide_conventions, find_signs
 from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage, Days, count_days, find_coverage
-from heartline.processing.records.days import record_days, renewed_days
+from heartline.processing.records.days import record_days
 from heartline.processing.records.events import check_events
 from heartline.processing.records.follow_up import FollowUp, count_attendance, decide_follow_up, sightings, spells
 from heartline.processing.records.loading import Written
@@ -71,7 +71,7 @@ def ingest(
     for coding in codings:
         counts.add("not in study", coding.source, count=coding.rows * (coding.id not in meanings.by_coding))
     sources = {coding.id: coding.source for coding in codings}
-    signs = written.collect(partial(find_signs, sources=sources, with_marks=any(written.collect(has_commas))))
+    signs = written.collect(partial(find_signs, sources=sources))
     conventions = decide_conventions(reduce(add, signs), study)
 
     checked = written.map(partial(_check, meanings=meanings, conventions=conventions, study=study)).kept()
@@ -108,7 +108,7 @@ def _cover(
     if coverage.start:
         outside["before the history window"] = "time < $start AND (measurement IS NOT NULL OR concepts = [])"
     events = leave_out(shard, events, meanings, outside, last=last, start=coverage.start)
-    days = renewed_days(shard, checked.days, events, meanings, coverage.start, min(last, coverage.last_record))
+    days = record_days(shard, events, meanings)
     seen = sightings(shard, patients, days, coverage.end, study)
     return Checked(replace(checked.people, patients=patients), events, meanings, days), seen
 

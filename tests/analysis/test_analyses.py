@@ -14,8 +14,8 @@ from heartline.processing.analysis import summary
 from heartline.processing.analysis.analyze import analyze
 from heartline.processing.analysis.patients import PatientCounter
 from heartline.processing.analysis.table import LabelledTable
-from heartline.processing.disclosure import MIN_PATIENTS
 from heartline.processing.errors import InputError
+from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.training.report.pages import analysis_page
 
 

@@ -37,11 +37,11 @@ def by_pandas(records, rows):
 
 
 @pytest.mark.parametrize(("seed", "batch"), [(0, 3), (1, 100), (2, 10**6)])
-def test_every_summary_equals_pandas(ask, monkeypatch, seed, batch):
+def test_every_summary_equals_pandas(build, monkeypatch, seed, batch):
     monkeypatch.setattr(code_inputs, "EVENTS_AT_A_TIME", batch)
     monkeypatch.setattr(code_inputs, "ROWS_AT_A_TIME", batch)
     records = busy_hospital(seed=seed)
-    built = ask(records, f"{ON_VISITS}inputs.windows_days = [30, 365]")
+    built = build(records, f"{ON_VISITS}inputs.windows_days = [30, 365]")
     lines = built.code_inputs.set_index(["row", "code"])
     expected = by_pandas(records, built.rows)
     lines = lines[~lines.index.get_level_values("code").str.startswith("visit/")]
@@ -58,8 +58,8 @@ def medicated():
     return records
 
 
-def test_the_codes_are_those_that_most_patients_have_in_time_up_to_the_cap(ask):
-    built = ask(medicated(), f"{ON_VISITS}inputs.max_codes = 3")
+def test_the_codes_are_those_that_most_patients_have_in_time_up_to_the_cap(build):
+    built = build(medicated(), f"{ON_VISITS}inputs.max_codes = 3")
     assert CodeTable.read(built.folder).vocabulary == [
         ("medicine/3", "", "", 3),
         ("medicine/4", "Tablet 4", "", 4),
@@ -68,15 +68,15 @@ def test_the_codes_are_those_that_most_patients_have_in_time_up_to_the_cap(ask):
     assert built.quality["code_inputs"] == {"codes": 3, "past_the_cap": 1}
 
 
-def test_training_tells_today_from_never(ask):
-    codes = CodeInputs(CodeTable.read(ask(medicated(), ON_VISITS).folder))
+def test_training_tells_today_from_never(build):
+    codes = CodeInputs(CodeTable.read(build(medicated(), ON_VISITS).folder))
     days = [codes.column(f"{code}:days_since", np.array([3]))[0] for code in ("medicine/4", "visit/outpatient")]
     assert days == [365, 0] and np.isnan(codes.column("medicine/3:days_since", np.array([3]))).all()
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_training_finds_the_lines_of_any_rows_in_any_parts(ask, seed):
-    built, chance = ask(busy_hospital(), ON_VISITS), np.random.default_rng(seed)
+def test_training_finds_the_lines_of_any_rows_in_any_parts(build, seed):
+    built, chance = build(busy_hospital(), ON_VISITS), np.random.default_rng(seed)
     table = CodeTable.read(built.folder)
     whole = pa.concat_tables(table.lines)
     cuts = [0, *sorted(chance.integers(len(whole), size=5)), len(whole)]
@@ -102,19 +102,19 @@ def test_a_files_bytes_do_not_depend_on_its_parts(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "cut"), rows.to_pandas())
 
 
-def test_a_codes_values_are_in_one_unit(ask):
+def test_a_codes_values_are_in_one_unit(build):
     records = medicated()
     for id, value, unit in [("a", 170, "cm"), ("b", 160, "cm"), ("c", 1.5, "m"), ("d", 3, "cubits")]:
         records.reading(id, "2019-06-01", value, "8302-2", unit)
-    lines = ask(records, ON_VISITS).code_inputs.query("code == 'loinc/8302-2'")
+    lines = build(records, ON_VISITS).code_inputs.query("code == 'loinc/8302-2'")
     assert lines["last"].fillna(-1).tolist() == [170, 160, 150, -1] and lines["count"].tolist() == [1] * 4
 
 
-def test_a_step_on_readings_reaches_them_and_a_sample_keeps_its_rows(ask):
+def test_a_step_on_readings_reaches_them_and_a_sample_keeps_its_rows(build):
     step = (
         '[[steps]]\nname = "cap"\non = "readings"\nsql = "SELECT * REPLACE (least(value, 100) AS value) FROM readings"'
     )
-    whole, some = (ask(busy_hospital(), ON_VISITS + step, sample=sample) for sample in (None, Sample(5)))
+    whole, some = (build(busy_hospital(), ON_VISITS + step, sample=sample) for sample in (None, Sample(5)))
     greatest = whole.code_inputs.groupby("code")["max"].max()
     assert greatest[f"loinc/{r.PULSE}"] == 100 < greatest["loinc/8302-2"]
     kept = whole.rows[whole.rows.patient_id.isin(some.rows.patient_id)]

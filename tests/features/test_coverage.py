@@ -30,30 +30,30 @@ def end_of(built):
 
 
 @pytest.mark.parametrize("patients", [25, 300])
-def test_typed_in_future_dates_do_not_move_the_end(ask, patients):
+def test_typed_in_future_dates_do_not_move_the_end(build, patients):
     records = clinic(patients)
-    clean = ask(records)
-    built = ask(records.reading("1", "2031-03-04").condition("2", "2099-01-01", "444814009"))
+    clean = build(records)
+    built = build(records.reading("1", "2031-03-04").condition("2", "2099-01-01", "444814009"))
     assert end_of(built) == end_of(clean) > LAST - timedelta(30) and built.rows.equals(clean.rows)
     assert built.set_aside("observations")["stray date, long after all the rest"] == 1
 
 
-def test_diagnoses_that_stop_early_move_the_end_unless_the_study_gives_it(ask):
+def test_diagnoses_that_stop_early_move_the_end_unless_the_study_gives_it(build):
     records = clinic(diagnoses_until=date(2018, 12, 31))
-    built = ask(records)
+    built = build(records)
     assert date(2018, 12, 20) < end_of(built) <= date(2018, 12, 31)
     assert "The condition records stop on" in built.quality["warnings"][0]
-    assert end_of(ask(records, "data_end = 2021-06-30")) == date(2021, 6, 30)
+    assert end_of(build(records, "data_end = 2021-06-30")) == date(2021, 6, 30)
 
 
-def test_a_table_of_a_few_rows_stops_by_chance(ask):
+def test_a_table_of_a_few_rows_stops_by_chance(build):
     records = clinic(diagnoses_until=FIRST)
     for n in range(12):
         records.condition(str(n), f"{2012 + n // 2}-0{1 + n % 2 * 6}-01")
-    assert end_of(ask(records)).year == 2021
+    assert end_of(build(records)).year == 2021
 
 
-def test_older_records_of_the_dead_alone_are_cut_off_but_not_those_of_everyone(ask):
+def test_older_records_of_the_dead_alone_are_cut_off_but_not_those_of_everyone(build):
     def dying(n, last_seen):
         return {"died": str(last_seen)} if n % 5 == 0 else {}
 
@@ -61,45 +61,45 @@ def test_older_records_of_the_dead_alone_are_cut_off_but_not_those_of_everyone(a
         shift = timedelta(0 if n % 5 else 20 * n)
         return FIRST - shift, LAST - shift
 
-    assert ask(clinic(span=ten_years_each, details=dying)).quality["history_start"].startswith("2012-01")
+    assert build(clinic(span=ten_years_each, details=dying)).quality["history_start"].startswith("2012-01")
     everyone = clinic(span=lambda n: (FIRST - timedelta(20 * n), LAST), details=dying)
-    assert "before the history window" not in ask(everyone).quality["tables"]["observations"]["noted"]
+    assert "before the history window" not in build(everyone).quality["tables"]["observations"]["noted"]
 
 
-def test_leavers_are_censored_near_when_they_left_and_the_others_are_not(ask):
+def test_leavers_are_censored_near_when_they_left_and_the_others_are_not(build):
     def span(n):
         return FIRST, LAST - timedelta(700 + 7 * n if n % 2 else 0)
 
-    rows = ask(clinic(span=span), "horizon_years = 10").rows.groupby("patient_id").first()
+    rows = build(clinic(span=span), "horizon_years = 10").rows.groupby("patient_id").first()
     late = {int(id): (row.index_date + timedelta(row.days) - span(int(id))[1]).days for id, row in rows.iterrows()}
     leavers, others = ([days for n, days in late.items() if n % 2 == kind] for kind in (1, 0))
     assert abs(sum(leavers) / len(leavers)) < 45 and sum(others) / len(others) > -45
-    assumed = ask(clinic(span=span), "horizon_years = 10\ninfer_follow_up = false").rows
+    assumed = build(clinic(span=span), "horizon_years = 10\ninfer_follow_up = false").rows
     assert len({row.index_date + timedelta(row.days) for row in assumed.itertuples()}) == 1
 
 
-def test_shifted_dates_lose_nobody(ask):
+def test_shifted_dates_lose_nobody(build):
     def span(n):
         return FIRST + timedelta(100 * n), LAST + timedelta(100 * n)
 
-    built = ask(clinic(span=span), "")
+    built = build(clinic(span=span), "")
     assert built.rows.patient_id.nunique() == 300 and not built.set_aside("observations").keys() - {"repeated row"}
     first = built.rows.groupby("patient_id").first()
     assert (first.event == "none").all()
 
 
-def test_a_period_that_ends_on_the_last_record_does_not_hide_a_death(ask):
+def test_a_period_that_ends_on_the_last_record_does_not_hide_a_death(build):
     def details(n, last_seen):
         died = str(last_seen + timedelta(200)) if n % 3 == 0 else ""
         return {"died": died, "FOLLOW_UP_START": str(FIRST), "FOLLOW_UP_END": str(last_seen)}
 
     records = clinic(60, lambda n: (FIRST, LAST - timedelta(900 * (n % 3 == 0))), details=details)
     for study in ("", "infer_follow_up = false"):
-        rows = ask(records, study).rows
+        rows = build(records, study).rows
         assert rows[rows.event == "death"].patient_id.nunique() == 20
 
 
-def test_nothing_of_nafld_is_cut(ask, shared):
-    quality = ask(shared / "data/nafld").quality
+def test_nothing_of_nafld_is_cut(build, shared):
+    quality = build(shared / "data/nafld").quality
     assert quality["result"]["outcome_patients"] >= 270
     assert not any("before the history window" in table["noted"] for table in quality["tables"].values())

@@ -21,7 +21,7 @@ def export(heartline, tmp_path, data):
 
 
 @pytest.mark.parametrize("source", ["ours", "omop-all-tables"])
-def test_the_dataset_is_valid_and_gives_the_same_rows(ask, heartline, new_folder, request, tmp_path, source):
+def test_the_dataset_is_valid_and_gives_the_same_rows(build, heartline, new_folder, request, tmp_path, source):
     if source == "ours":
         records = busy_hospital().condition("3", "2019-05-05").patient("Å-9", died="2020-01-01", SITE="North")
         data = r.write_synthea(records.reading("Å-9", "2017-05-05"), new_folder())
@@ -38,7 +38,7 @@ def test_the_dataset_is_valid_and_gives_the_same_rows(ask, heartline, new_folder
         schema.validate(parquet.read_table(out / name))
     meds.DatasetMetadataSchema.validate(json.loads((out / meds.dataset_metadata_filepath).read_text()))
 
-    first, again = ask(data, STUDY), ask(out, STUDY)
+    first, again = build(data, STUDY), build(out, STUDY)
     ids = pd.read_parquet(out / "metadata/subject_ids.parquet").astype(str).set_index("subject_id").patient_id
     rows = again.rows.assign(patient_id=again.rows.patient_id.map(ids)).sort_values(["patient_id", "index_date"])
     pd.testing.assert_frame_equal(rows.reset_index(drop=True), first.rows, check_dtype=False, rtol=1e-6)

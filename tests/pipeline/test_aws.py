@@ -3,21 +3,20 @@
 import json
 import re
 import shutil
-from pathlib import Path
 
 import botocore
 import pandas as pd
 import pytest
 
-from heartline.pipeline import api
+import heartline as api
 from heartline.pipeline.aws.stack import has_local_disk
 from heartline.pipeline.local.jobs import Job
 from heartline.pipeline.runs.results import RESULT_FILES
-from heartline.pipeline.storage import locations, objects
+from heartline.pipeline.storage import objects
 from tests.infra.template import NAMES, resources
 from tests.pipeline.fake_aws import WHOLE, step
 from tests.pipeline.service_model import objections, service
-from tests.pipeline.support import SURNAME, contents
+from tests.pipeline.support import ROOT, SURNAME, contents
 
 
 def test_a_run_is_uploaded_started_followed_through_throttling_and_fetched(cloud, launch, first, project):
@@ -223,7 +222,7 @@ def test_what_is_missing_is_named_before_anything_is_uploaded(cloud, launch, mon
 
 
 def test_the_users_policies_name_every_call_in_the_source():
-    package = Path(locations.__file__).parent
+    package = ROOT / "pipeline"
     words = set(re.findall(r"\w+", "".join(file.read_text() for file in package.glob("aws/*.py")))) - {"search"}
     called = {
         f"{name}:{operation}"

@@ -1,6 +1,6 @@
 """`runs` and `models` with `--aws`, and the API on AWS runs."""
 
-from heartline.pipeline import api
+import heartline as api
 from tests.infra.template import sagemaker_arn
 from tests.pipeline.fake_aws import START, WHOLE, step
 from tests.pipeline.service_model import job_name

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from heartline.pipeline.container import JOBS
+from heartline.pipeline.job import JOBS
 from heartline.pipeline.runs.offline import offline_environment
 from heartline.pipeline.runs.variant import Variant
 from heartline.processing.study.modelling import Gate

@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from heartline.pipeline import api
+import heartline as api
 from heartline.pipeline.api.models import load_model
 from heartline.pipeline.container import as_failure, failure_in, failure_text
 from heartline.pipeline.local import registry
 from heartline.pipeline.local.jobs import _pack
 from heartline.pipeline.runs import checkpoints
-from heartline.pipeline.runs.training_request import Records
+from heartline.pipeline.runs.training_request import RecordsFolder
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.study import load_study
 from tests.pipeline.support import SURNAME, contents
@@ -150,7 +150,7 @@ def test_a_change_to_the_jobs_code_or_templates_changes_the_checkpoints_key(tmp_
 def test_records_that_change_under_the_run_are_not_staged_under_the_old_fingerprint(population, tmp_path, monkeypatch):
     monkeypatch.setenv("HEARTLINE_HOME", str(tmp_path / "home"))
     data = shutil.copytree(population, tmp_path / "data")
-    records = Records(data)
+    records = RecordsFolder(data)
     with (data / "conditions.csv").open("a") as file:
         file.write("2020-01-01,,someone,59621000\n")
     with pytest.raises(InputError, match="changed while they were read"):

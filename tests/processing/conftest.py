@@ -1,5 +1,6 @@
 import itertools
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -46,9 +47,9 @@ def new_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def study_from(new_folder):
-    """A study from its text. Unless `measured=False`, rows are the quarters with a reading, as in the article."""
+    """A study from its text. With `measured=True`, rows are the quarters with a reading, as in the article."""
 
-    def load(text="", code="", measured=True):
+    def load(text="", code="", measured=False):
         folder = new_folder()
         (folder / "study.toml").write_text(on_measured_quarters(text) if measured else text, encoding="utf-8")
         (folder / "steps.py").write_text(code, encoding="utf-8")
@@ -64,7 +65,7 @@ def build(new_folder, study_from):
     On measured quarters only the labelled rows are given back, so that a test can read a rule off the rows it leaves.
     """
 
-    def run(data, study="", code="", measured=True, **options):
+    def run(data, study="", code="", measured=False, **options):
         folder = write_synthea(data, new_folder()) if isinstance(data, Records) else data
         out = new_folder()
         quality = process(folder, out, study_from(study, code, measured), for_training=False, **options)
@@ -74,3 +75,9 @@ def build(new_folder, study_from):
         return Built(rows[rows.label.notna()].reset_index(drop=True) if measured else rows, quality, out)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def build_quarters(build):
+    """Build the first release's rows, for a test of their own rules or one whose expected rows are those."""
+    return partial(build, measured=True)

@@ -48,6 +48,11 @@ class Records:
         self.observations.append({"DATE": when, "PATIENT": id, "CODE": code, "VALUE": value, "UNITS": unit})
         return self
 
+    def followed(self, id, **more):
+        """A patient whom the default study gives a row on each 31 March from 2015 on."""
+        self.patient(id, **more)
+        return self.reading(id, "2014-03-01", 170, "8302-2").reading(id, "2021-12-31", 170, "8302-2")
+
     def tables(self):
         return {"patients": self.patients, "conditions": self.conditions, "observations": self.observations}
 

@@ -65,6 +65,28 @@ def test_unit_factors(unit, wanted, expected):
     assert factor(unit, wanted) == pytest.approx(expected)
 
 
+CARBON, HYDROGEN, NITROGEN, OXYGEN = 12.011, 1.008, 14.007, 15.999
+
+
+@pytest.mark.parametrize(
+    ("loinc", "grams_per_mole"),
+    [
+        pytest.param("2093-3", 27 * CARBON + 46 * HYDROGEN + OXYGEN, id="cholesterol"),
+        pytest.param("2571-8", 57 * CARBON + 104 * HYDROGEN + 6 * OXYGEN, id="triglycerides, as triolein"),
+        pytest.param("2345-7", 6 * CARBON + 12 * HYDROGEN + 6 * OXYGEN, id="glucose"),
+        pytest.param("2160-0", 4 * CARBON + 7 * HYDROGEN + 3 * NITROGEN + OXYGEN, id="creatinine"),
+        pytest.param("3094-0", 2 * NITROGEN, id="urea nitrogen"),
+        pytest.param("3084-1", 5 * CARBON + 4 * HYDROGEN + 4 * NITROGEN + 3 * OXYGEN, id="urate"),
+        pytest.param("1975-2", 33 * CARBON + 36 * HYDROGEN + 4 * NITROGEN + 6 * OXYGEN, id="bilirubin"),
+        pytest.param("17861-6", 40.078, id="calcium"),
+        pytest.param("718-7", 64_458 / 4, id="haemoglobin, by its monomer"),
+    ],
+)
+def test_molar_factors_follow_from_the_analytes_formula(loinc, grams_per_mole):
+    assert factor("mmol/L", "mg/dL", [loinc]) == pytest.approx(grams_per_mole / 10, rel=5e-4)
+    assert factor("mg/dL", "µmol/L", [loinc]) == pytest.approx(10_000 / grams_per_mole, rel=5e-4)
+
+
 def test_the_range_includes_its_ends_and_holds_after_conversion_and_without_a_unit(build):
     records = r.ending()
     cases = {
@@ -76,7 +98,7 @@ def test_the_range_includes_its_ends_and_holds_after_conversion_and_without_a_un
         (250000, ""): None,
     }
     for number, (value, unit) in enumerate(cases):
-        records.patient(f"p{number}").reading(f"p{number}", "2015-01-01", value, r.PLATELETS, unit)
+        records.followed(f"p{number}").reading(f"p{number}", "2015-01-01", value, r.PLATELETS, unit)
     built = build(records, "max_set_aside = 1")
     assert [built.of(f"p{n}", "platelets").get("2015-03-31") for n in range(len(cases))] == list(cases.values())
 
@@ -122,11 +144,11 @@ def test_sex_as_numbers_is_not_guessed(build):
         build(r.ending().patient("a", sex="2"))
 
 
-def test_partial_dates_never_bring_an_input_forward(build):
+def test_partial_dates_never_bring_an_input_forward(build_quarters):
     records = r.ending().patient("a", born="1960").condition("a", "2014", r.DIABETES).condition("a", "2015-06")
     for day in ("2014-05", "2014-11-01", "2015-05-01"):
         records.reading("a", day)
-    assert build(records).of("a", "age", "has_diabetes", "label") == {
+    assert build_quarters(records).of("a", "age", "has_diabetes", "label") == {
         "2014-06-30": (53, 0, 1),
         "2014-12-31": (54, 1, 1),
     }

@@ -15,7 +15,7 @@ DAY = "2015-03-31"
 def people(*ids):
     records = r.ending()
     for id in ids:
-        records.patient(id).reading(id, "2015-01-01")
+        records.followed(id).reading(id, "2015-01-01")
     return records
 
 
@@ -52,7 +52,7 @@ def test_smoking_answers_count_raw_and_staged(build, study_from, new_folder):
 def test_a_study_gives_any_units_factor(build):
     records = people("a").reading("a", "2015-01-01", 2, "X1", "Stones").reading("a", "2015-01-02", "≥ 10", "X1", "kg")
     study = "[measurements.mass]\ncodes = ['X1']\nunit = 'kg'\nplausible = [1, 99]\nfactors = {stones = 6}"
-    assert build(records, study).of("a", "mass") == {DAY: 11}
+    assert build(records, study).of("a", "mass")[DAY] == 11
 
 
 def test_outcomes_of_unknown_patients_are_weighed_apart(build):
@@ -104,9 +104,11 @@ def test_the_command_searches_by_words(described, heartline):
 
 
 def test_staging_keeps_the_note_on_lookalikes_but_not_their_text(described, build, study_from, new_folder):
-    stage(described, staged := new_folder(), study_from("max_set_aside = 1"))
+    stage(described, staged := new_folder(), study_from("max_set_aside = 1", measured=True))
     for folder in (described, staged):
-        assert "icd10/I51.9, snomed/74960003." in build(folder, "max_set_aside = 1").quality["warnings"][0]
+        assert (
+            "icd10/I51.9, snomed/74960003." in build(folder, "max_set_aside = 1", measured=True).quality["warnings"][0]
+        )
     assert "Dr Doe" not in next(staged.glob("heartline*.json")).read_text()
 
 
@@ -125,7 +127,7 @@ def test_concept_ids_that_a_spreadsheet_has_touched(build, new_folder):
     row = {"person_id": "a", "condition_start_date": "2016-01-01", "condition_concept_id": "319,835"}
     tables["condition_occurrence"] = [row, row | {"person_id": "b", "condition_concept_id": "3.198350E+05"}]
     built = build(r.write_tables(tables, new_folder()))
-    assert built.of("a", "label") == built.of("b", "label") == {DAY: 1}
+    assert built.of("a", "label")[DAY] == built.of("b", "label")[DAY] == 1
     row["condition_concept_id"] = "3.20E+05"
     with pytest.raises(InputError, match="concept id cannot be read"):
         build(r.write_tables(tables, new_folder()))

@@ -33,11 +33,11 @@ def test_sql_and_pandas_derive_and_filter_alike(build, folder, monkeypatch):
     assert by_sql.quality["flow"][2]["step"] == "Kept by the step 'mine'"
 
 
-def test_a_step_on_readings_filters_with_a_count_and_derives_a_quarter_mean(build):
+def test_a_step_on_readings_filters_with_a_count_and_derives_a_quarter_mean(build_quarters):
     records = r.ending().patient("a")
     for day, value in [("01", 60), ("02", 120), ("03", 250)]:
         records.reading("a", f"2015-01-{day}", value)
-    built = build(records, sql("SELECT *, value > 100 AS fast FROM readings WHERE value < 200", "readings"))
+    built = build_quarters(records, sql("SELECT *, value > 100 AS fast FROM readings WHERE value < 200", "readings"))
     assert built.of("a", "heart_rate", "fast", "fast_last") == {"2015-03-31": (90, 0.5, 0.5)}
     assert built.set_aside("observations") == {"left out by the step 'mine'": 1}
 

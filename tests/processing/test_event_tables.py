@@ -88,8 +88,8 @@ def meds(folder):
 
 @pytest.mark.parametrize("write", [synthea, omop, fhir, meds])
 def test_each_format_gives_the_same_stays_and_inputs_and_stages_no_text(build, study_from, new_folder, write):
-    stage(write(new_folder()), staged := new_folder(), study_from(STUDY, measured=False))
-    built = build(staged, STUDY, measured=False)
+    stage(write(new_folder()), staged := new_folder(), study_from(STUDY))
+    built = build(staged, STUDY)
     for id in IDS:
         assert built.of(id, "event", "days", "sex") == {
             "2020-01-05": ("outcome", 15, "F"),
@@ -101,7 +101,7 @@ def test_each_format_gives_the_same_stays_and_inputs_and_stages_no_text(build, s
     assert "Doe" not in text + next(staged.glob("heartline*.json")).read_text()
 
 
-def test_meds_texts_limits_and_old_names(build, new_folder):
+def test_meds_texts_limits_and_old_names(build_quarters, new_folder):
     rows = [(1, datetime(1960, 1, 1), "MEDS_BIRTH", None), (1, datetime(2021, 1, 1), "LOINC/8867-4", "<40")]
     for code, text in {
         "LOINC//8867-4": ">200",
@@ -111,6 +111,6 @@ def test_meds_texts_limits_and_old_names(build, new_folder):
         "HCFA/428": None,
     }.items():
         rows.append((1, datetime(2015, 1, 1), code, text))
-    built = build(write_meds(rows, new_folder(), "patient_id"))
+    built = build_quarters(write_meds(rows, new_folder(), "patient_id"))
     assert built.of("1", "heart_rate", "has_smoking", "has_hypertension", "label") == {"2015-03-31": (200, 1, 1, 0)}
     assert "another code system" not in str(built.quality["warnings"])

@@ -18,9 +18,19 @@ def cases(shared):
 
 
 @pytest.mark.parametrize("case", CASES.split())
-def test_the_right_rows(cases, build, case):
+def test_the_right_rows(cases, build_quarters, case):
     right = pd.read_csv(cases / case / "right.csv", dtype={"patient_id": str})
-    rows = build(cases / case / "data").rows.astype({"index_date": str})
+    rows = build_quarters(cases / case / "data").rows.astype({"index_date": str})
+    right = right.sort_values(["patient_id", "index_date"], ignore_index=True)
+    pd.testing.assert_frame_equal(rows[right.columns], right, check_dtype=False)
+
+
+@pytest.mark.parametrize("case", CASES.split())
+def test_the_default_study_finds_the_same_inputs_and_outcomes_on_those_dates(cases, build, case):
+    right = pd.read_csv(cases / case / "right.csv", dtype={"patient_id": str})
+    study = f"min_history_days = 0\n[index]\nat = 'table'\nfile = '{cases / case / 'right.csv'}'"
+    rows = build(cases / case / "data", study).rows.astype({"index_date": str})
+    rows["label"] = (rows.event == "outcome").astype(int)
     right = right.sort_values(["patient_id", "index_date"], ignore_index=True)
     pd.testing.assert_frame_equal(rows[right.columns], right, check_dtype=False)
 
@@ -41,8 +51,8 @@ def test_the_right_values(cases, build, case, column, values):
     assert built.set_aside("observations") == {}
 
 
-def test_a_descendant_counts_without_the_table_of_ancestors(cases, build):
-    assert build(cases / "omop-no-ancestor/data").of("100001", "label")["2014-06-30"] == 1
+def test_a_descendant_counts_without_the_table_of_ancestors(cases, build_quarters):
+    assert build_quarters(cases / "omop-no-ancestor/data").of("100001", "label")["2014-06-30"] == 1
 
 
 def test_shifted_years_are_dates(cases, build):
@@ -50,7 +60,7 @@ def test_shifted_years_are_dates(cases, build):
 
 
 def test_a_stray_date_moves_nobodys_score(cases, study_from):
-    scored = scoring_rows(cases / "future-reading/data", study_from())
+    scored = scoring_rows(cases / "future-reading/data", study_from(measured=True))
     assert (str(scored.as_of), len(scored.rows)) == ("2020-12-31", 1000)
 
 

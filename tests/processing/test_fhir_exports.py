@@ -37,7 +37,7 @@ def deletion(url, **response):
     return {"resourceType": "Bundle", "entry": [{"request": {"method": "DELETE", "url": url}, "response": response}]}
 
 
-def test_only_the_newest_version_counts(build, new_folder):
+def test_only_the_newest_version_counts(build_quarters, new_folder):
     expected = {"number": 124, "time": 124, "order": 124, "wrong": None, "right": 124, "x": 100, "y": 110}
     expected |= {"deleted": None, "restored": 124}
     first = [
@@ -59,13 +59,13 @@ def test_only_the_newest_version_counts(build, new_folder):
         deletion("Observation/restored", lastModified="2022-02-01T00:00:00Z"),
         deletion("Patient/gone"),
     ]
-    built = build(export(new_folder(), *expected, "gone", a=first, b=second))
+    built = build_quarters(export(new_folder(), *expected, "gone", a=first, b=second))
     assert {id: built.of(id, "systolic")[DAY] for id in expected} == expected
     assert built.of("gone", "label") == {}
     assert built.set_aside("Observation") == {"deleted": 2, "replaced by a later version": 4}
 
 
-def test_linked_patients_are_one_and_keep_a_death(build, new_folder):
+def test_linked_patients_are_one_and_keep_a_death(build_quarters, new_folder):
     def patient(id, kind, other, **more):
         link = [{"type": kind, "other": {"reference": f"Patient/{other}"}}]
         return {"resourceType": "Patient", "id": id, "birthDate": "1961-01-01", "link": link} | more
@@ -76,7 +76,7 @@ def test_linked_patients_are_one_and_keep_a_death(build, new_folder):
         failure("Patient/1", onsetDateTime="2016"),
     ]
     more.append(patient("3", "replaced-by", "dead", deceasedDateTime="2015-02-01"))
-    built = build(export(new_folder(), "z", "dead", more=more))
+    built = build_quarters(export(new_folder(), "z", "dead", more=more))
     assert set(built.rows.patient_id) == {"z", "bystander"}
     assert built.of("z", "label", "age") == {DAY: (1, 54)}
 
@@ -120,7 +120,7 @@ def test_mimics_shapes(build, new_folder):
     for kind, resources in files.items():
         (folder / f"Mimic{kind}.ndjson.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, resources)).encode()))
     study = "horizon_years = 2\nmin_history_days = 0\n[index]\nat = 'discharges'\n[inputs]\nmin_patients = 2"
-    built = build(folder, study, measured=False)
+    built = build(folder, study)
     assert built.of("ill", "event", "days") == {"2180-05-09": ("outcome", 365)}
     assert built.of("well", "event", "has_hypertension")["2180-05-09"] == ("none", 0)
     assert "0054" in built.code_inputs.to_csv() and "visit/transfer" in built.code_inputs.to_csv()
@@ -138,6 +138,6 @@ def test_a_date_recorded_as_unknown_is_a_fault_only_where_it_matters(build, new_
     procedure = failure("Patient/a", resourceType="Procedure", code=r.concept("40701008"), performedPeriod=unknown)
     folder = export(new_folder(), "a", more=[procedure])
     (folder / "more.ndjson").write_text((folder / "more.ndjson").read_text(), encoding="utf-16")
-    assert build(folder, measured=False).set_aside("Procedure") == {"date is recorded as unknown": 1}
+    assert build(folder).set_aside("Procedure") == {"date is recorded as unknown": 1}
     with pytest.raises(InputError, match="outcome is unusable: no date"):
         build(export(new_folder(), "a", more=[failure("Patient/a", _onsetDateTime=unknown)]))

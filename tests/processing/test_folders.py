@@ -53,12 +53,12 @@ def test_unread_files_are_named_but_no_patient_is(build, new_folder):
     assert "not read: 1 .json file(s) in fhir/, backup.zip, labs.csv." in build(folder).quality["warnings"][0]
 
 
-def test_a_table_may_be_zipped_alone(build, new_folder):
+def test_a_table_may_be_zipped_alone(build_quarters, new_folder):
     folder = r.write_synthea(r.ending().condition("bystander", "2016-01-01"), new_folder())
     with zipfile.ZipFile(folder / "conditions.csv.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(folder / "conditions.csv", "conditions.csv")
     (folder / "conditions.csv").unlink()
-    assert build(folder).of("bystander", "label") == {"2014-03-31": 1}
+    assert build_quarters(folder).of("bystander", "label") == {"2014-03-31": 1}
     assert len(fingerprint(folder)) == 64
 
 

@@ -7,7 +7,7 @@ import pytest
 from tests.processing import records as r
 
 
-def test_leaving_at_each_boundary(build):
+def test_leaving_at_each_boundary(build_quarters):
     cases = {
         "on the horizon": ("2020-03-31", "", "", 0),
         "a day short": ("2020-03-30", "", "", None),
@@ -22,12 +22,12 @@ def test_leaving_at_each_boundary(build):
         records.patient(id, died=died, FOLLOW_UP_END=left).reading(id, "2015-01-01")
         if ill:
             records.condition(id, ill)
-    built = build(records)
+    built = build_quarters(records)
     assert {id: built.of(id, "label").get("2015-03-31") for id in cases} == {id: case[3] for id, case in cases.items()}
     assert built.quality["follow_up"]["censored_rows"] == 2
 
 
-def test_weights_equal_a_worked_example(build):
+def test_weights_equal_a_worked_example(build_quarters):
     # Of five rows in one split, one is ill first; of the four left one leaves, so the
     # next outcome counts 4/3; of the two left one leaves, so the last counts 8/3.
     records = r.Records()
@@ -42,12 +42,12 @@ def test_weights_equal_a_worked_example(build):
         records.patient(id, FOLLOW_UP_END=left).reading(id, "2015-01-01")
         if ill:
             records.condition(id, ill)
-    rows = build(records, "data_end = 2021-01-01").rows
+    rows = build_quarters(records, "data_end = 2021-01-01").rows
     assert set(rows.split) == {"train"}
     assert rows.weight.tolist() == pytest.approx([1, 4 / 3, 8 / 3])
 
 
-def test_weights_restore_the_risk_when_the_young_leave_more(build):
+def test_weights_restore_the_risk_when_the_young_leave_more(build_quarters):
     chance, records, truth = random.Random(0), r.Records(), {}
     for number in range(12_000):
         young = number % 2
@@ -62,13 +62,13 @@ def test_weights_restore_the_risk_when_the_young_leave_more(build):
         records.reading(str(number), "2015-01-01")
         if ill <= min(left, date(2021, 1, 1)):
             records.condition(str(number), str(ill))
-    rows = build(records, "data_end = 2021-01-01").rows
+    rows = build_quarters(records, "data_end = 2021-01-01").rows
     for young, group in rows.groupby(rows.age < 45):
         assert np.average(group.label, weights=group.weight) == pytest.approx(np.mean(truth[young]), rel=0.07)
     assert rows[rows.age < 45].label.mean() > 1.5 * np.mean(truth[1])
 
 
-def test_omop_periods_join_where_they_touch_and_not_across_a_gap(build, new_folder):
+def test_omop_periods_join_where_they_touch_and_not_across_a_gap(build_quarters, new_folder):
     records = r.ending()
     periods = {"bystander": ["2000-01-01 2021-12-31"], "none": []}
     periods |= {
@@ -83,12 +83,12 @@ def test_omop_periods_join_where_they_touch_and_not_across_a_gap(build, new_fold
         for id, spans in periods.items()
         for span in spans
     ]
-    assert set(build(r.write_tables(tables, new_folder())).rows.patient_id) == {"bystander", "touch", "none"}
+    assert set(build_quarters(r.write_tables(tables, new_folder())).rows.patient_id) == {"bystander", "touch", "none"}
 
 
-def test_without_follow_up_negatives_with_no_later_record_are_counted(build):
+def test_without_follow_up_negatives_with_no_later_record_are_counted(build_quarters):
     records = r.ending().patient("gone").reading("gone", "2015-01-01")
-    built = build(records.patient("died", died="2016-01-01").reading("died", "2015-01-01"))
+    built = build_quarters(records.patient("died", died="2016-01-01").reading("died", "2015-01-01"))
     follow_up = built.quality["follow_up"]
     assert (follow_up["given"], follow_up["negative_rows"], follow_up["negatives_without_later_record"]) == (
         False,

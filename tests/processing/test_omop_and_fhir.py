@@ -17,7 +17,7 @@ def people(*ids):
     return records
 
 
-def test_omop_resolves_descendants_source_codes_and_answers(build, new_folder):
+def test_omop_resolves_descendants_source_codes_and_answers(build_quarters, new_folder):
     ids = ("descendant", "icd", "unmapped", "mapped elsewhere", "family history", "smoker")
     tables = r.omop_tables(people(*ids))
     vocabulary = {
@@ -38,12 +38,12 @@ def test_omop_resolves_descendants_source_codes_and_answers(build, new_folder):
         {"person_id": id, "observation_date": day, "observation_concept_id": question, "value_as_concept_id": answer}
         for id, day, question, answer in [("family history", "2016-01-01", 5, 1), ("smoker", "2015-01-01", 6, 7)]
     ]
-    built = build(r.write_tables(tables, new_folder()))
+    built = build_quarters(r.write_tables(tables, new_folder()))
     rows = [built.of(id, "label", "has_smoking")["2015-03-31"] for id in ids]
     assert rows == [(1, 0), (1, 0), (1, 0), (0, 0), (0, 0), (0, 1)]
 
 
-def test_an_omop_observation_answered_with_no_is_no_condition(build, new_folder):
+def test_an_omop_observation_answered_with_no_is_no_condition(build_quarters, new_folder):
     answers = {"yes": {"value_as_concept_id": 4188539}, "no": {"value_as_concept_id": 4188540}}
     answers |= {"in words": {"value_as_string": "No"}, "bare": {}}
     records = people(*answers)
@@ -52,12 +52,12 @@ def test_an_omop_observation_answered_with_no_is_no_condition(build, new_folder)
     tables = r.omop_tables(records)
     for row in tables["observation"]:
         row.update(answers[row["person_id"]])
-    built = build(r.write_tables(tables, new_folder()))
+    built = build_quarters(r.write_tables(tables, new_folder()))
     assert [built.of(id, "has_smoking")["2015-03-31"] for id in answers] == [1, 0, 0, 1]
     assert built.set_aside("observation") == {"the answer is no": 2}
 
 
-def test_omop_units_limits_and_days(build, new_folder):
+def test_omop_units_limits_and_days(build_quarters, new_folder):
     tables = r.omop_tables(people("a"))
     reading = tables["measurement"][-1]
     tables["measurement"] += [
@@ -66,12 +66,12 @@ def test_omop_units_limits_and_days(build, new_folder):
         reading | {"value_as_number": 80, "unit_concept_id": 0, "unit_source_value": "bpm"},
         reading | {"value_as_number": 90, "measurement_datetime": "2014-12-31 23:00:00"},
     ]
-    built = build(r.write_tables(tables, new_folder()), "max_set_aside = 1")
+    built = build_quarters(r.write_tables(tables, new_folder()), "max_set_aside = 1")
     assert built.of("a", "heart_rate") == {"2015-03-31": 70}  # of 70, 40, 80 and 90
     assert built.set_aside("measurement") == {"unknown unit": 1}
 
 
-def test_fhir_statuses_dates_and_references(build, new_folder):
+def test_fhir_statuses_dates_and_references(build_quarters, new_folder):
     def status(code):
         return {"verificationStatus": {"coding": [{"code": code}]}, "onsetDateTime": "2016-01-01"}
 
@@ -97,14 +97,14 @@ def test_fhir_statuses_dates_and_references(build, new_folder):
         pulse | {"subject": "confirmed"},
         pulse | {"code": r.concept("72166-2"), "valueCodeableConcept": r.concept(r.SMOKING)},
     ]
-    built = build(r.write_resources(resources, new_folder()), "max_set_aside = 1")
+    built = build_quarters(r.write_resources(resources, new_folder()), "max_set_aside = 1")
     assert {id: built.of(id, "label")["2015-03-31"] for id in cases} == {id: label for id, (_, label) in cases.items()}
     assert built.of("confirmed", "heart_rate", "has_smoking") == {"2015-03-31": (80, 1)}
     assert built.set_aside("Condition") == {"entered in error, cancelled or refuted": 2}
     assert sorted(built.set_aside("Observation").values()) == [1, 1]
 
 
-def test_athenas_vocabulary_has_quotes_that_are_text(build, new_folder):
+def test_athenas_vocabulary_has_quotes_that_are_text(build_quarters, new_folder):
     tables = r.omop_tables(people("a").condition("a", "2016-01-01"))
     lines = ["concept_id\tconcept_name\tvocabulary_id\tconcept_code\n"]
     for number, concept in enumerate(tables.pop("concept")):
@@ -112,10 +112,10 @@ def test_athenas_vocabulary_has_quotes_that_are_text(build, new_folder):
         name = ['"Open', '5" tube'][number % 2]
         lines.append(f"{id}\t{name}\t{system}\t{code}\n")
     (r.write_tables(tables, folder := new_folder()) / "CONCEPT.csv").write_text("".join(lines))
-    assert build(folder).of("a", "label", "heart_rate") == {"2015-03-31": (1, 70)}
+    assert build_quarters(folder).of("a", "label", "heart_rate") == {"2015-03-31": (1, 70)}
 
 
-def test_fhirs_other_ways_to_say_when_and_what(build, new_folder):
+def test_fhirs_other_ways_to_say_when_and_what(build_quarters, new_folder):
     by_patient = r.fhir_resources(people("a"))
     patient, pulse = by_patient.pop("a")
     hl7 = {"system": "http://terminology.hl7.org/CodeSystem/v3-MaritalStatus", "code": "W"}
@@ -128,7 +128,7 @@ def test_fhirs_other_ways_to_say_when_and_what(build, new_folder):
         undated | {"effectiveTiming": {"event": ["2015-01-02"]}, "valueInteger": 80},
         undated | {"dataAbsentReason": r.concept("not-performed")},
     ]
-    built = build(r.write_resources(resources, new_folder()))
+    built = build_quarters(r.write_resources(resources, new_folder()))
     assert built.of("a", "heart_rate", "marital") == {"2015-03-31": (70, "W")}
     assert built.set_aside("Observation") == {"recorded as having no result": 1}
 

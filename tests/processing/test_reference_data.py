@@ -21,10 +21,10 @@ def test_synthea_1k_gives_the_expected_table(shared, heartline, tmp_path):
     pd.testing.assert_frame_equal(rows[expected.columns], expected, check_dtype=False, rtol=0, atol=1e-6)
 
 
-def test_the_sample_gives_the_rows_of_the_whole_export(shared, sample, build):
-    whole = build(shared / "data/synthea-11k", FIRST_RELEASE.read_text()).rows
+def test_the_sample_gives_the_rows_of_the_whole_export(shared, sample, build_quarters):
+    whole = build_quarters(shared / "data/synthea-11k", FIRST_RELEASE.read_text()).rows
     assert (len(whole), whole.patient_id.nunique(), whole.label.sum()) == (30_877, 7_308, 305)
-    pd.testing.assert_frame_equal(build(sample, FIRST_RELEASE.read_text()).rows, whole, check_exact=True)
+    pd.testing.assert_frame_equal(build_quarters(sample, FIRST_RELEASE.read_text()).rows, whole, check_exact=True)
 
 
 def assert_systolic_means(built, readings):
@@ -37,17 +37,17 @@ def assert_systolic_means(built, readings):
 
 
 @pytest.mark.parametrize("layout", ["v2-2020", "v3-dbt"])
-def test_older_synthea_layouts(shared, build, layout):
+def test_older_synthea_layouts(shared, build_quarters, layout):
     folder = shared / "data/synthea-older" / layout
     raw = pd.read_csv(folder / "observations.csv")
-    built = build(folder, SHORT + "\ndata_end = 2026-01-01")  # late, so that every quarter gives a row
+    built = build_quarters(folder, SHORT + "\ndata_end = 2026-01-01")  # late, so that every quarter gives a row
     assert built.quality["tables"]["observations"]["read"] == len(raw)
     assert_systolic_means(built, raw[raw.CODE == SYSTOLIC][["PATIENT", "DATE", "VALUE"]].to_numpy())
 
 
-def test_omop(shared, build):
+def test_omop(shared, build_quarters):
     folder = shared / "data/omop-synthea27nj"
-    built, raw = build(folder, SHORT), pd.read_csv(folder / "MEASUREMENT.csv")
+    built, raw = build_quarters(folder, SHORT), pd.read_csv(folder / "MEASUREMENT.csv")
     columns = ["person_id", "measurement_datetime", "value_as_number"]
     assert_systolic_means(built, raw[raw.measurement_source_value == SYSTOLIC][columns].to_numpy())
     assert {smokes == (day >= "2019-03-31") for day, smokes in built.of("10", "has_smoking").items()} == {True}
@@ -57,7 +57,7 @@ def test_omop(shared, build):
     assert set(built.rows[built.rows.label == 1].patient_id) == set(failing) != set()
 
 
-def test_fhir(shared, build):
+def test_fhir(shared, build_quarters):
     folder = shared / "data/fhir-r4"
     readings, onsets, sexes = [], {}, {}
     for file in folder.iterdir():
@@ -71,7 +71,7 @@ def test_fhir(shared, build):
                 for part in resource.get("component", [])
                 if part["code"]["coding"][0]["code"] == SYSTOLIC
             ]
-    built = build(folder, SHORT)
+    built = build_quarters(folder, SHORT)
     assert_systolic_means(built, readings)
     rows = built.rows
     horizon = pd.to_datetime(rows.index_date) + pd.DateOffset(years=1)

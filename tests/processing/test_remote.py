@@ -38,4 +38,4 @@ def test_a_prefix_gives_the_folders_table(build, new_folder, tmp_path, write):
         subprocess.run([sys.executable, "-c", PROCESS, f"s3://records/{prefix}/", tmp_path], env=env, check=True)
     finally:
         server.stop()
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "features.parquet"), build(folder, measured=False).rows)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "features.parquet"), build(folder).rows)

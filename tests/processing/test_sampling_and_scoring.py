@@ -27,14 +27,14 @@ def test_a_sample_holds_whole_patients_and_repeats(build, folder, method):
     assert build(folder, sample=Sample(10**30, method)).rows.equals(whole)
 
 
-def test_a_stratified_sample_keeps_the_outcomes_share(build):
+def test_a_stratified_sample_keeps_the_outcomes_share(build_quarters):
     records = r.Records()
     for number in range(200):
         records.patient(str(number)).reading(str(number), "2015-01-01")
         if number % 10 == 0:
             records.condition(str(number), "2016-01-01")
     for seed in range(3):
-        rows = build(records, f"data_end = 2021-01-01\nseed = {seed}", sample=Sample(30, "stratified")).rows
+        rows = build_quarters(records, f"data_end = 2021-01-01\nseed = {seed}", sample=Sample(30, "stratified")).rows
         assert (len(rows), rows.label.sum()) == (30, 3)
 
 
@@ -67,7 +67,7 @@ def test_scoring_sees_the_day_itself_and_gives_each_other_patient_a_reason(new_f
     records.patient("stale").reading("stale", "2016-02-27").patient("unseen").reading("unseen", "2011-12-30")
     records.patient("dead", died="2018-02-28").reading("dead", "2018-01-01")
     records.patient("ill").reading("ill", "2018-01-01").condition("ill", "2018-02-28")
-    folder, study = r.write_synthea(records, new_folder()), study_from("max_set_aside = 1")
+    folder, study = r.write_synthea(records, new_folder()), study_from("max_set_aside = 1", measured=True)
     scoring = scoring_rows(folder, study, date(2018, 2, 28))
     columns = ["patient_id", "age", "heart_rate", "has_diabetes", "has_hypertension", "quarter_end"]
     assert scoring.rows[columns].to_numpy().tolist() == [["a", 58, 60, 1, 0, date(2016, 3, 31)]]

@@ -96,39 +96,42 @@ def test_files_laid_out_otherwise(build, clean, new_folder, change):
 
 @pytest.mark.parametrize("null", ["NULL", "NA", "\\N"])
 def test_a_word_for_null_is_an_empty_cell(build, null):
-    records = r.ending().patient("a", died=null, sex=null, RACE=null).patient(null).patient(null, born="1970-01-01")
+    records = r.ending().followed("a", died=null, sex=null, RACE=null).patient(null).patient(null, born="1970-01-01")
     records.reading("a", "2015-01-01", unit=null).condition("a", "2016-01-01", SYSTEM=null)
     built = build(records, "max_set_aside = 0.5")
-    assert built.of("a", "label", "heart_rate", "sex", "race") == {"2015-03-31": (1, 70, None, None)}
+    assert built.of("a", "label", "heart_rate", "sex", "race")["2015-03-31"] == (1, 70, None, None)
     assert built.quality["tables"]["patients"]["noted"] == {}
     assert built.set_aside("patients") == {"no patient id": 2}
 
 
 def test_placeholders_are_no_dates(build):
-    records = r.ending().patient("a", died="9999-12-31").patient("b", died="0000-00-00").patient("c", died="20150301.0")
+    records = r.ending().followed("a", died="9999-12-31").followed("b", died="0000-00-00")
+    records.patient("c", died="20150301.0").reading("c", "2014-03-01")
     for id in "abc":
         records.reading(id, "2015-01-01").condition(id, "1900-01-01 00:00:00.000", r.DIABETES)
     built = build(records, "max_set_aside = 1")
-    assert [built.of(id, "has_diabetes") for id in "abc"] == [{"2015-03-31": 0}, {"2015-03-31": 0}, {}]
-    assert built.quality["follow_up"]["negatives_without_later_record"] == 2
+    assert [built.of(id, "has_diabetes", "event").get("2015-03-31") for id in "abc"] == [(0, "none"), (0, "none"), None]
+    assert built.quality["deaths"] == 1
     with pytest.raises(InputError, match="outcome is unusable: no date"):
         build(records.condition("a", "1899-12-30"), "max_set_aside = 1")
 
 
 @pytest.mark.parametrize("written", ["20150101{}00", "20150101T{}0000", "01JAN2015:{}:00:00"])
 def test_compact_times_tell_a_days_readings_apart(build, written):
-    records = r.ending().patient("a")
+    records = r.ending().followed("a")
     for hour, value in [("08", 60), ("09", 60), ("10", 90)]:
         records.reading("a", written.format(hour), value)
-    assert build(records).of("a", "heart_rate") == {"2015-03-31": 70}
+    assert build(records).of("a", "heart_rate")["2015-03-31"] == 70
 
 
 def test_two_columns_that_could_be_the_patients_id_need_the_study(build):
     records = r.Records().patient("1", sex="M", patient_id="2").patient("2", sex="F", patient_id="1")
-    records.reading("1", "2015-01-01").reading("2", "2021-01-01").condition("2", "2000-01-01")
+    records.reading("1", "2014-03-01").reading("1", "2015-01-01").reading("2", "2021-01-01").condition(
+        "2", "2000-01-01"
+    )
     with pytest.raises(InputError, match="both Id and PATIENT_ID"):
         build(records)
-    assert build(records, "[columns.patients]\nId = 'patient_id'").of("1", "sex") == {"2015-03-31": "F"}
+    assert build(records, "[columns.patients]\nId = 'patient_id'").of("1", "sex")["2015-03-31"] == "F"
 
 
 def test_a_study_renames_columns_and_adds_codes(build, clean, new_folder):
@@ -145,12 +148,12 @@ def test_a_study_renames_columns_and_adds_codes(build, clean, new_folder):
 
 
 def test_a_date_order_that_no_value_shows_must_come_from_the_study(build):
-    records = r.ending().patient("a").reading("a", "2015-01-01").condition("a", "03/04/2015")
+    records = r.ending().followed("a").reading("a", "2015-01-01").condition("a", "03/04/2015")
     with pytest.raises(InputError, match="column START of conditions are day-first or month-first"):
         build(records)
-    assert build(records, 'date_order = "day-first"').of("a", "label") == {"2015-03-31": 1}
+    assert build(records, 'date_order = "day-first"').of("a", "label")["2015-03-31"] == 1
     assert build(records, 'date_order = "month-first"').of("a", "label") == {}
-    assert build(records.condition("a", "25/04/2015", "not ours")).of("a", "label") == {"2015-03-31": 1}
+    assert build(records.condition("a", "25/04/2015", "not ours")).of("a", "label")["2015-03-31"] == 1
     with pytest.raises(InputError, match="both day-first and month-first"):
         build(records.condition("a", "04/25/2015", "not ours"))
 
@@ -166,8 +169,10 @@ def test_a_date_order_that_no_value_shows_must_come_from_the_study(build):
     ],
 )
 def test_a_column_decides_whether_a_mark_groups_thousands(build, other, written, value):
-    records = r.ending().patient("a").reading("a", "2015-01-01", other).reading("a", "2015-01-01", written, r.PLATELETS)
-    assert build(records, "max_set_aside = 1").of("a", "platelets") == {"2015-03-31": value}
+    records = (
+        r.ending().followed("a").reading("a", "2015-01-01", other).reading("a", "2015-01-01", written, r.PLATELETS)
+    )
+    assert build(records, "max_set_aside = 1").of("a", "platelets")["2015-03-31"] == value
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def assert_same(spark, single):
 
 
 def test_the_sample(build, sample):
-    assert_same(build(sample, engine="spark", measured=False), build(sample, measured=False))
+    assert_same(build(sample, engine="spark"), build(sample))
 
 
 def test_messy_input_in_many_pieces(build, new_folder, monkeypatch):
@@ -59,7 +59,7 @@ def test_messy_input_in_many_pieces(build, new_folder, monkeypatch):
 
 def test_readmission_in_omop_from_every_code(build, shared):
     folder, study = shared / "data/omop-all-tables", (ROOT / "examples/studies/readmission.toml").read_text()
-    assert_same(build(folder, study, engine="spark", measured=False), build(folder, study, measured=False))
+    assert_same(build(folder, study, engine="spark"), build(folder, study))
 
 
 def test_meds_is_written_without_gathering_the_records(shared, new_folder, monkeypatch):

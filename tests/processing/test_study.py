@@ -9,7 +9,7 @@ from tests.processing import records as r
 
 
 def test_the_printed_study_is_the_default(heartline, study_from):
-    assert study_from(heartline("study").stdout, measured=False) == study_from("", measured=False) == load_study()
+    assert study_from(heartline("study").stdout) == study_from("") == load_study()
 
 
 @pytest.mark.parametrize(
@@ -36,13 +36,13 @@ def test_the_printed_study_is_the_default(heartline, study_from):
 )
 def test_a_faulty_study_names_the_key(study_from, text, message):
     with pytest.raises(InputError, match=message):
-        study_from(text, measured=False)
+        study_from(text)
 
 
-def test_another_outcome_inherits_no_code_of_the_default(build):
+def test_another_outcome_inherits_no_code_of_the_default(build_quarters):
     records = r.ending().condition("bystander", "2015-01-01", "I50.9").patient("a").reading("a", "2015-01-01")
     study = f"[outcome]\ncodes.snomed = [{r.DIABETES}]\n[measurements]\nbmi = false\n[conditions]\ndiabetes = false"
-    built = build(records.condition("a", "2016-01-01", r.DIABETES), study)
+    built = build_quarters(records.condition("a", "2016-01-01", r.DIABETES), study)
     assert built.rows.label.tolist() == [1, 0]
     assert not {"bmi", "bmi_last", "has_diabetes"} & set(built.rows)
 
@@ -61,8 +61,8 @@ def test_a_models_study_forgets_its_data_end(study_from):
 
 
 @pytest.mark.parametrize(("study", "code"), [("[outcome]\ncodes = ['I4?.0']", "I420"), ("", "I11.01")])
-def test_an_icd_code_matches_as_sites_write_it(build, study, code):
-    assert build(r.ending().condition("bystander", "2015-01-01", code), study).rows.label.tolist() == [1]
+def test_an_icd_code_matches_as_sites_write_it(build_quarters, study, code):
+    assert build_quarters(r.ending().condition("bystander", "2015-01-01", code), study).rows.label.tolist() == [1]
 
 
 @pytest.mark.parametrize(("text", "years"), [("date_order = 'day-first'", 1), ("max_reading_age_years = 2", 2)])

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heartline.processing.disclosure import MIN_PATIENTS, count, quantile_edges, rounded
+from heartline.processing.disclosure import count, quantile_edges, rounded
+from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.training.drift import bin_numbers
 from heartline.training.estimators.encoding import Input
 from heartline.training.model import RiskModel

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from heartline.processing.columns import SUBGROUPS
-from heartline.processing.disclosure import MIN_PATIENTS, blurred, common_values, rounded
+from heartline.processing.disclosure import common_values, rounded
+from heartline.processing.small_counts import MIN_PATIENTS, blurred
 from heartline.training.model import RiskModel
 from heartline.training.rows import days_of, has_outcome
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS
-from heartline.processing.disclosure import MIN_PATIENTS, common_values, is_small
+from heartline.processing.disclosure import common_values
+from heartline.processing.small_counts import MIN_PATIENTS, is_small
 from heartline.training.evaluation.performance import estimates, numbered, predictions_of, with_fair_shares
 from heartline.training.metrics.bootstrap import Measure
 from heartline.training.metrics.weighted import Picks, rates

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from heartline.processing.disclosure import MIN_PATIENTS, count, is_small, shared_range
+from heartline.processing.disclosure import count, shared_range
+from heartline.processing.small_counts import MIN_PATIENTS, is_small
 from heartline.training.evaluation.performance import numbered, predictions_of
 from heartline.training.metrics.logistic import fit_logistic
 

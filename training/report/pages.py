@@ -4,7 +4,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from heartline.processing.disclosure import MIN_PATIENTS
+from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import migrated
 from heartline.training.metrics.bootstrap import DRAWS
 from heartline.training.model import RiskModel
