@@ -6,7 +6,7 @@ from heartline.pipeline.runs.history import History
 
 
 def open_history(aws: bool = False, stack: str | None = None) -> History:
-    check_options({"--stack needs --aws.": stack and not aws})
+    check_options({"--stack needs --aws. Add --aws, or leave it out.": stack and not aws})
     if not aws:
         return LocalHistory()
     from heartline.pipeline.aws.history import AwsHistory  # boto3 is slow to import
