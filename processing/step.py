@@ -41,6 +41,7 @@ def process(
     sample: Sample | None = None,
     engine: str | None = None,
     vocabulary: list[Term] | None = None,
+    profile: dict[str, Any] | None = None,
     as_meds: bool = False,
     for_training: bool = True,
 ) -> dict[str, Any]:
@@ -101,6 +102,7 @@ def scoring_rows(
     study: Study,
     as_of: date | None = None,
     vocabulary: list[Term] | None = None,
+    profile: dict[str, Any] | None = None,
     trained_on_labels: bool = False,
 ) -> ScoringRows:
     """Each patient's inputs on `as_of`, by default the data's end, or the reason why they have none."""

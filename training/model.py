@@ -47,6 +47,7 @@ class Record(ModelPart):
     columns: list[str]  # of the feature table, in order
     inputs: list[Input]  # the listed ones
     vocabulary: list[Term] = Field(default_factory=list)  # the codes that it uses
+    profile: dict[str, Any] | None = None  # of the training records, as quality.json has it
     predictor: Predictor  # the trees add to its outcome's margin
     layout: TreeLayout | None  # of the trees, if there are any
     linear: Predictor  # the same without trees

@@ -45,6 +45,7 @@ def with_facts(model: RiskModel, quality: dict[str, Any], held_out: bool = False
     """The model, knowing what its rows alone do not show."""
     facts = {
         "held_out": held_out,
+        "profile": quality.get("profile"),
         "survivors_only": not quality.get("deaths", 1),
         "labels_from_file": quality.get("labels_from_file", False),
     }

@@ -129,7 +129,9 @@ class Model:
     def features(self, data: Data, *, study: StudyKeys = None, data_end: Day = None) -> pd.DataFrame:
         """The feature table of other records, as this model needs it, with a column for each of its inputs."""
         model = self._model
-        table = build_rows(data, self._applied(study, data_end), vocabulary=model.record.vocabulary)
+        table = build_rows(
+            data, self._applied(study, data_end), vocabulary=model.record.vocabulary, profile=model.record.profile
+        )
         link = link_of(table)
         return model.table(link.rows(table)) if link else table
 
@@ -178,7 +180,14 @@ class Model:
         tell(self.study_notes(study), quiet)
         with showing_progress(quiet), local_folder(data, applied) as records, scratch_folder() as work:
             features, results = work / "features", work / "results"
-            quality = process(records, features, applied, vocabulary=model.record.vocabulary, for_training=False)
+            quality = process(
+                records,
+                features,
+                applied,
+                vocabulary=model.record.vocabulary,
+                profile=model.record.profile,
+                for_training=False,
+            )
             details = validate(model, features, results, data_fingerprint=fingerprint(records), **dates)
             if out:
                 with whole_files(Path(out), "evaluate", source_files(records)) as draft:
@@ -203,7 +212,13 @@ class Model:
             if not str(out).endswith(".tar.gz"):
                 raise InputError(f"Cannot write a model to {out}. Name a file that ends in .tar.gz.")
             check_replaceable(Path(out).parent, [Path(out).name], "recalibrate", own_files)
-        table = build_rows(data, self._applied(study, data_end), quiet, vocabulary=self._model.record.vocabulary)
+        table = build_rows(
+            data,
+            self._applied(study, data_end),
+            quiet,
+            vocabulary=self._model.record.vocabulary,
+            profile=self._model.record.profile,
+        )
         rows, quality = training_rows(table), table.attrs["quality"]
         moved = recalibrate.recalibrate(self._model, rows, quality["deaths"])
         if out:

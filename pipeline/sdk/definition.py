@@ -127,7 +127,9 @@ def _evaluate_step(variant: Variant, session: PipelineSession, features: Any, mo
         "HEARTLINE_OBSERVED_EXPECTED_FACTOR": FACTOR.to_string(),
     }
     arguments = steps.processor(variant, session, settings).run(
-        inputs=steps.inputs(model=model, features=features), outputs=steps.results("evaluate"), arguments=["evaluate"]
+        inputs=steps.inputs(model=model, features=features, study=STUDY),
+        outputs=steps.results("evaluate"),
+        arguments=["evaluate"],
     )
     return ProcessingStep("Evaluate", arguments, property_files=[EVALUATION], **steps.JOB_POLICIES)
 

@@ -11,6 +11,8 @@ def with_comparators(shard: Shard, inputs: Table, study: Study) -> Table:
     """The rows with a column for each score, which sees only the row's own inputs and subgroups."""
     keys = ", ".join(key for key in KEYS if key in shard.columns(inputs))
     for name, comparator in study.comparators.items():
+        if not comparator.sql:
+            continue  # an estimator, which evaluation fits
         # SQL allows no aggregate or window in WHERE, so this refuses an expression that looks at other rows.
         score = f"({comparator.sql}\n)::DOUBLE"
         sql = f"SELECT {keys}, {score} AS score FROM quarters WHERE {score} IS NULL OR true"

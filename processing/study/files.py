@@ -8,16 +8,18 @@ from collections.abc import Callable, Mapping
 from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from heartline.processing.errors import InputError
 from heartline.processing.study.schema import Concept, Measurement, Step, Study
 from heartline.processing.study.section import Section
+from heartline.processing.study.user_function import UserFunction
 
 # How to write a key, where pydantic's own words would not tell. `*` is a name or a position.
 _FORMS = {
+    "name": "up to 40 lower-case letters, digits and hyphens, such as heart-failure-5y",
     "data_end": "a date, such as 2021-12-09",
     "columns.*": 'a table of names, such as [columns.patients] with Id = "MRN" below it',
     "steps": "written [[steps]], with two brackets",
@@ -32,6 +34,7 @@ _ABOUT_THE_FILES = {"columns", "date_order", "data_end", "max_set_aside", "max_r
 # A study that the first release stored has none of these keys. With these values it asks for the rows that it had.
 _FIRST_RELEASE = {"infer_follow_up": False, "index": {"at": "measured_quarters"}, "inputs": {"all_codes": False}}
 STAGED_INDEX = "index.parquet"
+Naming = TypeVar("Naming", bound=UserFunction)
 
 
 def default_study_text() -> str:
@@ -83,9 +86,9 @@ def write_study(study: Study, folder: Path) -> None:
     """Write the study and the code of its Python steps, for `load_study` in a job."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "study.json").write_text(study.model_dump_json(indent=1), encoding="utf-8")
-    for step in study.steps:
-        if step.source is not None:
-            (folder / f"{step.sha256}.py").write_bytes(step.source)
+    for part in (*study.steps, *study.comparators.values()):
+        if part.source is not None:
+            (folder / f"{part.sha256}.py").write_bytes(part.source)
 
 
 def migrated(stored: dict[str, Any]) -> Study:
@@ -148,18 +151,21 @@ def _same_step(step: Step, own: Study | None) -> Step:
     return step.with_source(given.source, given.sha256 or "")
 
 
-def _with_files(study: Study, locate: Callable[[Step], Path], index_file: Path) -> Study:
-    def loaded(step: Step) -> Step:
+def _with_files(study: Study, locate: Callable[[UserFunction], Path], index_file: Path) -> Study:
+    def loaded(part: Naming, title: str) -> Naming:
+        if not part.file:
+            return part
         try:
             # Git on Windows changes line ends, which changes no code.
-            source = locate(step).read_bytes().replace(b"\r\n", b"\n")
+            source = locate(part).read_bytes().replace(b"\r\n", b"\n")
         except OSError as error:
-            raise InputError(f"Cannot read {locate(step)} for the step '{step.name}': {error.strerror}.") from None
-        return step.with_source(source, hashlib.sha256(source).hexdigest())
+            raise InputError(f"Cannot read {locate(part)} for the {title}: {error.strerror}.") from None
+        return part.with_source(source, hashlib.sha256(source).hexdigest())
 
-    steps = [loaded(step) if step.file else step for step in study.steps]
+    steps = [loaded(step, f"step '{step.name}'") for step in study.steps]
+    comparators = {name: loaded(each, f"comparator '{name}'") for name, each in study.comparators.items()}
     index = study.index.with_path(index_file.absolute()) if study.index.file else study.index
-    return study.model_copy(update={"steps": steps, "index": index})
+    return study.model_copy(update={"steps": steps, "comparators": comparators, "index": index})
 
 
 def _merged(defaults: dict[str, Any], changes: dict[str, Any], origin: str) -> dict[str, Any]:

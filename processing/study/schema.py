@@ -1,5 +1,6 @@
 """What a study may say. The default values are in `records.toml` and `modelling.toml`."""
 
+import re
 from collections import Counter
 from datetime import date
 from pathlib import Path
@@ -9,8 +10,9 @@ from pydantic import BeforeValidator, Field, PrivateAttr, StringConstraints, fie
 
 from heartline.processing.columns import NOT_INPUTS, input_columns
 from heartline.processing.study.index_kinds import INDEX_KINDS, Contact, IndexKind
-from heartline.processing.study.modelling import Gate, Training, Validation
+from heartline.processing.study.modelling import Comparator, Gate, Training, Validation
 from heartline.processing.study.section import Section
+from heartline.processing.study.user_function import Function, UserFunction
 
 OUTCOME = "outcome"
 ANY_SYSTEM = "any"
@@ -28,8 +30,8 @@ def _by_system(codes: Any) -> Any:
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,47}$")]
 Code = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), BeforeValidator(_code_as_text)]
 Codes = Annotated[dict[str, list[Code]], BeforeValidator(_by_system)]
+QuestionName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$")]
 Days = Annotated[int, Field(ge=1, le=36500, strict=True)]
-Function = Annotated[str, StringConstraints(pattern=r"^.+\.py:\w+$")]
 
 
 class Concept(Section):
@@ -128,10 +130,6 @@ class Inputs(Section):
     max_codes: int = Field(1000, ge=1, le=20_000, strict=True)
 
 
-class Comparator(Section):
-    sql: str = Field(min_length=1)
-
-
 class Measurement(Concept):
     unit: str
     plausible: tuple[Annotated[float, Field(gt=-1e20)], Annotated[float, Field(lt=1e20)]]
@@ -144,7 +142,7 @@ class Measurement(Concept):
         return self
 
 
-class Step(Section):
+class Step(UserFunction):
     """A user's own change to the readings, or to the rows' listed inputs."""
 
     name: str = Field(min_length=1)
@@ -152,9 +150,6 @@ class Step(Section):
     sql: str | None = None
     pandas: Function | None = None
     pyspark: Function | None = None
-    sha256: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")] | None = None
-    # Private, so that no stored study can carry code or set it.
-    _source: bytes | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _has_one_language(self) -> Self:
@@ -163,24 +158,12 @@ class Step(Section):
         return self
 
     @property
-    def file(self) -> str:
-        return (self.pandas or self.pyspark or "").rpartition(":")[0]
-
-    @property
-    def function(self) -> str:
-        return (self.pandas or self.pyspark or "").rpartition(":")[2]
-
-    @property
-    def source(self) -> bytes | None:
-        return self._source
-
-    def with_source(self, source: bytes, sha256: str) -> Self:
-        step = self.model_copy(update={"sha256": sha256})
-        step._source = source
-        return step
+    def reference(self) -> str | None:
+        return self.pandas or self.pyspark
 
 
 class Study(Section):
+    name: QuestionName | None = None
     horizon_years: int | None = Field(None, ge=1, le=100, strict=True)
     horizon_days: Days | None = None
     history_years: int | None = Field(None, ge=1, le=150, strict=True)
@@ -241,6 +224,13 @@ class Study(Section):
         return f"{number} {unit}{'s' * (number != 1)}"
 
     @property
+    def question_name(self) -> str:
+        """The study's `name`, or else one from its outcome and horizon, such as heart-failure-5y."""
+        outcome = re.sub("[^a-z0-9]+", "-", self.outcome.name.lower())[:32].strip("-") or "outcome"
+        horizon = f"{self.horizon_days}d" if self.horizon_days else f"{self.horizon_years}y"
+        return self.name or f"{outcome}-{horizon}"
+
+    @property
     def days_in_horizon(self) -> float:
         """Its average length, whichever key gives it."""
         return self.horizon_days or 365.25 * (self.horizon_years or 0)
@@ -277,7 +267,9 @@ class Study(Section):
 
     def for_processing(self) -> "Study":
         """The part of the study that decides the feature table."""
-        return self.model_copy(update={"validation": Validation(), "training": Training(), "gate": Gate()})
+        scores = {name: each for name, each in self.comparators.items() if each.sql}
+        modelling = {"validation": Validation(), "training": Training(), "gate": Gate()}
+        return self.model_copy(update={"name": None, "comparators": scores, **modelling})
 
 
 def _all_codes(concept: Concept) -> set[str]:

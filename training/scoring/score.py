@@ -39,7 +39,12 @@ class Scoring:
 def score_records(model: RiskModel, data: Path, study: Study, as_of: date | None = None) -> Scoring:
     """Score everyone in `data` who is eligible on `as_of`, by default the data's end."""
     found = scoring_rows(
-        data, study, as_of, vocabulary=model.record.vocabulary, trained_on_labels=model.record.labels_from_file
+        data,
+        study,
+        as_of,
+        vocabulary=model.record.vocabulary,
+        profile=model.record.profile,
+        trained_on_labels=model.record.labels_from_file,
     )
     rows = Rows(found.rows, CodeInputs(found.codes))
     table = model.table(rows)
