@@ -37,6 +37,8 @@ SUMMARIES = {
     "mean": "mean",
     "min": "least",
     "max": "greatest",
+    "first": "first value",
+    "slope": "change in a day",
 }
 
 

@@ -4,7 +4,9 @@ With the events sorted by patient, code and time, every window is a slice of the
 join would pair each row with each of its patient's events.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +17,52 @@ _DAY = 86_400_000_000  # microseconds
 Columns = dict[str, np.ndarray]
 
 
-def summarise(rows: Columns, events: Columns, windows_days: Sequence[int]) -> pa.Table:
+@dataclass(frozen=True)
+class Readings:
+    """The events that have a number, and some slices of them. No slice is empty, and each lies within one series."""
+
+    values: np.ndarray
+    days: np.ndarray  # since the first reading of the series
+    changes: np.ndarray  # likewise
+    first: np.ndarray  # of each slice
+    end: np.ndarray
+
+    def reduce(self, function: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """One number for each slice, such as its sum with `np.add`."""
+        return function.reduceat(values, np.column_stack([self.first, self.end]).ravel())[::2]
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return self.reduce(np.add, values) / (self.end - self.first)
+
+
+def _slope(readings: Readings) -> np.ndarray:
+    """The least-squares change in a day. Readings of a single moment have none."""
+    days, changes = readings.days, readings.changes
+    mean_day = readings.mean(days)
+    covariance = readings.mean(days * changes) - mean_day * readings.mean(changes)
+    variance = readings.mean(days * days) - mean_day**2
+    return covariance / np.where(variance > 0, variance, np.nan)
+
+
+class Summary(NamedTuple):
+    words: str
+    compute: Callable[[Readings], np.ndarray]
+    in_windows: bool = False  # as well as over the whole history
+
+
+# Stored models know their inputs by these names, so what a name means must never change.
+VALUE_SUMMARIES = {
+    "last": Summary("last value", lambda readings: readings.values[readings.end - 1]),
+    "mean": Summary("mean", lambda readings: readings.mean(readings.values), in_windows=True),
+    "min": Summary("least", lambda readings: readings.reduce(np.minimum, readings.values), in_windows=True),
+    "max": Summary("greatest", lambda readings: readings.reduce(np.maximum, readings.values), in_windows=True),
+    "first": Summary("first value", lambda readings: readings.values[readings.first]),
+    "slope": Summary("change in a day", _slope),
+}
+
+
+def summarise(rows: Columns, events: Columns, windows_days: Sequence[float]) -> pa.Table:
+    """A line for each row and each code that its patient has had by its cutoff: `row`, `term` and the summaries."""
     # A series is one patient's events of one code. Each row is paired with each of its patient's series.
     opens = (np.diff(events["number"], prepend=-1) != 0) | (np.diff(events["term"], prepend=-1) != 0)
     series_of, firsts = np.cumsum(opens) - 1, np.flatnonzero(opens)
@@ -28,7 +75,7 @@ def summarise(rows: Columns, events: Columns, windows_days: Sequence[int]) -> pa
 
     # One sorted key for series and time. Times enter by their rank among the windows' edges, so that it fits 64 bits.
     day = rows["cutoff"] // _DAY
-    window_starts = {f"_{days}d": (day - days + 1) * _DAY - 1 for days in windows_days}
+    window_starts = {f"_{days:g}d": _window_start(rows["cutoff"], days) for days in windows_days}
     edges = np.unique(np.concatenate([rows["cutoff"], *window_starts.values()]))
     keys = series_of * (len(edges) + 1) + np.searchsorted(edges, events["known"])
 
@@ -43,26 +90,37 @@ def summarise(rows: Columns, events: Columns, windows_days: Sequence[int]) -> pa
         "days_since": (day[row] - events["known"][ends - 1] // _DAY).astype(np.int32),
         **{f"count{suffix}": (ends - begin).astype(np.int32) for suffix, begin in begins.items()},
     }
-    columns |= _value_summaries(events["value"], begins, ends)
+    columns |= _value_summaries(events, firsts[series_of], begins, ends)
     # Columns that cannot be null are quicker to write.
     fields = [pa.field(name, pa.from_numpy_dtype(each.dtype), each.dtype.kind == "f") for name, each in columns.items()]
     return pa.table([*map(from_numpy, columns.values())], schema=pa.schema(fields))
 
 
-def _value_summaries(values: np.ndarray, begins: Columns, ends: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    has_number = ~np.isnan(values)
-    numbers, before = np.append(values[has_number], 0), np.append(0, np.cumsum(has_number))
+def _window_start(cutoff: np.ndarray, days: float) -> np.ndarray:
+    """The last moment before a window. Whole days are calendar days, the cutoff's included. A fraction is exact."""
+    if days == int(days):
+        return (cutoff // _DAY - int(days) + 1) * _DAY - 1
+    return cutoff - round(days * _DAY)
+
+
+def _value_summaries(
+    events: Columns, series_start: np.ndarray, begins: Columns, ends: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    has_number = ~np.isnan(events["value"])
+    before = np.append(0, np.cumsum(has_number))
+    values, known = events["value"][has_number], events["known"][has_number]
+    # Measured from the series' own first reading, sums of squares stay small and lose no precision.
+    origin = before[series_start[has_number]]
+    days, changes = (known - known[origin]) / _DAY, values - values[origin]
+    # `reduceat` needs an element at the last slice's end.
+    values, days, changes = np.append(values, 0), np.append(days, 0), np.append(changes, 0)
     for suffix, begin in begins.items():
         filled = np.flatnonzero(before[ends] > before[begin])
-        first, end = before[begin[filled]], before[ends[filled]]
         # `reduceat` also reduces from each slice's end to the next one's start. In this order, those are short.
-        order = np.argsort(first, kind="stable")
-        filled, first, end = filled[order], first[order], end[order]
-        slices = np.column_stack([first, end]).ravel()
-        found = {"last": numbers[end - 1]} if not suffix else {}
-        for name, function in {"mean": np.add, "min": np.minimum, "max": np.maximum}.items():
-            found[name + suffix] = function.reduceat(numbers, slices)[::2] / (end - first if name == "mean" else 1)
-        for name, summary in found.items():
-            column = np.full(len(ends), np.nan, np.float32)
-            column[filled] = summary
-            yield name, column
+        filled = filled[np.argsort(before[begin[filled]], kind="stable")]
+        readings = Readings(values, days, changes, before[begin[filled]], before[ends[filled]])
+        for name, summary in VALUE_SUMMARIES.items():
+            if summary.in_windows or not suffix:
+                column = np.full(len(ends), np.nan, np.float32)
+                column[filled] = summary.compute(readings)
+                yield name + suffix, column

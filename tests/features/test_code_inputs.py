@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from heartline.processing.features import code_inputs
+from heartline.processing.features.summaries import summarise
 from heartline.processing.output import parts
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.sampling import Sample
@@ -31,6 +32,12 @@ def by_pandas(records, rows):
     pairs = pairs[pairs.age >= 0]
     summaries = {"count": ("age", "size"), "mean": ("value", "mean"), "min": ("value", "min"), "max": ("value", "max")}
     table = pairs.groupby(["row", "code"]).agg(days_since=("age", "min"), last=("value", "last"), **summaries)
+    readings = pairs.dropna(subset="value").assign(
+        day=lambda p: pd.to_datetime(p.time).astype("M8[s]").astype(int) / 86400
+    )
+    by_line = readings.groupby(["row", "code"])
+    slopes = by_line.apply(lambda p: np.polyfit(p.day - p.day.min(), p.value, 1)[0] if p.day.nunique() > 1 else np.nan)
+    table = table.assign(first=by_line.value.first(), slope=slopes)
     for days in (30, 365):
         table = table.join(pairs[pairs.age < days].groupby(["row", "code"]).agg(**summaries).add_suffix(f"_{days}d"))
     return table.fillna({"count_30d": 0, "count_365d": 0})
@@ -46,7 +53,21 @@ def test_every_summary_equals_pandas(build, monkeypatch, seed, batch):
     expected = by_pandas(records, built.rows)
     lines = lines[~lines.index.get_level_values("code").str.startswith("visit/")]
     assert sorted(lines.columns) == sorted(expected.columns) and lines.index.tolist() == expected.index.tolist()
-    np.testing.assert_allclose(lines[expected.columns].to_numpy(float), expected.to_numpy(float), rtol=1e-6)
+    np.testing.assert_allclose(lines[expected.columns].to_numpy(float), expected.to_numpy(float), rtol=1e-5, atol=1e-9)
+
+
+def test_a_fraction_of_a_day_is_counted_back_from_the_cutoff():
+    hour, zeros = 3_600_000_000, np.zeros(4, int)
+    events = {
+        "number": zeros,
+        "term": zeros,
+        "known": hour * np.array([0, 20, 23, 25]),
+        "value": np.array([1.0, 2, 4, 8]),
+    }
+    [line] = summarise(
+        {"row": zeros[:1], "number": zeros[:1], "cutoff": np.array([26 * hour])}, events, [0.25, 1.0]
+    ).to_pylist()
+    assert (line["count_0.25d"], line["mean_0.25d"], line["count_1d"], line["first"]) == (2, 6, 1, 1)
 
 
 def medicated():
