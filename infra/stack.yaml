@@ -54,7 +54,8 @@ Parameters:
     Default: ""
     AllowedPattern: "(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/.+)?"
   Subnets:
-    Description: Up to 16 subnet ids, separated by commas, to run jobs in your VPC. They need a route to S3.
+    Description: Up to 16 subnet ids, separated by commas, to run jobs in your VPC. They need a route to S3, and
+      an endpoint needs two zones.
     Type: String
     Default: ""
     AllowedPattern: "(subnet-[0-9a-f]+(,subnet-[0-9a-f]+){0,15})?"
@@ -75,10 +76,18 @@ Parameters:
     MinLength: 1
     MaxLength: 256
   ScoringSchedule:
-    Description: When to score, in UTC, such as cron(0 5 1 * ? *) or rate(7 days). Empty makes no schedule.
+    Description: When to score, in UTC, such as cron(0 5 1 * ? *). Empty makes no schedule.
     Type: String
     Default: ""
-    AllowedPattern: "((cron|rate)\\(.+\\))?"
+    AllowedPattern: "(cron\\(.+\\))?"
+    ConstraintDescription: >-
+      must be a cron expression, such as cron(0 5 ? * MON *) for each week. A rate would fire as soon as the stack
+      is made, before there is a pipeline to start
+  ScoringQuestion:
+    Description: The name of the question to score, such as heart-failure-5y. Empty means the only approved one.
+    Type: String
+    Default: ""
+    AllowedPattern: "[a-z0-9-]{0,40}"
   ScoringDataUri:
     Description: The s3:// prefix with the records to score, ending in a slash.
     Type: String
@@ -151,6 +160,7 @@ Conditions:
   HasSchedule: !Not [!Equals [!Ref ScoringSchedule, ""]]
   MakeScheduleRole: !And [{Condition: HasSchedule}, {Condition: MakePolicies}]
   HasScoringData: !Not [!Equals [!Ref ScoringDataUri, ""]]
+  HasScoringQuestion: !Not [!Equals [!Ref ScoringQuestion, ""]]
   HasScoringStudy: !Not [!Equals [!Ref ScoringStudyUri, ""]]
   HasEmail: !Not [!Equals [!Ref AlertEmail, ""]]
   HasOwnTopic: !Not [!Equals [!Ref AlertTopicArn, ""]]
@@ -359,6 +369,12 @@ Resources:
             Resource: !If [MakeKey, !GetAtt Key.Arn, !Ref ExistingKeyArn]
             Condition:
               Bool: {kms:GrantIsForAWSResource: "true"}
+          - Sid: GrantKeyThroughSageMaker
+            Effect: Allow
+            Action: kms:CreateGrant
+            Resource: !If [MakeKey, !GetAtt Key.Arn, !Ref ExistingKeyArn]
+            Condition:
+              StringEquals: {kms:ViaService: !Sub "sagemaker.${AWS::Region}.amazonaws.com"}
           - Sid: PullImages
             Effect: Allow
             Action: [ecr:BatchCheckLayerAvailability, ecr:BatchGetImage, ecr:GetDownloadUrlForLayer, ecr:DescribeImages]
@@ -446,6 +462,12 @@ Resources:
             Resource:
               - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package-group/${Name}
               - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model-package/${Name}/*
+          - Sid: StopServingRejectedModels
+            Effect: Allow
+            Action: [sagemaker:DescribeEndpoint, sagemaker:DeleteEndpoint]
+            Resource:
+              - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${Name}
+              - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${Name}--*
           - Sid: ReadResults
             Effect: Allow
             Action: [s3:GetObject, s3:ListBucket]
@@ -496,7 +518,7 @@ Resources:
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
-          - Sid: KeepTheEndpoint
+          - Sid: KeepTheEndpoints
             Effect: Allow
             Action:
               - sagemaker:CreateModel
@@ -514,9 +536,10 @@ Resources:
               - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:model/${Name}-v*
               - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint-config/${Name}-v*
               - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${Name}
-          - Sid: FindOldConfigurations
+              - !Sub arn:${AWS::Partition}:sagemaker:${AWS::Region}:${AWS::AccountId}:endpoint/${Name}--*
+          - Sid: FindOldConfigurationsAndZones
             Effect: Allow
-            Action: sagemaker:ListEndpointConfigs
+            Action: [sagemaker:ListEndpointConfigs, ec2:DescribeSubnets]
             Resource: "*"
           - Sid: CopyCheckedModels  # where no job can write
             Effect: Allow
@@ -585,7 +608,7 @@ Resources:
     Type: AWS::Lambda::Function
     Condition: CanScore
     Properties:
-      Description: !Sub Finds the latest approved ${Name} model, or a given version
+      Description: !Sub Finds a question's approved ${Name} model, or a given version
       Role: !If [MakePolicies, !GetAtt ChooseRole.Arn, !Ref ExistingScoringRoleArn]
       Runtime: python3.13
       Handler: index.choose
@@ -594,31 +617,69 @@ Resources:
       Code:
         ZipFile: |
           import hashlib
+          import io
+          import json
+          import re
+          import tarfile
 
           import boto3
 
 
+          def model_uri(package):
+              return package["InferenceSpecification"]["Containers"][0]["ModelDataUrl"]
+
+
+          def model_object(package):
+              bucket, _, key = model_uri(package).removeprefix("s3://").partition("/")
+              return boto3.client("s3").get_object(Bucket=bucket, Key=key)
+
+
+          def question_of(package):
+              name = package.get("CustomerMetadataProperties", {}).get("name", "none")
+              if name != "none":
+                  return name
+              # It was registered without a name, so take the one that Study.question_name gives.
+              with tarfile.open(fileobj=io.BytesIO(model_object(package)["Body"].read())) as archive:
+                  [record] = [each for each in archive if each.name.removeprefix("./") == "heartline.json"]
+                  study = json.load(archive.extractfile(record))["study"]
+              outcome = re.sub("[^a-z0-9]+", "-", study["outcome"]["name"].lower())[:32].strip("-") or "outcome"
+              horizon = f"{study['horizon_days']}d" if study.get("horizon_days") else f"{study['horizon_years']}y"
+              return study.get("name") or f"{outcome}-{horizon}"
+
+
+          def find(group, wanted):
+              sagemaker = boto3.client("sagemaker")
+              pages = sagemaker.get_paginator("list_model_packages").paginate(ModelPackageGroupName=group)
+              approved = {}
+              for each in sorted(pages.search("ModelPackageSummaryList"), key=lambda each: each["ModelPackageVersion"]):
+                  if str(each["ModelPackageVersion"]) == wanted.lstrip("0"):
+                      return sagemaker.describe_model_package(ModelPackageName=each["ModelPackageArn"])
+                  if wanted.startswith("approved") and each.get("ModelApprovalStatus") == "Approved":
+                      package = sagemaker.describe_model_package(ModelPackageName=each["ModelPackageArn"])
+                      approved["approved:" + question_of(package)] = package
+              if not wanted.startswith("approved"):
+                  raise LookupError(f"There is no model version {wanted}.")
+              if not approved:
+                  raise LookupError("No model is approved.")
+              if wanted == "approved" and len(approved) == 1:
+                  return approved.popitem()[1]
+              if wanted not in approved:
+                  raise LookupError(
+                      f"'{wanted}' names no one model. Choose from {', '.join(sorted(approved))}. "
+                      "For the schedule, set the stack's ScoringQuestion."
+                  )
+              return approved[wanted]
+
+
           def choose(event, context):
-              sagemaker, wanted = boto3.client("sagemaker"), event["version"]
-              pages = sagemaker.get_paginator("list_model_packages").paginate(ModelPackageGroupName=event["group"])
-              found = {
-                  each["ModelPackageVersion"]: each["ModelPackageArn"]
-                  for each in pages.search("ModelPackageSummaryList")
-                  if (each.get("ModelApprovalStatus") == "Approved" if wanted == "approved"
-                      else str(each["ModelPackageVersion"]) == wanted.lstrip("0"))
-              }
-              if not found:
-                  raise LookupError("No model is approved." if wanted == "approved" else f"There is no model version {wanted}.")
-              version = max(found)
-              package = sagemaker.describe_model_package(ModelPackageName=found[version])
+              package = find(event["group"], event["version"])
+              version, model = package["ModelPackageVersion"], model_uri(package)
               if package.get("ModelApprovalStatus") == "Rejected":
                   raise LookupError(f"Model version {version} was rejected.")
-              model = package["InferenceSpecification"]["Containers"][0]["ModelDataUrl"]
               # The job holds the file against this digest. An approval in the console notes none.
               sha256 = package.get("CustomerMetadataProperties", {}).get("sha256")
               if not sha256:
-                  bucket, _, key = model.removeprefix("s3://").partition("/")
-                  stored = boto3.client("s3").get_object(Bucket=bucket, Key=key)
+                  stored = model_object(package)
                   if stored["LastModified"] > package["CreationTime"]:
                       raise LookupError(f"The file of model version {version} has changed since it was registered.")
                   sha256 = hashlib.sha256(stored["Body"].read()).hexdigest()
@@ -661,6 +722,7 @@ Resources:
     Type: AWS::Scheduler::Schedule
     Condition: HasSchedule
     Properties:
+      Description: !If [HasScoringQuestion, !Sub "Scores ${ScoringQuestion}", Scores the one approved question]
       GroupName: !Ref ScheduleGroup
       ScheduleExpression: !Ref ScoringSchedule
       FlexibleTimeWindow: {Mode: "OFF"}
@@ -671,6 +733,7 @@ Resources:
         SageMakerPipelineParameters:
           PipelineParameterList:
             - {Name: DataUri, Value: !Ref ScoringDataUri}
+            - {Name: ModelVersion, Value: !If [HasScoringQuestion, !Sub "approved:${ScoringQuestion}", approved]}
             - {Name: StudyUri, Value: !If [HasScoringStudy, !Ref ScoringStudyUri, none]}
             - {Name: OutputUri, Value: !Sub "s3://${Bucket}/scores"}
             - {Name: RoleArn, Value: !If [MakeRole, !GetAtt Role.Arn, !Ref ExistingRoleArn]}
@@ -787,6 +850,9 @@ Outputs:
   ScoringDataUri:
     Condition: HasScoringData
     Value: !Ref ScoringDataUri
+  ScoringQuestion:
+    Condition: HasScoringQuestion
+    Value: !Ref ScoringQuestion
   ScoringStudyUri:
     Condition: HasScoringStudy
     Value: !Ref ScoringStudyUri

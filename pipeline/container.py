@@ -29,7 +29,8 @@ def as_failure(error: Exception, log: Path | None = None) -> HeartlineError:
     if is_full_disk(error):
         return HeartlineError(
             "The disk is full. Here, that is the one with Heartline's state (HEARTLINE_HOME) or with TMPDIR: free "
-            "some space, as 'heartline runs prune' does. On AWS, raise --volume-gb."
+            "some space, as 'heartline runs prune' does. On AWS, raise --volume-gb, or for scoring the stack's "
+            "ScoringVolumeGB."
         )
     if isinstance(error, HeartlineError):
         return error
@@ -43,8 +44,12 @@ def as_failure(error: Exception, log: Path | None = None) -> HeartlineError:
     return HeartlineError(f"An unexpected {type(error).__name__} ended the run. Its log shows where.")
 
 
-def changed_model(version: object) -> HeartlineError:
-    return HeartlineError(
+class ChangedModelError(HeartlineError):
+    """A registered version's file is no longer the one that was registered."""
+
+
+def changed_model(version: object) -> ChangedModelError:
+    return ChangedModelError(
         f"The file of model version {version} has changed since it was registered. Restore it, or train again."
     )
 

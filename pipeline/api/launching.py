@@ -24,7 +24,7 @@ from heartline.pipeline.api.options import check_options
 from heartline.pipeline.api.runs import Run
 from heartline.pipeline.local.history import LocalHistory
 from heartline.pipeline.local.launcher import run_locally
-from heartline.pipeline.runs.models import APPROVED, model_file, refuse_rejected
+from heartline.pipeline.runs.models import APPROVED, find_version, open_version, refuse_rejected
 from heartline.pipeline.runs.records import RunRecord
 from heartline.pipeline.runs.results import check_out, check_scores_out, publish_scores
 from heartline.pipeline.runs.scoring_request import ScoringRequest
@@ -152,11 +152,11 @@ def run_scoring(
 
 def _models_study(request: ScoringRequest) -> Study:
     """Opening the model first keeps a missing or rejected one out of the history."""
-    from heartline.training.model import load_model  # XGBoost is slow to import
-
-    with model_file(LocalHistory(), request.model) as (path, entry):
-        refuse_rejected(entry)
-        return stored_study(load_model(path).study, request.study, request.data_end)
+    history = LocalHistory()
+    entry = find_version(history.models(), request.model)
+    model = open_version(history, entry)
+    refuse_rejected(history, model, entry.version)
+    return stored_study(model.study, request.study, request.data_end)
 
 
 def definition(

@@ -1,7 +1,6 @@
 """A trained model, and all that can be done with one."""
 
 import shutil
-import socket
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +14,15 @@ from heartline.pipeline.api.histories import open_history
 from heartline.pipeline.api.progress import showing_progress, tell
 from heartline.pipeline.api.results import Evaluation, facts_table
 from heartline.pipeline.runs.history import flat
-from heartline.pipeline.runs.models import APPROVED, ModelName, model_file, refuse_rejected
-from heartline.pipeline.runs.records import ModelStatus, ModelVersion
+from heartline.pipeline.runs.models import (
+    APPROVED,
+    ModelName,
+    last_decision,
+    model_file,
+    names_a_version,
+    refuse_rejected,
+)
+from heartline.pipeline.runs.records import ModelVersion
 from heartline.pipeline.runs.results import check_scores_out
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import check_replaceable, whole_file, whole_files
@@ -75,6 +81,11 @@ class Model:
         return self._entry.version if self._entry else None
 
     @property
+    def name(self) -> str:
+        """Of the question that it answers, as in `approved:NAME`."""
+        return self.study.question_name
+
+    @property
     def status(self) -> str | None:
         """In the registry, when the model was opened."""
         return self._entry.status if self._entry else None
@@ -111,7 +122,7 @@ class Model:
         >>> len(scores) + len(scores.unscored) == len(records["patients"])
         True
         """
-        refuse_rejected(self._current_entry())
+        self._refuse_rejected()
         applied, file = self._applied(study, data_end), Path(out) if out else None
         if file:
             check_scores_out(file)
@@ -119,7 +130,7 @@ class Model:
             found, drift = signed_scores(self._model, self.version, records, applied, as_day(as_of))
             if file:
                 with whole_files(file.parent, "score", source_files(records), keep_earlier=True) as draft:
-                    write_scoring(found, drift, draft / file.name)
+                    write_scoring(found, drift, draft / file.name, beside=file)
         unscored = f"{len(found.unscored):,} patients were not scored: see `.unscored`."
         tell([*self.study_notes(study), unscored, *found.notes], quiet)
         scores = Scores(found.scores)
@@ -142,7 +153,7 @@ class Model:
         >>> bool(model.predict(heartline.features(records, study=model.study, quiet=True)).between(0, 1).all())
         True
         """
-        refuse_rejected(self._current_entry())
+        self._refuse_rejected()
         model = self._model
         if not isinstance(rows, pd.DataFrame):
             raise InputError(f"`predict` takes a DataFrame of rows, not a {type(rows).__name__}.")
@@ -253,17 +264,20 @@ class Model:
         with whole_file(Path(file), "recalibrate") as draft:
             self._model.pack(draft)
 
-    def approve(self, note: str | None = None) -> "Model":
-        """Mark this version as approved, and give it as it then stands.
+    def approve(self, note: str | None = None, *, anyway: bool = False, quiet: bool = False) -> "Model":
+        """Mark this version as approved, with a `note` on why, and give it as it then stands.
+
+        Its paired difference from the version that it replaces is printed, unless `quiet`. A clearly worse one raises
+        HeartlineError, unless `anyway`.
 
         >>> heartline.load_model(1).approve("Reviewed").status
         'approved'
         """
-        return self._decide("approved", note)
+        return self._after(registry.approve(self._registered(), note, anyway, self._aws, self._stack), quiet)
 
-    def reject(self, note: str | None = None) -> "Model":
-        """Mark this version as rejected, so that it scores nobody."""
-        return self._decide("rejected", note)
+    def reject(self, note: str | None = None, *, quiet: bool = False) -> "Model":
+        """Mark this version as rejected, so that it scores nobody. An endpoint that serves it is removed."""
+        return self._after(registry.reject(self._registered(), note, self._aws, self._stack), quiet)
 
     def deploy(
         self, *, instance: str | None = None, image: str | None = None, wait: bool = True, **size: int
@@ -274,38 +288,32 @@ class Model:
         return registry.deploy(self.version, instance=instance, image=image, wait=wait, stack=self._stack, **size)
 
     def serve(self, port: int = 8080) -> None:
-        """Answer requests for risks on 127.0.0.1, as an endpoint would, until interrupted."""
-        from heartline.training.scoring.serve import serve  # Flask is slow to import
+        """Answer requests for risks on 127.0.0.1, as an endpoint would, until interrupted or the model is rejected."""
+        from heartline.pipeline.api.serving import serve_here  # Flask is slow to import
 
-        refuse_rejected(self._current_entry())
-        try:
-            socket.create_server(("127.0.0.1", port)).close()
-        except OSError:
-            raise InputError(f"Port {port} is in use, or not allowed. Choose another --port.") from None
-        with scratch_folder() as folder:
-            self._model.save(folder)
-            print(f"Serving on http://127.0.0.1:{port}/invocations. Ctrl-C stops it.", flush=True)
-            serve(folder, "127.0.0.1", port)
+        serve_here(self._model, port, self._refuse_rejected, is_on_aws=self._aws)
 
     def _applied(self, study: StudyKeys, data_end: Day) -> Study:
         return stored_study(self._model.study, as_keys(study), as_day(data_end))
 
-    def _current_entry(self) -> ModelVersion | None:
-        """A notebook may hold a model for days, in which someone else may reject it."""
-        if not self.version:
-            return None
-        entries = registry.model_versions(self._aws, self._stack)
-        return next((each for each in entries if each.version == self.version), self._entry)
+    def _refuse_rejected(self) -> None:
+        """A notebook or a server may hold a model for days, in which someone else may reject it."""
+        refuse_rejected(open_history(self._aws, self._stack), self._model, self.version)
 
-    def _decide(self, status: ModelStatus, note: str | None) -> "Model":
+    def _registered(self) -> int:
         if not self.version:
             raise InputError("This model is not in the registry. A run registers one when it passes the gate.")
-        return replace(self, _entry=registry.decide(self.version, status, note, self._aws, self._stack))
+        return self.version
+
+    def _after(self, decision: registry.Decision, quiet: bool) -> "Model":
+        tell(decision.notes, quiet)
+        return replace(self, _entry=decision.entry)
 
     def _repr_html_(self) -> str:
         model, entry, counts = self._model, self._entry, self._model.record.trained_on
         return facts_table(
             {
+                "Name": self.name,
                 "Predicts": f"{self.study.outcome.name} within {self.study.horizon}",
                 "Version": entry and f"{entry.version}, {entry.status}",
                 "Note": entry and entry.note,
@@ -319,10 +327,16 @@ class Model:
 
 
 def load_model(name: ModelName = APPROVED, *, aws: bool = False, stack: str | None = None) -> Model:
-    """Open a model by its file, its s3:// address or its version. "approved" is the latest such version.
+    """Open a model by its file, its s3:// address or its version. "approved:NAME" is that question's approved version.
+
+    Plain "approved" serves while only one question has one.
 
     >>> heartline.load_model(1).study.horizon
     '5 years'
     """
-    with model_file(open_history(aws, stack), name, aws) as (path, entry):
-        return Model(read_model(path), entry, path, aws, stack)
+    history = open_history(aws, stack)
+    with model_file(history, name, aws) as (path, entry):
+        model = read_model(path)
+    if not names_a_version(name):
+        entry = last_decision(history, model, history.models()) or entry
+    return Model(model, entry, path, aws, stack)

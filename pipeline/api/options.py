@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 from heartline.processing.errors import InputError
 
-_SWITCHES = {"--aws": "aws=True", "--no-wait": "wait=False", "--scoring": "scoring=True"}
+_SWITCHES = {"--anyway": "anyway=True", "--aws": "aws=True", "--no-wait": "wait=False", "--scoring": "scoring=True"}
 
 
 class OptionError(InputError):
     """Its text names Python's arguments, and `for_command` the command's flags."""
 
     def __init__(self, for_command: str) -> None:
-        super().__init__(re.sub(r"--[a-z-]+", lambda flag: _as_argument(flag[0]), for_command))
+        super().__init__(re.sub(r"(?<![\w-])--[a-z-]+", lambda flag: _as_argument(flag[0]), for_command))
         self.for_command = for_command
 
 

@@ -1,16 +1,28 @@
 """The registered versions: listing them, deciding on them, and serving one from AWS."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 import pandas as pd
 
 from heartline.pipeline.api.histories import open_history
-from heartline.pipeline.api.options import check_options
+from heartline.pipeline.api.options import OptionError, check_options
 from heartline.pipeline.api.progress import showing_progress
-from heartline.pipeline.runs.records import ModelStatus, ModelVersion, checked_note
+from heartline.pipeline.runs.models import approved_versions, find_version
+from heartline.pipeline.runs.records import ModelVersion, checked_note
+from heartline.processing.errors import HeartlineError
 
 if TYPE_CHECKING:
     from heartline.pipeline.aws.endpoint import Endpoint
+    from heartline.pipeline.aws.history import AwsHistory
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A version as it stands after its approval or rejection, and what followed from that."""
+
+    entry: ModelVersion
+    notes: list[str]
 
 
 def model_versions(aws: bool, stack: str | None) -> list[ModelVersion]:
@@ -23,14 +35,57 @@ def list_models(*, aws: bool = False, stack: str | None = None) -> pd.DataFrame:
     >>> int(heartline.list_models().index.min())
     1
     """
-    facts = ["version", "status", "created", "run", "note"]
+    facts = ["version", "name", "status", "created", "run", "note"]
     rows = [{name: getattr(each, name) for name in facts} | each.metrics for each in model_versions(aws, stack)]
     return pd.DataFrame(rows, columns=None if rows else facts).set_index("version")
 
 
-def decide(version: int, status: ModelStatus, note: str | None, aws: bool, stack: str | None) -> ModelVersion:
-    """Approve or reject a version. Its file is not opened, so that a damaged model can be rejected too."""
-    return open_history(aws, stack).decide(version, status, checked_note(note))
+class ClearlyWorseError(OptionError):
+    """Like a refusal by the gate, it is a verdict on the model and no wrong usage."""
+
+    exit_status = 1
+
+
+def approve(version: int, note: str | None, anyway: bool, aws: bool, stack: str | None) -> Decision:
+    """Approve a version, unless it is clearly worse than the one that it replaces and not approved `anyway`."""
+    from heartline.pipeline.runs.approval import replacement  # its statistics are slow to import
+
+    history, note = open_history(aws, stack), checked_note(note)
+    models = history.models()
+    found = replacement(history, models, find_version(models, str(version), aws))
+    if found.is_clearly_worse and not anyway:
+        raise ClearlyWorseError(
+            f"Version {version} is clearly worse, and was not approved. {' '.join(found.notes)} To approve it all the "
+            "same, add --anyway."
+        )
+    return Decision(history.decide(version, "approved", note), found.notes)
+
+
+def reject(version: int, note: str | None, aws: bool, stack: str | None) -> Decision:
+    """Reject a version, and remove the endpoint that serves it. A damaged model can be rejected too."""
+    history = open_history(aws, stack)
+    entry = history.decide(version, "rejected", checked_note(note))
+    models, notes = history.models(), []
+    if in_use := approved_versions(models).get(entry.name):
+        notes.append(f"Version {in_use.version} is approved:{entry.name}.")
+    if aws:
+        notes += _withdraw(cast("AwsHistory", history), models, entry)
+    return Decision(entry, notes)
+
+
+def _withdraw(history: "AwsHistory", models: list[ModelVersion], rejected: ModelVersion) -> list[str]:
+    from heartline.pipeline.aws import endpoint  # boto3 is slow to import
+
+    try:
+        with showing_progress():
+            removed = endpoint.withdraw(history.stack, models, rejected)
+    except HeartlineError as error:
+        raise HeartlineError(
+            f"Version {rejected.version} is rejected, but an endpoint may still serve it. {error} Then reject it again."
+        ) from None
+    if not removed:
+        return []
+    return [f"The endpoint {removed.name} served it, and is being removed. Deploy another version to bring it back."]
 
 
 def deploy(
@@ -44,7 +99,7 @@ def deploy(
     wait: bool = True,
     stack: str | None = None,
 ) -> "Endpoint":
-    """Make the stack's endpoint, or move it to this version. It is serverless unless an `instance` is given."""
+    """Make the question's endpoint, or move it to this version. It is serverless unless an `instance` is given."""
     from heartline.pipeline.aws import endpoint  # boto3 is slow to import
 
     sizes = {name: size for name, size in (("memory_mb", memory_mb), ("max_concurrency", max_concurrency)) if size}
@@ -55,8 +110,8 @@ def deploy(
         return endpoint.deploy(version, hosting, stack=stack, image=image, wait=wait)
 
 
-def undeploy(version: int | None = None, *, stack: str | None = None) -> "Endpoint":
-    """Remove the stack's endpoint on AWS, with `version` only if it serves that one."""
+def undeploy(version: int | str | None = None, *, stack: str | None = None) -> "Endpoint":
+    """Remove the endpoint on AWS that serves `version`, a number or a question's name, or else the only one."""
     from heartline.pipeline.aws import endpoint  # boto3 is slow to import
 
     return endpoint.undeploy(version, stack=stack)

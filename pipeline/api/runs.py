@@ -18,7 +18,8 @@ from heartline.pipeline.local.history import LocalHistory
 from heartline.pipeline.local.launcher import retry_locally
 from heartline.pipeline.runs import comparing
 from heartline.pipeline.runs.history import History, find_run, latest_trainings, recent_runs
-from heartline.pipeline.runs.records import RunRecord
+from heartline.pipeline.runs.models import APPROVED, find_version
+from heartline.pipeline.runs.records import ModelVersion, RunRecord
 from heartline.pipeline.runs.results import publish
 from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.study import Study, migrated
@@ -180,30 +181,49 @@ def list_runs(*, limit: int | None = None, aws: bool = False, stack: str | None 
 
 
 def side_by_side(
-    runs: Sequence[Run | str], aws: bool = False, stack: str | None = None
+    runs: Sequence[Run | str | int], aws: bool = False, stack: str | None = None
 ) -> tuple[list[str], dict[str, list[Any]], list[str]]:
     """The runs' ids, their values by name, and cautions. With no runs named, the latest two are taken."""
-    if runs:
-        opened = _opened(runs, aws, stack)
-    else:
-        history = open_history(aws, stack)
-        opened = [Run(record, history, stack) for record in reversed(latest_trainings(history, 2))]
-    if len(opened) < 2:
+    history = open_history(aws, stack)
+    named = runs or [Run(record, history, stack) for record in reversed(latest_trainings(history, 2))]
+    sides = [_side(history, each) for each in named]
+    if len(sides) < 2:
         raise InputError("A comparison needs two runs or more. 'heartline runs list' shows their ids.")
-    records, owners = [each.record for each in opened], {each.id: each for each in opened}
-    values = comparing.compare(lambda record: owners[record.id].folder, records)
-    return [record.id for record in records], values, comparing.cautions(records)
+    records = [side.record for side in sides]
+    return [record.id for record in records], comparing.compare(sides), comparing.cautions(records)
 
 
-def _opened(runs: Sequence[Run | str], aws: bool = False, stack: str | None = None) -> list[Run]:
-    return [open_run(each, aws=aws, stack=stack) if isinstance(each, str) else each for each in runs]
+def _side(history: History, name: Run | str | int) -> comparing.Compared:
+    if not isinstance(name, Run) and (entry := _version_named(history, name)):
+        is_kept = str(entry.run) in history.run_ids()  # the registry outlasts pruned runs
+        return comparing.registered(history, entry, history.run(str(entry.run)) if is_kept else None)
+    run = name if isinstance(name, Run) else Run(find_run(history, str(name)), history)
+
+    def predictions() -> pd.DataFrame | None:
+        try:
+            return run.predictions()
+        except HeartlineError:  # the history outlasts files that were cleared
+            return None
+
+    return comparing.Compared(run.record, predictions)
 
 
-def compare_runs(*runs: Run | str, aws: bool = False, stack: str | None = None, quiet: bool = False) -> pd.DataFrame:
+def _version_named(history: History, name: str | int) -> ModelVersion | None:
+    """Digits may also end a run's id. They mean a version if there is one of that number."""
+    if isinstance(name, int) or name.partition(":")[0] == APPROVED:
+        return find_version(history.models(), str(name))
+    if name.isdecimal():
+        return next((entry for entry in history.models() if str(entry.version) == name), None)
+    return None
+
+
+def compare_runs(
+    *runs: Run | str | int, aws: bool = False, stack: str | None = None, quiet: bool = False
+) -> pd.DataFrame:
     """A column for each run: cohort, metrics, intervals, the paired difference from the first, and differing settings.
 
-    If their questions or cohorts differ, that is printed, and kept in `attrs["notes"]`. With no runs named, the latest
-    two are compared.
+    A model's version or "approved:NAME" stands for its run. With no runs named, the latest two are compared. If their
+    questions or cohorts differ, that is printed, and kept in `attrs["notes"]`.
 
     >>> heartline.compare_runs("latest", "latest").loc["paired.auc_difference"].iloc[1]
     0.0
@@ -223,7 +243,7 @@ def overlay_runs(*runs: Run | str) -> "Figure":
     """
     from heartline.pipeline.runs.overlay import overlay  # Matplotlib is slow to import
 
-    opened = _opened(runs)
+    opened = [open_run(each) if isinstance(each, str) else each for each in runs]
     return shown(
         overlay({each.id: each.evaluation() for each in opened}, comparing.cautions([e.record for e in opened]))
     )

@@ -32,7 +32,7 @@ _MAX_MESSAGE = 1024  # what SageMaker keeps of a job's last words
 class AwsHistory(AwsRegistry):
     def __init__(self, stack: Stack) -> None:
         super().__init__(stack.model_group)
-        self._stack = stack
+        self.stack = stack
         self._arns: dict[str, str] = {}
 
     @classmethod
@@ -58,9 +58,9 @@ class AwsHistory(AwsRegistry):
 
     def run_ids(self) -> Iterator[str]:
         # A stack from before there was a scoring pipeline allows nobody to ask for it.
-        scoring = [self._stack.scoring_pipeline] if "ChooseFunctionArn" in self._stack.outputs else []
+        scoring = [self.stack.scoring_pipeline] if "ChooseFunctionArn" in self.stack.outputs else []
         with plain_errors():
-            listings = map(self._executions, [self._stack.pipeline, *scoring])
+            listings = map(self._executions, [self.stack.pipeline, *scoring])
             for run in heapq.merge(*listings, key=lambda run: run.get("StartTime") or now(), reverse=True):
                 yield self.remember(run["PipelineExecutionArn"])
 

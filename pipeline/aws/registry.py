@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from heartline.pipeline.container import changed_model
+from heartline.pipeline.container import UNSET, changed_model
 from heartline.pipeline.runs.records import ModelStatus, ModelVersion, headline_metrics
+from heartline.pipeline.runs.stored_models import question_in
 from heartline.pipeline.storage import objects
 from heartline.pipeline.storage.clients import client, pages, plain_errors
 from heartline.processing.errors import InputError
@@ -21,6 +22,7 @@ class AwsRegistry:
 
     def __init__(self, group: str) -> None:
         self._group, self._sagemaker, self._s3 = group, client("sagemaker"), client("s3")
+        self._questions: dict[str, str | None] = {}  # by a model's address
 
     @plain_errors()
     def models(self) -> list[ModelVersion]:
@@ -38,16 +40,26 @@ class AwsRegistry:
             yield file
 
     @plain_errors()
+    def evaluation_file(self, entry: ModelVersion, name: str) -> bytes | None:
+        uri = _metrics_uri(self._describe(self._packages()[entry.version]))
+        return objects.read(self._s3, f"{uri.rpartition('/')[0]}/{name}") if uri else None
+
+    @plain_errors()
     def decide(self, version: int, status: ModelStatus, note: str | None) -> ModelVersion:
-        arn, noted = self._packages().get(version), {}
+        arn = self._packages().get(version)
         if not arn:
             raise InputError(f"There is no model version {version}. 'heartline models list --aws' shows them.")
+        entry, noted = self._model(arn), self._describe(arn).get("CustomerMetadataProperties", {})
+        if entry.name:
+            noted["name"] = entry.name
         if status == "approved":
-            origin = self._describe(arn).get("CustomerMetadataProperties", {})
-            with self.model_file(self._model(arn)) as file:
-                noted = {"CustomerMetadataProperties": origin | {"sha256": file_digest(file)}}
+            with self.model_file(entry) as file:
+                noted["sha256"] = file_digest(file)
         self._sagemaker.update_model_package(
-            ModelPackageArn=arn, ModelApprovalStatus=_APPROVAL[status], ApprovalDescription=note or "", **noted
+            ModelPackageArn=arn,
+            ModelApprovalStatus=_APPROVAL[status],
+            ApprovalDescription=note or "",
+            **({"CustomerMetadataProperties": noted} if noted else {}),
         )
         return self._model(arn)
 
@@ -64,19 +76,34 @@ class AwsRegistry:
         statuses = {theirs: ours for ours, theirs in _APPROVAL.items()}
         status = statuses.get(package.get("ModelApprovalStatus", ""), "pending")
         origin = package.get("CustomerMetadataProperties", {})
-        metrics_uri = package.get("ModelMetrics", {}).get("ModelQuality", {}).get("Statistics", {}).get("S3Uri")
+        metrics_uri = _metrics_uri(package)
         evaluation = objects.read_json(self._s3, metrics_uri) if metrics_uri else None
         [container, *_] = package.get("InferenceSpecification", {}).get("Containers", [{}])
+        model, name = container.get("ModelDataUrl", ""), origin.get("name", UNSET)
         return ModelVersion(
             version=package["ModelPackageVersion"],
+            name=self._question_of(model) if name == UNSET else name,
             status=status,
             created=package["CreationTime"],
             run=origin.get("run"),
             data_fingerprint=origin.get("data_fingerprint"),
             metrics=headline_metrics(evaluation) if evaluation else {},
-            model=container.get("ModelDataUrl", ""),
+            model=model,
             sha256=origin.get("sha256"),
             image=container.get("Image"),
             note=package.get("ApprovalDescription") or None,
             decided=None if status == "pending" else package.get("LastModifiedTime"),
         )
+
+    def _question_of(self, model: str) -> str | None:
+        """For a version of an earlier release, or of an execution that was given no QuestionName."""
+        if model not in self._questions:
+            content = objects.read(self._s3, model) if model else None
+            with scratch_folder() as folder:
+                (folder / "model.tar.gz").write_bytes(content or b"")
+                self._questions[model] = question_in(folder) if content else None
+        return self._questions[model]
+
+
+def _metrics_uri(package: dict[str, Any]) -> str | None:
+    return package.get("ModelMetrics", {}).get("ModelQuality", {}).get("Statistics", {}).get("S3Uri")

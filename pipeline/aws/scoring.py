@@ -6,7 +6,7 @@ from typing import Any
 
 from heartline.pipeline.aws.execution import Execution
 from heartline.pipeline.aws.stack import has_local_disk, pinned_image, require_stack
-from heartline.pipeline.runs.models import find_version, refuse_rejected
+from heartline.pipeline.runs.models import APPROVED, find_version, open_version, refuse_rejected
 from heartline.pipeline.runs.records import Show
 from heartline.pipeline.runs.scoring_request import ScoringRequest
 from heartline.pipeline.storage import locations, objects
@@ -16,12 +16,14 @@ from heartline.processing.scratch import scratch_folder
 
 
 class AwsScoring(Execution):
-    """A request without `data` takes the stack's records, and its study too if it has none."""
+    """A request without `data` takes the stack's records, and its study and question too if it names none."""
 
     @plain_errors()
     def __init__(self, request: ScoringRequest, stack_name: str | None = None) -> None:
         stack = require_stack(stack_name)
         study = None if request.data else stack.outputs.get("ScoringStudyUri")
+        if not request.data and request.model == APPROVED and "ScoringQuestion" in stack.outputs:
+            request = replace(request, model=f"{APPROVED}:{stack.outputs['ScoringQuestion']}")
         self.request = request = replace(request, data=request.data or stack.outputs.get("ScoringDataUri", ""))
         if not locations.is_s3(request.data):
             raise InputError("Scoring on SageMaker needs DATA as an s3:// prefix, or the stack's ScoringDataUri.")
@@ -42,7 +44,9 @@ class AwsScoring(Execution):
             "processing_has_local_disk": has_local_disk(instance),
         }
         super().__init__(stack, request.new_record("", "aws"), request.variant.model_copy(update=shape), parameters)
-        refuse_rejected(find_version(self.history.models(), request.model, aws=True))
+        entry = find_version(self.history.models(), request.model, aws=True)
+        if entry.status != APPROVED:
+            refuse_rejected(self.history, open_version(self.history, entry), entry.version)
         objects.list_records(self._s3, request.data)
 
     def _upload_inputs(self, show: Show) -> dict[str, Any]:

@@ -35,9 +35,9 @@ class Stack:
     def scoring_pipeline(self) -> str:
         return f"{self.pipeline}-scoring"
 
-    @property
-    def endpoint(self) -> str:
-        return self.pipeline
+    def endpoint(self, question: str) -> str:
+        """No stack's name has two hyphens in a row, so its policies can tell its endpoints from another stack's."""
+        return f"{self.pipeline}--{question}"
 
     @property
     def push_command(self) -> str:
@@ -111,6 +111,9 @@ def check_instance_type(sagemaker: Any, instance_type: str, job: str) -> None:
     known = sagemaker.meta.service_model.shape_for(f"{shape}InstanceType").enum
     if instance_type not in known:
         raise InputError(f"SageMaker has no {job} instance type {instance_type}. Try one such as ml.m5.xlarge.")
+    # A `g` after the generation marks AWS's Graviton, and `gb` NVIDIA's Grace.
+    if re.match(r"ml\.[a-z]+\d+(g|[a-z]*-gb)", instance_type):
+        raise InputError(f"{instance_type} has Arm processors, and the image is for x86. Try one such as ml.m5.xlarge.")
 
 
 def has_local_disk(instance_type: str) -> bool:

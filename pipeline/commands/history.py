@@ -99,7 +99,10 @@ def logs(
 @runs.command(short_help="Put runs' metrics and settings side by side.")
 def compare(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="RUN", help="Two or more runs. Default: the latest two.")
+        list[str] | None,
+        typer.Argument(
+            metavar="RUN", help="Two or more runs, model versions or approved:NAME. Default: the latest two."
+        ),
     ] = None,
     aws: AwsOption = False,
     stack: StackOption = None,

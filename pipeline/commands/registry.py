@@ -7,10 +7,10 @@ import typer
 
 from heartline.pipeline.commands import screens
 from heartline.pipeline.commands.options import AwsOption, JsonOption, StackOption
-from heartline.pipeline.runs.records import ModelStatus
 from heartline.processing.errors import InputError
 
 if TYPE_CHECKING:
+    from heartline.pipeline.api.registry import Decision
     from heartline.pipeline.aws.endpoint import Endpoint
 
 app = typer.Typer()
@@ -45,18 +45,25 @@ def list_models(aws: AwsOption = False, stack: StackOption = None, as_json: Json
 def approve(
     version: VersionArgument,
     note: NoteOption = None,
+    anyway: Annotated[
+        bool, typer.Option("--anyway", help="Even if it is clearly worse than the version that it replaces.")
+    ] = False,
     aws: AwsOption = False,
     stack: StackOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Mark a model as approved, so that it can be deployed, and scheduled scoring takes it.
 
+    It is first held against its question's approved version, and refused if it is clearly worse.
+
     Example: heartline models approve 1 --note "Reviewed by the cardiology board"
     """
-    _decide(version, "approved", note, aws, stack, as_json)
+    from heartline.pipeline.api import registry
+
+    _tell_decision(registry.approve(version, note, anyway, aws, stack), as_json)
 
 
-@models.command()
+@models.command(short_help="Mark a model as rejected, so that it scores nobody.")
 def reject(
     version: VersionArgument,
     note: NoteOption = None,
@@ -64,18 +71,18 @@ def reject(
     stack: StackOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Mark a model as rejected, so that it scores nobody. An endpoint goes on until you undeploy it.
+    """Mark a model as rejected, so that it scores nobody. An endpoint that serves it is removed.
 
     Example: heartline models reject 1 --note "No better than age and sex"
     """
-    _decide(version, "rejected", note, aws, stack, as_json)
+    from heartline.pipeline.api import registry
+
+    _tell_decision(registry.reject(version, note, aws, stack), as_json)
 
 
 @models.command(short_help="Serve an approved model from an endpoint on AWS.")
 def deploy(
-    version: Annotated[
-        str, typer.Argument(metavar="VERSION", help="An approved version, or 'approved' for the latest.")
-    ],
+    version: Annotated[str, typer.Argument(metavar="VERSION", help="An approved version, or approved[:NAME].")],
     instance: Annotated[
         str | None, typer.Option(metavar="TYPE", help="A real-time endpoint on this type, paid by the hour.")
     ] = None,
@@ -90,7 +97,7 @@ def deploy(
     stack: StackOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Make the stack's endpoint, or move it to another version. It is serverless unless you give --instance.
+    """Make the question's endpoint, or move it to another version. It is serverless unless you give --instance.
 
     Example: heartline models deploy 3 --aws
     """
@@ -113,12 +120,15 @@ def deploy(
 
 @models.command()
 def undeploy(
-    version: Annotated[int | None, typer.Argument(metavar="VERSION", help="Only if it serves this version.")] = None,
+    version: Annotated[
+        str | None,
+        typer.Argument(metavar="VERSION", help="The version or the name that it serves, if there are several."),
+    ] = None,
     aws: AwsOption = False,
     stack: StackOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove the stack's endpoint. The model stays in the registry.
+    """Remove an endpoint. The model stays in the registry.
 
     Example: heartline models undeploy --aws
     """
@@ -136,11 +146,10 @@ def _tell(endpoint: "Endpoint", as_json: bool) -> None:
         print(f"The endpoint {endpoint.name}, with model version {endpoint.version}, is {endpoint.status}.")
 
 
-def _decide(version: int, status: ModelStatus, note: str | None, aws: bool, stack: str | None, as_json: bool) -> None:
-    from heartline.pipeline.api.registry import decide
-
-    model = decide(version, status, note, aws, stack)
+def _tell_decision(decision: "Decision", as_json: bool) -> None:
+    entry = decision.entry
     if as_json:
-        screens.print_json(model)
-    else:
-        print(f"Model version {model.version} is {model.status}: {model.model}")
+        return screens.print_json(entry.model_dump(mode="json") | {"notes": decision.notes})
+    for note in decision.notes:
+        screens.print_labelled("", note)
+    print(f"Model version {entry.version} is {entry.status}: {entry.model}")

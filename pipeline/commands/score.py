@@ -24,7 +24,7 @@ app = typer.Typer()
 def score(
     model: Annotated[
         str | None,
-        typer.Argument(metavar="MODEL", help="A version, 'approved', or a model.tar.gz, its folder or s3:// address."),
+        typer.Argument(metavar="MODEL", help="A version, approved[:NAME], or a model.tar.gz, its folder or s3:// URI."),
     ] = None,
     data: Annotated[
         str | None, typer.Argument(metavar="DATA", help="A folder of records, an s3:// prefix or a database's URL.")

@@ -105,10 +105,10 @@ def print_comparison(ids: list[str], values: dict[str, list[Any]]) -> None:
 
 def print_models(models: list[ModelVersion]) -> None:
     rows = [
-        (model.version, model.status, _time(model.created), model.metrics.get("auc"), model.run, model.note)
-        for model in models
+        (each.version, each.status, each.name, _time(each.created), each.metrics.get("auc"), each.run, each.note)
+        for each in models
     ]
-    _print_table(("Version", "Status", "Registered", "AUROC", "Run", "Note"), rows)
+    _print_table(("Version", "Status", "Name", "Registered", "AUROC", "Run", "Note"), rows)
 
 
 def print_json(value: object) -> None:

@@ -13,9 +13,7 @@ if TYPE_CHECKING:
 
 ModelArgument = Annotated[
     str,
-    typer.Argument(
-        metavar="MODEL", help="A model.tar.gz, its folder or s3:// address, a version number, or 'approved'."
-    ),
+    typer.Argument(metavar="MODEL", help="A model.tar.gz, its folder or s3:// address, a version, or approved[:NAME]."),
 ]
 DataEnd = Annotated[
     datetime | None,

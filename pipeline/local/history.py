@@ -95,9 +95,14 @@ class LocalHistory:
 
     @contextmanager
     def model_file(self, entry: ModelVersion) -> Iterator[Path]:
-        if file_digest(Path(entry.model)) != entry.sha256:
+        if not Path(entry.model).is_file() or file_digest(Path(entry.model)) != entry.sha256:
             raise changed_model(entry.version)
         yield Path(entry.model)
+
+    def evaluation_file(self, entry: ModelVersion, name: str) -> bytes | None:
+        # Earlier releases left the predictions with the run alone.
+        of_run = run_folder(str(entry.run)).results / name
+        return registry.read_file(entry.version, name) or (of_run.read_bytes() if of_run.exists() else None)
 
     def decide(self, version: int, status: ModelStatus, note: str | None) -> ModelVersion:
         return registry.decide(version, status, note)

@@ -1,21 +1,24 @@
 """The local model registry: a folder for each version, with its own copy of the model."""
 
+from functools import cache
 from pathlib import Path
 
 from heartline.pipeline.runs.records import ModelStatus, ModelVersion, headline_metrics, now
 from heartline.pipeline.runs.results import read_json
 from heartline.pipeline.runs.state import claim, home, save, state_folder
+from heartline.pipeline.runs.stored_models import question_in
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import file_digest
 
 
-def register(draft: Path, run: str, data_fingerprint: str) -> int:
+def register(draft: Path, run: str, data_fingerprint: str, name: str | None = None) -> int:
     """Make a folder with model.tar.gz and evaluation.json the next version, pending approval."""
     metrics = headline_metrics(read_json(draft / "evaluation.json") or {})
     while True:
         number = max(_numbers(), default=0) + 1
         entry = ModelVersion(
             version=number,
+            name=name,
             created=now(),
             run=run,
             data_fingerprint=data_fingerprint,
@@ -30,6 +33,11 @@ def register(draft: Path, run: str, data_fingerprint: str) -> int:
 
 def versions() -> list[ModelVersion]:
     return [_located(_read(number)) for number in sorted(_numbers(), reverse=True)]
+
+
+def read_file(number: int, name: str) -> bytes | None:
+    file = _folder(number) / name
+    return file.read_bytes() if file.exists() else None
 
 
 def decide(number: int, status: ModelStatus, note: str | None) -> ModelVersion:
@@ -54,7 +62,14 @@ def _read(number: int) -> ModelVersion:
 
 
 def _located(entry: ModelVersion) -> ModelVersion:
-    """Paths are stored relative, so that the state can be moved. The first release stored no digest."""
+    """Paths are stored relative, so that the state can be moved. Earlier releases stored no name, or no digest."""
     file = _folder(entry.version) / entry.model
     sha256 = entry.sha256 or (file_digest(file) if file.is_file() else None)
-    return entry.model_copy(update={"model": str(file), "sha256": sha256})
+    name = entry.name or _question_of(file, sha256)
+    return entry.model_copy(update={"model": str(file), "sha256": sha256, "name": name})
+
+
+@cache
+def _question_of(file: Path, sha256: str | None) -> str | None:
+    """Kept by the file's digest, since a server reads the registry at each request."""
+    return question_in(file)

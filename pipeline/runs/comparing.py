@@ -1,20 +1,24 @@
-"""Runs side by side, with what can fairly be said of their differences."""
+"""Runs and registered versions side by side, with what can fairly be said of their differences."""
 
+import io
+import json
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from heartline.pipeline.runs.history import comparison
-from heartline.pipeline.runs.records import RunRecord
+from heartline.pipeline.container import ChangedModelError
+from heartline.pipeline.runs.history import History, comparison
+from heartline.pipeline.runs.models import open_version
+from heartline.pipeline.runs.records import ModelVersion, RunRecord
 from heartline.processing.columns import KEYS
-from heartline.processing.errors import HeartlineError
+from heartline.processing.errors import InputError
 from heartline.training.metrics.bootstrap import with_intervals
 from heartline.training.metrics.weighted import Picks, Predictions
 
-Results = Callable[[RunRecord], Path]  # gives the folder with a run's files
 MIN_PATIENTS_PER_CLASS = 10
 _WITH_INTERVALS = ("auc", "baseline_auc", "brier", "observed_expected", "calibration_slope")
 # The rows of `comparison` that begin so are there only if the runs differ in them.
@@ -25,23 +29,76 @@ _COHORT = (
 )
 
 
-def compare(results_of: Results, runs: list[RunRecord]) -> dict[str, list[Any]]:
+@dataclass(frozen=True)
+class Compared:
+    """One side of a comparison."""
+
+    record: RunRecord
+    predictions: Callable[[], pd.DataFrame | None]  # read only if needed. None once the file is gone
+
+
+@dataclass(frozen=True)
+class Difference:
+    value: float
+    interval: list[float] | None  # None if the two models give the same risks
+
+    def __str__(self) -> str:
+        return f"{self.value:+.4f} ({_in_words(self.interval, '+')})" if self.interval else f"{self.value:+.4f}"
+
+
+@dataclass(frozen=True)
+class PairedDifference:
+    """One model's metrics less another's, on the rows that both were tested on."""
+
+    rows: int
+    patients: int
+    auc: Difference
+    brier: Difference
+
+
+def registered(history: History, entry: ModelVersion, run: RunRecord | None = None) -> Compared:
+    """A version as one side of a comparison. Without its `run`, the registry tells what it knows of that."""
+
+    def predictions() -> pd.DataFrame | None:
+        content = history.evaluation_file(entry, "predictions.parquet")
+        return pd.read_parquet(io.BytesIO(content)) if content else None
+
+    if run:
+        return Compared(run, predictions)
+    run = RunRecord(
+        id=entry.run or f"version {entry.version}",
+        where="aws" if entry.image else "local",
+        status="succeeded",
+        started=entry.created,
+        data="no longer known",
+        data_fingerprint=entry.data_fingerprint,
+        model_version=entry.version,
+    )
+    with suppress(InputError, ChangedModelError):  # a version whose file is lost can still be replaced
+        run.study = open_version(history, entry).study
+    if evaluation := history.evaluation_file(entry, "evaluation.json"):
+        run.note_evaluation(json.loads(evaluation))
+    return Compared(run, predictions)
+
+
+def compare(sides: list[Compared]) -> dict[str, list[Any]]:
     """`comparison`, with each run's intervals, and its difference from the first run on the rows that both tested."""
+    runs = [side.record for side in sides]
     values = comparison(runs)
     added = {
         f"intervals.{name}": [_in_words(run.intervals.get(name)) for run in runs]
         for name in _WITH_INTERVALS
         if any(run.intervals.get(name) for run in runs)
     }
-    pairs = [{}, *(_paired(results_of, runs[0], other) for other in runs[1:])]
+    pairs = [{}, *(_paired_rows(sides[0], other) for other in sides[1:])]
     added |= {f"paired.{name}": [pair.get(name) for pair in pairs] for each in pairs for name in each}
     facts = {name: row for name, row in values.items() if name.startswith(("status", "cohort.", "metrics."))}
-    return facts | added | values
+    return {"model_version": [run.model_version for run in runs]} | facts | added | values
 
 
 def cautions(runs: list[RunRecord]) -> list[str]:
     found = []
-    if keys := _differing(runs, _QUESTION):
+    if keys := other_questions(runs):
         found.append(f"The runs ask different questions ({keys}), so their metrics do not say which model is better.")
     sizes = {(run.cohort.get("rows"), run.cohort.get("patients")) for run in runs if run.cohort}
     if (keys := _differing(runs, _COHORT)) or len(sizes) > 1:
@@ -50,6 +107,11 @@ def cautions(runs: list[RunRecord]) -> list[str]:
             "Go by the paired difference, where there is one."
         )
     return found
+
+
+def other_questions(runs: list[RunRecord]) -> str:
+    """The study keys by which the runs ask different questions, in words. Empty if they ask the same."""
+    return _differing([run for run in runs if run.study], _QUESTION)
 
 
 def _differing(runs: list[RunRecord], kinds: tuple[str, ...]) -> str:
@@ -64,13 +126,22 @@ def _in_words(interval: list[float] | None, sign: str = "") -> str | None:
     return " to ".join(f"{end:{sign}.{digits}f}" for end in interval)
 
 
-def _paired(results_of: Results, first: RunRecord, other: RunRecord) -> dict[str, Any]:
-    if not (first.metrics and other.metrics) or _differing([first, other], _QUESTION):
+def _paired_rows(first: Compared, other: Compared) -> dict[str, Any]:
+    if not (first.record.metrics and other.record.metrics) or other_questions([first.record, other.record]):
         return {}
-    try:
-        tables = [pd.read_parquet(results_of(run) / "predictions.parquet") for run in (first, other)]
-    except (OSError, HeartlineError):  # the history outlasts files that were cleared
-        return {}
+    if not (pair := paired(first, other)):
+        return {"rows": "too few are shared"}
+    found: dict[str, Any] = {"rows": pair.rows, "patients": pair.patients}
+    for name, difference in {"auc": pair.auc, "brier": pair.brier}.items():
+        found |= {f"{name}_difference": difference.value, f"{name}_interval": _in_words(difference.interval, "+")}
+    return found
+
+
+def paired(first: Compared, other: Compared) -> PairedDifference | None:
+    """The other's metrics less the first's. None if too few rows with the same label are known for both."""
+    tables = [table for side in (first, other) if (table := side.predictions()) is not None]
+    if len(tables) < 2:
+        return None
     keys = [key for key in KEYS if all(key in table for table in tables)]
     tables = [table.drop_duplicates(keys, keep=False).astype({"index_date": str}) for table in tables]
     shared = tables[0].merge(tables[1], on=keys, suffixes=("", "_other"))
@@ -78,14 +149,13 @@ def _paired(results_of: Results, first: RunRecord, other: RunRecord) -> dict[str
     either = shared[(shared["label"] == 1) | (shared["label_other"] == 1)]
     shared = shared[shared["label"] == shared["label_other"]]
     patients = shared.groupby("patient_id")["label"].max()
-    counts = {"rows": len(shared), "patients": len(patients)}
     if min(patients.sum(), (1 - patients).sum()) < MIN_PATIENTS_PER_CLASS or 2 * shared["label"].sum() < len(either):
-        return {"rows": "too few are shared"}
-    return counts | _differences(shared, first.study.get("seed", 0))
+        return None
+    return _differences(shared, first.record.study.get("seed", 0))
 
 
-def _differences(shared: pd.DataFrame, seed: int) -> dict[str, Any]:
-    """The other run's metric less the first's. Both are measured on each draw of patients, so chance mostly cancels."""
+def _differences(shared: pd.DataFrame, seed: int) -> PairedDifference:
+    """A paired bootstrap: both models are measured on each draw of patients, so chance mostly cancels."""
     patient, patients = pd.factorize(shared["patient_id"], sort=True)
     label, weight = shared["label"].to_numpy(), shared["weight"].to_numpy(float)
     first, other = (
@@ -96,7 +166,6 @@ def _differences(shared: pd.DataFrame, seed: int) -> dict[str, Any]:
         brier = other.accuracy(picks)["brier"] - first.accuracy(picks)["brier"]
         return {"auc": other.auc(picks) - first.auc(picks), "brier": brier}
 
-    found: dict[str, Any] = {}
-    for name, estimate in with_intervals([measure], len(patients), seed)[0].items():
-        found |= {f"{name}_difference": estimate["value"], f"{name}_interval": _in_words(estimate["interval"], "+")}
-    return found
+    [found] = with_intervals([measure], len(patients), seed)
+    auc, brier = (Difference(found[name]["value"], found[name]["interval"]) for name in ("auc", "brier"))
+    return PairedDifference(len(shared), len(patients), auc, brier)

@@ -31,6 +31,9 @@ class History(Protocol):
     def model_file(self, entry: ModelVersion) -> AbstractContextManager[Path]:
         """The version's file on this machine, once it has been found to be unchanged."""
 
+    def evaluation_file(self, entry: ModelVersion, name: str) -> bytes | None:
+        """The version's evaluation.json or predictions.parquet. None once it is gone."""
+
     def decide(self, version: int, status: ModelStatus, note: str | None) -> ModelVersion: ...
 
 

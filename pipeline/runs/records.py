@@ -13,7 +13,7 @@ from heartline.training.report.verdict import cautions
 FORMAT_VERSION = 1
 _MAX_NOTE = 1024  # SageMaker's limit, kept locally too
 _METRICS = "binary_classification_metrics"
-_SCORING_FACTS = ("as_of", "scored", "flagged", "unscored", "drift_measured", "model_digest")
+_SCORING_FACTS = ("as_of", "scored", "flagged", "unscored", "drift_measured", "model_digest", "model_name")
 
 RunStatus = Literal["running", "stopping", "succeeded", "refused", "drifted", "failed", "stopped", "interrupted"]
 ModelStatus = Literal["pending", "approved", "rejected"]
@@ -110,16 +110,19 @@ class RunRecord(VersionedRecord):
         done = {step.name for step in self.steps if step.status == "succeeded"}
         if "Score" in done and (drift := read("Score", "scores.drift.json")):
             self.model_version, self.warnings, self.refusals = drift["model_version"], drift["notes"], drift["alarms"]
-            self.scoring = {key: drift[key] for key in _SCORING_FACTS}
+            self.scoring = {key: drift.get(key) for key in _SCORING_FACTS}
         if "Process" not in done or not (quality := read("Process", "quality.json")):
             return
         self.cohort, self.warnings = quality["result"], quality["warnings"]
         if "Evaluate" not in done or not (evaluation := read("Evaluate", "evaluation.json")):
             return
+        self.note_evaluation(evaluation)
+        self.warnings = [*cautions(evaluation, quality, read("Evaluate", "analysis.json")), *self.warnings]
+
+    def note_evaluation(self, evaluation: dict[str, Any]) -> None:
         self.metrics, self.refusals = headline_metrics(evaluation), evaluation["gate"]["refusals"]
         self.evaluated_on = evaluation.get("scope")
         self.intervals = {name: metric.get("interval") for name, metric in evaluation[_METRICS].items()}
-        self.warnings = [*cautions(evaluation, quality, read("Evaluate", "analysis.json")), *self.warnings]
 
     def note_failure(self, error: HeartlineError) -> None:
         self.status, self.failure, self.bad_input = "failed", str(error), isinstance(error, InputError)
@@ -142,6 +145,7 @@ Show = Callable[[RunRecord], None]  # told of each change to a run
 
 class ModelVersion(VersionedRecord):
     version: int
+    name: str | None = None  # of its question. None only if it was registered without one, and its file is lost
     status: ModelStatus = "pending"
     created: datetime
     run: str | None = None

@@ -76,5 +76,5 @@ def check_scores_out(out: Path) -> None:
 def publish_scores(results: Path, out: Path) -> None:
     """Copy a scoring run's scores to the file `out`, with their companions beside it."""
     with whole_files(out.parent, "score", keep_earlier=True) as draft:
-        for kept, name in zip(score_files(Path(f"scores{out.suffix.lower()}")), score_files(out), strict=True):
+        for kept, name in zip(score_files(results / f"scores{out.suffix.lower()}"), score_files(out), strict=True):
             shutil.copyfile(results / kept, draft / name)

@@ -18,7 +18,7 @@ from heartline.processing.study import load_study
 @dataclass(frozen=True)
 class ScoringRequest:
     data: str
-    model: str = APPROVED  # or a version's number
+    model: str = APPROVED  # or approved:NAME, or a version's number
     study: Path | None = None
     as_of: date | None = None
     data_end: date | None = None
@@ -27,7 +27,7 @@ class ScoringRequest:
     def __post_init__(self) -> None:
         if not names_a_version(self.model):
             raise InputError(
-                f"The scoring pipeline takes its model from the registry: give a version, or '{APPROVED}'."
+                f"The scoring pipeline takes its model from the registry: give a version, or '{APPROVED}:NAME'."
             )
 
     @property

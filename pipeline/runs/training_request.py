@@ -62,6 +62,7 @@ class Request:
         return {
             "DataUri": f"{inputs_uri}/data/",
             "DataFingerprint": data_fingerprint,
+            "QuestionName": self.study.question_name,
             "StudyUri": f"{inputs_uri}/study/",
             "ProcessStudyUri": f"{inputs_uri}/process-study/",
             "MinAuc": float(self.study.gate.min_auc),

@@ -28,6 +28,7 @@ from heartline.pipeline.sdk.scoring import build_scoring_pipeline
 from heartline.processing.study.modelling import Training
 
 FINGERPRINT = ParameterString("DataFingerprint")
+QUESTION = ParameterString("QuestionName", UNSET)
 STUDY = ParameterString("StudyUri")
 PROCESS_STUDY = ParameterString("ProcessStudyUri")
 TRAINING_INSTANCE = ParameterString("TrainingInstanceType", "ml.m5.xlarge")
@@ -54,6 +55,7 @@ def build_pipeline(variant: Variant, session: PipelineSession) -> Pipeline:
     parameters = [
         steps.DATA,
         FINGERPRINT,
+        QUESTION,
         STUDY,
         PROCESS_STUDY,
         steps.OUTPUT,
@@ -151,7 +153,11 @@ def _register_step(session: PipelineSession, model: Any) -> ModelStep:
         content_types=formats,
         response_types=formats,
         model_metrics=ModelMetrics(model_statistics=metrics),
-        customer_metadata_properties={"run": ExecutionVariables.PIPELINE_EXECUTION_ID, "data_fingerprint": FINGERPRINT},
+        customer_metadata_properties={
+            "run": ExecutionVariables.PIPELINE_EXECUTION_ID,
+            "data_fingerprint": FINGERPRINT,
+            "name": QUESTION,
+        },
     )
     return ModelStep("Register", arguments)
 

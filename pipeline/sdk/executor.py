@@ -30,7 +30,7 @@ from heartline.pipeline.local.jobs import Job
 from heartline.pipeline.local.s3_server import BUCKET, start_s3
 from heartline.pipeline.local.worker import Order, Verdict
 from heartline.pipeline.runs.checkpoints import digest, reuse_or_make
-from heartline.pipeline.runs.models import find_version, refuse_rejected
+from heartline.pipeline.runs.models import find_version
 from heartline.pipeline.runs.records import StepRecord, now
 from heartline.pipeline.runs.results import KEPT_FILES
 from heartline.pipeline.runs.variant import Variant
@@ -88,14 +88,14 @@ class LocalSageMaker(LocalSagemakerClient):
         objects.download_file(self._s3, container["ModelDataUrl"], draft / "model.tar.gz")
         evaluation = request["ModelMetrics"]["ModelQuality"]["Statistics"]["S3Uri"]
         objects.download_file(self._s3, evaluation, draft / "evaluation.json")
-        shutil.copyfile(self._run.results / "report.html", draft / "report.html")
+        for name in ("report.html", "predictions.parquet"):  # so that pruning the run loses no comparison
+            shutil.copyfile(self._run.results / name, draft / name)
         self.outcome.model_version = registry.register(draft, **request["CustomerMetadataProperties"])
         return {"ModelPackageVersion": self.outcome.model_version}
 
     def choose_model(self, group: str, version: str, study: str) -> dict[str, Any]:
-        """What the stack's function does on AWS, with the local registry."""
+        """What the stack's function does on AWS, with the local registry. The launcher has refused a rejected one."""
         entry = find_version(registry.versions(), version)
-        refuse_rejected(entry)
         uri = f"s3://{BUCKET}/{group}/{entry.version}/model.tar.gz"
         objects.put(self._s3, Path(entry.model).read_bytes(), uri)
         self.outcome.model_version = entry.version

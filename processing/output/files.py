@@ -2,6 +2,7 @@
 
 A command notes each file's digest in a hidden ledger beside its results. It replaces or deletes a file only if the
 ledger says that this command made it, nobody has changed it since, and it is none of the command's own inputs.
+An empty file, as `mktemp` makes, holds nothing to lose, and may be replaced too.
 """
 
 import errno
@@ -118,7 +119,10 @@ def _replaceable(
         file, entry = folder / name, ledger.get(name)
         if file.exists() and _identity(file) in read:
             return "this command reads"
-        if file.is_symlink() or not file.is_file() or not entry:
+        is_plain = file.is_file() and not file.is_symlink()
+        if is_plain and name in names and not file.stat().st_size:
+            return None
+        if not is_plain or not entry:
             return f"'heartline {command}' did not make"
         if entry["sha256"] != file_digest(file):
             return "has been changed since Heartline wrote it"

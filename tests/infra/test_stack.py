@@ -1,9 +1,11 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from cfnlint.decode import cfn_yaml
 
 from tests.infra.template import ACCOUNT, FILE, NAMES, REGION, allows, resources, sagemaker_arn
 from tests.pipeline.support import plain_environment
@@ -94,6 +96,7 @@ def test_a_hospital_can_bring_its_own_role_and_key():
     stack = resources(**own)
     assert not {"Role", "Key"} & stack.keys()
     assert allows(stack["JobPolicy"], "kms:CreateGrant", "the-key", GrantIsForAWSResource="true")
+    assert allows(stack["JobPolicy"], "kms:CreateGrant", "the-key", ViaService=f"sagemaker.{REGION}.amazonaws.com")
     assert allows(stack["LaunchPolicy"], "iam:PassRole", "the-role", PassedToService="sagemaker.amazonaws.com")
     assert resources(**own, CreatePolicies="false").keys() == {"Bucket", "BucketPolicy", "Repository", "ModelGroup"}
 
@@ -101,7 +104,9 @@ def test_a_hospital_can_bring_its_own_role_and_key():
 @pytest.mark.parametrize("own_topic", ["", f"arn:aws:sns:{REGION}:{ACCOUNT}:on-call"])
 def test_a_schedule_starts_the_scoring_pipeline_and_its_failures_reach_the_topic(own_topic):
     assert not {"Schedule", "Topic", "FailureRule", "MissedRunAlarm"} & resources().keys()
-    stack = resources(ScoringSchedule="rate(7 days)", ScoringDataUri="s3://hospital/latest/", AlertTopicArn=own_topic)
+    stack = resources(
+        ScoringSchedule="cron(0 5 ? * MON *)", ScoringDataUri="s3://hospital/latest/", AlertTopicArn=own_topic
+    )
     pipeline, topic = sagemaker_arn("pipeline/heartline-scoring"), own_topic or NAMES["Topic"]
     assert stack["Schedule"]["Target"]["Arn"] == pipeline
     [policy] = stack["ScheduleRole"]["Policies"]
@@ -111,3 +116,13 @@ def test_a_schedule_starts_the_scoring_pipeline_and_its_failures_reach_the_topic
     assert rule["EventPattern"]["detail"] == {"pipelineArn": [pipeline], "currentPipelineExecutionStatus": ["Failed"]}
     assert [target["Arn"] for target in rule["Targets"]] == stack["MissedRunAlarm"]["AlarmActions"] == [topic]
     assert "Topic" not in stack if own_topic else allows(stack["TopicPolicy"], "sns:Publish", topic)
+
+
+def test_a_schedule_names_its_question_and_cannot_fire_as_soon_as_it_is_made():
+    for question, wanted in {"": "approved", "death-1y": "approved:death-1y"}.items():
+        target = resources(**EVERYTHING, ScoringQuestion=question)["Schedule"]["Target"]
+        listed = target["SageMakerPipelineParameters"]["PipelineParameterList"]
+        assert {"Name": "ModelVersion", "Value": wanted} in listed
+    pattern = cfn_yaml.load(str(FILE))["Parameters"]["ScoringSchedule"]["AllowedPattern"]
+    assert re.fullmatch(pattern, EVERYTHING["ScoringSchedule"])
+    assert not re.fullmatch(pattern, "rate(7 days)")

@@ -4,12 +4,14 @@ import pandas as pd
 import pytest
 
 from heartline.pipeline.aws.feature_store import ingest
+from heartline.pipeline.aws.stack import check_instance_type, require_stack
 from heartline.pipeline.storage import objects
 from heartline.processing.errors import HeartlineError, InputError
 from tests.infra.template import sagemaker_arn
 from tests.pipeline.fake_aws import START
 
-ARN = {"EndpointArn": sagemaker_arn("endpoint/heartline")}
+ENDPOINT = "heartline--heart-failure-5y"
+ARN = {"EndpointArn": sagemaker_arn(f"endpoint/{ENDPOINT}")}
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +26,7 @@ def deploy(cloud, *flags, status=0):
 
 def state(status, config, **more):
     times = {"CreationTime": START, "LastModifiedTime": START}
-    return ARN | times | {"EndpointName": "heartline", "EndpointStatus": status, "EndpointConfigName": config, **more}
+    return ARN | times | {"EndpointName": ENDPOINT, "EndpointStatus": status, "EndpointConfigName": config, **more}
 
 
 def releases(cloud):
@@ -43,11 +45,12 @@ def test_an_approved_model_is_deployed_from_a_checked_copy_and_removed(cloud, fi
     assert objects.read(cloud.client("s3"), copy) == (first.out / "model.tar.gz").read_bytes()
     assert "/deployed/" in copy and made["PrimaryContainer"]["Image"] == model["image"]
     assert config["ProductionVariants"][0]["ServerlessConfig"] == {"MemorySizeInMB": 2048, "MaxConcurrency": 5}
+    assert made["PrimaryContainer"]["Environment"] == {"SAGEMAKER_MAX_PAYLOAD_IN_MB": "4"}
     assert not {"EnableNetworkIsolation", "VpcConfig"} & made.keys()
 
     objects.put(cloud.client("s3"), b"another", model["model"])
     assert "has changed" in deploy(cloud, 1, status=1).err
-    assert "serves version 1, not 2" in cloud.heartline("models", "undeploy", 2, "--aws", status=2).err
+    assert "No endpoint serves 2" in cloud.heartline("models", "undeploy", 2, "--aws", status=2).err
     assert cloud.json("models", "undeploy")["version"] == 1
     assert releases(cloud) == cloud.client("sagemaker").list_endpoints()["Endpoints"] == []
     assert "no endpoint" in cloud.heartline("models", "undeploy", "--aws", status=2).err
@@ -72,6 +75,26 @@ def test_an_update_removes_the_release_that_is_not_serving(cloud, finished, monk
 
     cloud.stub("DescribeEndpoint", state("InService", "someone-elses"))
     assert "did not make" in cloud.heartline("models", "undeploy", "--aws", status=2).err
+
+
+@pytest.mark.parametrize("instance", ["ml.c6g.large", "ml.r7gd.large", "ml.m8g.large", "ml.p6e-gb200.36xlarge"])
+def test_an_arm_instance_is_refused(account, instance):
+    with pytest.raises(InputError, match="the image is for x86"):
+        check_instance_type(account("sagemaker"), instance, "endpoint")
+    check_instance_type(account("sagemaker"), "ml.g4dn.xlarge", "endpoint")
+
+
+def test_an_endpoint_in_a_vpc_needs_two_zones(cloud, finished, monkeypatch):
+    cloud.json("models", "approve", 1)
+    stack = require_stack(None)
+    monkeypatch.setattr("heartline.pipeline.aws.endpoint.require_stack", lambda _: stack)
+    stack.outputs.update(Subnets="subnet-01,subnet-02", SecurityGroups="sg-01")
+    cloud.stub("DescribeSubnets", {"Subnets": [{"AvailabilityZone": "eu-west-1a"}, {"AvailabilityZone": "eu-west-1a"}]})
+    assert "two availability zones" in deploy(cloud, 1, "--instance", "ml.m5.large", status=2).err
+    assert cloud.sent("CreateModel") == []
+    cloud.stub("DescribeSubnets", {"Subnets": [{"AvailabilityZone": "eu-west-1a"}, {"AvailabilityZone": "eu-west-1b"}]})
+    deploy(cloud, 1, "--instance", "ml.m5.large")
+    assert cloud.sent("CreateModel")[0]["VpcConfig"]["Subnets"] == ["subnet-01", "subnet-02"]
 
 
 def test_every_row_reaches_the_feature_group_by_patient_and_index_date(cloud, population, project):

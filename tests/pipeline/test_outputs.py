@@ -115,6 +115,28 @@ def test_a_file_is_replaced_only_by_its_maker_while_unchanged_and_not_an_input(t
     assert contents(tmp_path) == {"b": b"my notes", "c": b"3"}
 
 
+def test_an_empty_file_is_replaced_and_stays_private_unless_it_is_an_input_or_a_link(tmp_path):
+    file, link = tmp_path / "made-by-mktemp.csv", tmp_path / "link.csv"
+    file.touch(0o600)
+    link.symlink_to(file)
+    for target, inputs in ((file, [file]), (link, [])):
+        with pytest.raises(InputError, match="would replace"), whole_file(target, "score", inputs) as draft:
+            draft.write_text("scores")
+    with whole_file(file, "score") as draft:
+        draft.write_text("scores")
+    assert (file.read_text(), file.stat().st_mode & 0o777) == ("scores", 0o600)
+
+
+def test_scores_in_two_formats_each_keep_their_own_reports(again, population):
+    def score(name, day):
+        again.heartline("score", 1, population, "--out", name, "--as-of", day)
+        return {file.name: json.loads(file.read_text())["as_of"] for file in again.folder.glob("*.drift.json")}
+
+    score("s.csv", "2019-01-01")
+    assert score("s.parquet", "2020-01-01") == {"s.drift.json": "2019-01-01", "s.parquet.drift.json": "2020-01-01"}
+    assert score("s.csv", "2021-01-01") == {"s.drift.json": "2021-01-01", "s.parquet.drift.json": "2020-01-01"}
+
+
 def test_a_ledger_cannot_name_a_file_outside_its_folder(tmp_path):
     write(tmp_path, a="1")
     (tmp_path / "out").mkdir()

@@ -56,8 +56,10 @@ def test_from_postgres_through_approval_to_scoring_and_a_changed_unit_raises_the
 def test_scores_name_their_model_and_a_rejected_one_scores_nobody(again, first, population):
     assert "Version 1, not yet approved" in again.heartline("score", 1, population, "--out", "s/a.csv").stdout
     assert sorted(contents(again.folder / "s")) == ["a.csv", "a.drift.json", "a.quality.json", "a.unscored.csv"]
-    signed = pd.read_csv(again.folder / "s" / "a.csv")[["model_version", "model_digest"]].drop_duplicates()
-    assert signed.to_numpy().tolist() == [[1, load_model(first.out).digest]]
+    signed = pd.read_csv(again.folder / "s" / "a.csv")[
+        ["model_name", "model_version", "model_digest"]
+    ].drop_duplicates()
+    assert signed.to_numpy().tolist() == [["heart-failure-5y", 1, load_model(first.out).digest]]
 
     again.heartline("models", "reject", 1, "--note", "Too weak")
     for model in (1, first.out, first.out / "model.tar.gz"):
@@ -69,21 +71,31 @@ def test_scores_name_their_model_and_a_rejected_one_scores_nobody(again, first, 
     assert "has changed since" in again.heartline("score", 1, population, "--out", "b.csv", status=1).stderr
 
 
-def test_serve_answers_on_loopback(again):
+def test_serve_answers_on_loopback_unless_its_model_is_rejected(again):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert "Choose another --port" in again.heartline("serve", 1, "--port", port, status=2).stderr
     server = again.start("serve", 1, "--port", port)
 
-    def answers():
+    def ask(path, rows=None):
         assert server.poll() is None, server.communicate()
+        request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", rows, {"Content-Type": "text/csv"})
         try:
-            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/ping")
+            answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+        except urllib.error.HTTPError as refusal:
+            answer = refusal
         except OSError:
             return None
+        with answer:
+            return answer.status, answer.read().decode()
 
     try:
-        assert wait_for(answers).status == 200
+        assert wait_for(lambda: ask("/ping")) == (200, "")
+        again.heartline("models", "reject", 1)
+        status, words = ask("/invocations", b"age\n70\n")
+        assert status == 503 and "version 1 was rejected" in words
+        again.heartline("models", "approve", 1)
+        assert ask("/ping") == (200, "")
     finally:
         server.terminate()
     assert f"http://127.0.0.1:{port}/invocations" in server.communicate()[0]
@@ -154,7 +166,7 @@ def test_the_stacks_function_takes_only_what_the_command_would(cloud, finished):
 
 
 def test_the_schedule_gives_all_that_the_definition_needs_and_the_roles_allow_it(definition_of):
-    stack = resources(ScoringSchedule="rate(1 day)", ScoringDataUri=RECORDS, RecordsBucket="hospital")
+    stack = resources(ScoringSchedule="cron(0 5 * * ? *)", ScoringDataUri=RECORDS, RecordsBucket="hospital")
     listed = stack["Schedule"]["Target"]["SageMakerPipelineParameters"]["PipelineParameterList"]
     model = f"s3://{NAMES['Bucket']}/runs/1/train/job/output/model.tar.gz"
     chosen = {"version": "1", "model": model, "sha256": "f" * 64, "study": model}

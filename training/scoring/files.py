@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from heartline.processing.study import Study
+from heartline.processing.study import Study, migrated
 from heartline.training.model import RiskModel
 from heartline.training.scoring.file_names import score_files
 from heartline.training.scoring.score import Scoring, score_records, write_scores
@@ -20,6 +20,7 @@ def signed_scores(
     if version is not None:
         scoring.scores["model_version"] = version
     scoring.scores["model_digest"] = model.digest
+    scoring.scores["model_name"] = name = migrated(model.study).question_name
     entries = [*scoring.drift["inputs"], *filter(None, [scoring.drift["risk"]])]
     alarms = [
         f"{entry['column']} has drifted far from training: its stability index is {entry['psi']:.2f}."
@@ -30,6 +31,7 @@ def signed_scores(
         alarms.append("No patient could be scored.")
     report = {
         "format_version": DRIFT_FORMAT,
+        "model_name": name,
         "model_version": version,
         "model_digest": model.digest,
         "as_of": str(scoring.as_of),
@@ -45,9 +47,9 @@ def signed_scores(
     return scoring, report
 
 
-def write_scoring(scoring: Scoring, report: dict[str, Any], file: Path) -> None:
-    """Into a folder of Heartline's own: a draft, or a job's output."""
-    *_, drift, quality = score_files(file)
+def write_scoring(scoring: Scoring, report: dict[str, Any], file: Path, beside: Path | None = None) -> None:
+    """Into a folder of Heartline's own: a job's output, or a draft of the files that will lie `beside` a user's."""
+    *_, drift, quality = score_files(beside or file)
     write_scores(scoring.scores, scoring.unscored, file)
     for name, content in {drift: report, quality: scoring.quality}.items():
         file.with_name(name).write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
