@@ -85,7 +85,11 @@ def write_json(file: Path, value: Any) -> None:
 
 
 def write_table(file: Path, rows: Iterable[list[str]]) -> None:
-    """Write CSV or TSV. An apostrophe goes before text that a spreadsheet would run as a formula."""
+    """Write CSV, with an apostrophe before text that a spreadsheet would run, or TSV for ARGO's portal.
+
+    The portal would keep such an apostrophe as part of the value, so TSV has each text as it is.
+    """
+    is_for_portal = file.suffix == ".tsv"
     with file.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream, delimiter="\t" if file.suffix == ".tsv" else ",", lineterminator="\n")
-        writer.writerows(map(inert, row) for row in rows)
+        writer = csv.writer(stream, delimiter="\t" if is_for_portal else ",", lineterminator="\n")
+        writer.writerows(rows if is_for_portal else (map(inert, row) for row in rows))

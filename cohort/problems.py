@@ -32,9 +32,17 @@ class Problem(TypedDict):
     level: Level
     message: str
     individual: NotRequired[str]
+    individuals: NotRequired[list[str]]  # in its place, where a fault of the mapping affects several
+    mapping_fault: NotRequired[str]  # what the curator can do, if the mapping is at fault and not a cell
     field: NotRequired[str]
     rule: NotRequired[str]
     cells: NotRequired[list[Cells]]
+
+
+def invalid_individuals(problems: Iterable[Problem]) -> set[str]:
+    errors = [problem for problem in problems if problem["level"] == "error"]
+    names = {name for error in errors for name in error.get("individuals", ())}
+    return names | {error["individual"] for error in errors if "individual" in error}
 
 
 def dotted(path: FieldPath) -> str:
@@ -54,6 +62,7 @@ def model_findings(model: type[BaseModel], value: Any, path: FieldPath = ()) -> 
 
 REQUIRED = "is required and has no value"
 UNKNOWN_FIELD = "is not a field of the target"
+NOT_MAPPED = "no rule of the template fills"
 _WORDING = {"missing": REQUIRED, "extra_forbidden": UNKNOWN_FIELD}
 
 
@@ -75,7 +84,10 @@ def describe(problem: Problem) -> str:
     ]
     where = "; ".join(places + ([problem["rule"]] if "rule" in problem else []))
     what = f"{problem['field']}: {problem['message']}" if problem.get("field") else problem["message"]
-    return f"{what} ({where})" if where else what
+    line = f"{what} ({where})" if where else what
+    if "individuals" in problem:
+        line += f", for {len(problem['individuals']):,} individuals"
+    return f"{line}. {problem['mapping_fault']}" if "mapping_fault" in problem else line
 
 
 def summarise(problems: Iterable[Problem], most: int = 8) -> list[str]:
@@ -83,7 +95,8 @@ def summarise(problems: Iterable[Problem], most: int = 8) -> list[str]:
     kinds: dict[tuple[str, ...], list[Problem]] = {}
     for problem in problems:
         field = problem.get("field", "").rpartition(".")[2]
-        kinds.setdefault((problem["message"], problem.get("rule", ""), field), []).append(problem)
+        kind = problem["message"], problem.get("rule", ""), field, problem.get("mapping_fault", "")
+        kinds.setdefault(kind, []).append(problem)
     lines = [describe(first) + (f", and {len(rest):,} more like it" if rest else "") for first, *rest in kinds.values()]
     return lines[:most] + ([f"{len(lines) - most:,} other kinds are in the report"] if len(lines) > most else [])
 

@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from heartline.cohort.files import read_json, write_json, write_table
-from heartline.cohort.problems import Level, Packet, Problem
+from heartline.cohort.problems import Level, Packet, Problem, invalid_individuals
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import whole_files
-
-QUERIES = "queries.xlsx"
 
 
 @dataclass
@@ -24,14 +22,14 @@ class Results:
     statistics: dict[str, Any] = field(default_factory=dict)
     invalid_packets: list[str] = field(default_factory=list)  # as digests, by which `load` knows them
     prefix: str = ""  # of the reports' names, so that commands can share a folder
-    attachments: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)  # by file name
+    attachments: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)  # the queries, by file name
 
     def at(self, level: Level) -> list[Problem]:
         return [problem for problem in self.problems if problem["level"] == level]
 
     @property
     def invalid(self) -> list[str]:
-        return sorted({problem["individual"] for problem in self.at("error") if "individual" in problem})
+        return sorted(invalid_individuals(self.problems))
 
     def counts(self) -> dict[str, int]:
         return {

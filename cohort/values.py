@@ -45,7 +45,7 @@ _TIME = re.compile(
 )
 _FILLER = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b(?: of)?")
 _TOKEN = re.compile(r"[0-9]+|(?:un|uk)(?=[a-z]{3}[0-9])|[^-/.,\s0-9]+")
-_YEAR_LAST = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)\b")
+YEAR_LAST = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)\b")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?")
 _IN_DOUBT = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' \u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+|\1\d{3})")
@@ -77,7 +77,7 @@ def parse_date(text: str, order: str | None, century: int | None = None) -> Part
     # A day is of no use without its month.
     parts = tuple(known[letter] for letter in takewhile(known.__contains__, "YMD"))
     try:
-        date(*(*parts, 1, 1)[:3])
+        date(known["Y"], known.get("M", 1), parts[2] if len(parts) == 3 else 1)
     except ValueError:
         raise MappingError(f"is not a day of the calendar when read as {layout}") from None
     return parts
@@ -121,7 +121,7 @@ def proven_order(columns: Iterable[Iterable[str]], *, short_years: bool = False)
     """
     orders: set[str | None] = set()
     for cells in columns:
-        dates = filter(None, map(_YEAR_LAST.match, set(cells)))
+        dates = filter(None, map(YEAR_LAST.match, set(cells)))
         pairs = [(int(found[1]), int(found[2])) for found in dates if short_years or len(found[3]) == 4]
         shown = {"DMY" if first > 12 else "MDY" for first, second in pairs if max(first, second) > 12}
         orders.update(shown or ([None] if pairs else []))
@@ -139,6 +139,19 @@ def months_between(start: Parts, end: Parts) -> int:
         return months
     anniversary = min(start[2], calendar.monthrange(end[0], end[1])[1])
     return months - (end[2] < anniversary) if end >= start else months + (end[2] > anniversary)
+
+
+class Months(int):
+    """A count of months that remembers the date at its end, so that two counts can be compared by their dates."""
+
+    end: Parts
+
+
+@lru_cache(maxsize=65536)
+def month_interval(start: Parts, end: Parts) -> Months:
+    months = Months(months_between(start, end))
+    months.end = end
+    return months
 
 
 def days_between(start: Parts, end: Parts) -> int:

@@ -2,15 +2,26 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from heartline.cohort.mapping import mappings
 from heartline.cohort.mapping.context import CALCULATED
-from heartline.cohort.mapping.curator_rules import FORMS, Column, Form, constant, read_arguments
+from heartline.cohort.mapping.curator_rules import (
+    FORMS,
+    RESULT,
+    Column,
+    Form,
+    constant,
+    lookup,
+    read_arguments,
+    scaled,
+    when,
+)
 from heartline.cohort.mapping.functions import Function, Functions
 from heartline.cohort.mapping.lookups import read_lookups
 from heartline.cohort.mapping.manifest import Manifest
-from heartline.cohort.mapping.template import INDEX, Rule, splits
+from heartline.cohort.mapping.template import INDEX, Rule, inner_call, splits
 from heartline.cohort.problems import Problem, did_you_mean
 from heartline.cohort.sheets.cells import Spoilt
 from heartline.cohort.sheets.sheet import Sheet
@@ -23,6 +34,9 @@ _OF_ONE_CELL = [
     for name in ("single_val", "integer", "floating", "boolean", "iso_date", "single_date", "numeric_not_available")
 ]
 _OF_ONE_CELL += [mappings.set_neg_99_blank_int, mappings.set_neg_99_blank_float]
+# The fields, of any target, that are or count from the date of a birth, a diagnosis or a death.
+_PAST = {"date_of_birth", "birth_date", "date_of_death", "death_date", "date_of_diagnosis", "reference_date"}
+_PAST |= {"age_at_diagnosis", "survival_time"}
 _MEAN_DEAD = ("deceased", "is_deceased")
 
 
@@ -43,6 +57,8 @@ class Call:
     may_be_spoilt: bool  # one of its columns has a cell that must not be read
     sees_parents: bool  # on the sheet of an enclosing list, it reads the enclosing row alone
     constant: bool
+    translates: bool  # its value is of the mapping's making, and so is a fault in that value
+    past_only: bool
     # For a built-in that depends on one cell alone: what each cell gave, if it gave no problem. Most cells recur.
     known: dict[str | None, Any] | None = None
 
@@ -61,10 +77,12 @@ class Binder:
     def bind(self, rule: Rule, enclosing: str | None = None) -> Call | None:
         """None if the rule cannot run, for want of a column."""
         if form := FORMS.get(str(rule.function).removeprefix("mappings.")):
-            settings = read_arguments(form, rule, self._lookups)
+            settings = [self._inner(each, rule, enclosing) for each in read_arguments(form, rule, self._lookups)]
+            if any(each is None for each in settings):
+                return None
             arguments = tuple(each.argument for each in settings if isinstance(each, Column))
         else:
-            function, arguments = self._function(rule)
+            (function, arguments), settings = self._function(rule), []
 
         found = {argument: self._sources(rule, argument, enclosing) for argument in arguments}
         if absent := [argument for argument in arguments if not found[argument]]:
@@ -76,6 +94,7 @@ class Binder:
             if self._indexed or form:
                 return None
         sources = [source for argument in arguments for source in found[argument]]
+        sources += [source for each in settings if isinstance(each, Call) for source in each.sources]
         columns = [(source.sheet, source.column) for source in sources if source.sheet != CALCULATED]
         self.used.update(columns)
         return Call(
@@ -86,14 +105,26 @@ class Binder:
             may_be_spoilt=any(Spoilt in map(type, self._sheets[name].cells(column)) for name, column in columns),
             sees_parents=form is not None,
             constant=form is not None and form.function is constant,
+            translates=form is not None and form.function in (lookup, scaled),
+            past_only=rule.keys[-1] in _PAST,
             known={} if not form and function in _OF_ONE_CELL and len(sources) == 1 else None,
         )
 
     def warn(self, rule: Rule, message: str) -> None:
         self.warnings.append(Problem(level="warning", message=message, field=".".join(rule.keys), rule=rule.place))
 
+    def _inner(self, setting: Any, rule: Rule, enclosing: str | None) -> Any:
+        """A built-in's call in the place of a column, bound in its turn."""
+        inner = inner_call(setting.argument, rule) if isinstance(setting, Column) else None
+        is_call = inner and inner.arguments and (inner.function in FORMS or inner.function in mappings.BUILT_IN)
+        return self.bind(inner, enclosing) if inner and is_call else setting
+
     def _function(self, rule: Rule) -> tuple[Function, tuple[str, ...]]:
         function, arguments = self.functions.find(rule), rule.arguments
+        if any((inner := inner_call(each, rule)) and inner.function in FORMS for each in arguments):
+            raise InputError(
+                f"{rule.place}: {rule.function} takes columns alone. These take calls: {', '.join(FORMS)}."
+            )
         if function in mappings.BUILT_IN.values() and function.__name__ not in mappings.READ_EVERY_COLUMN:
             arguments, ignored = arguments[:1], arguments[1:]
             if ignored:
@@ -173,13 +204,19 @@ class Binder:
 def _in_order(form: Form, settings: list[Any], found: dict[str, list[ColumnSource]]) -> Function:
     """The one argument of a call, taken apart into each column's own."""
 
-    def part(setting: Any, argument: mappings.Argument) -> Any:
-        if not isinstance(setting, Column):
-            return setting
-        sources = found[setting.argument]
-        column = sources[0].column_as_written
-        return {column: {source.sheet_as_written: argument[column][source.sheet_as_written] for source in sources}}
+    def cells(sources: list[ColumnSource], argument: mappings.Argument) -> mappings.Argument:
+        own: mappings.Argument = {}
+        for *_, sheet, column in sources:
+            own.setdefault(column, {})[sheet] = argument[column][sheet]
+        return own
 
+    def part(setting: Any, argument: mappings.Argument) -> Any:
+        if isinstance(setting, Call):
+            return {RESULT: {CALCULATED: setting.function(cells(setting.sources, argument))}}
+        return cells(found[setting.argument], argument) if isinstance(setting, Column) else setting
+
+    if form.function is when:
+        return lambda argument: when(*(partial(part, setting, argument) for setting in settings))
     return lambda argument: form.function(*(part(setting, argument) for setting in settings))
 
 

@@ -36,6 +36,7 @@ class Context:
     individual: str = ""
     calculated: Columns = field(default_factory=dict)  # the individual's results so far, by last key
     date_order: str | None = None  # for the current rule
+    past_only: bool = False  # the current rule's dates are of a birth, a diagnosis or a death
     not_known: bool = False  # the current rule met a word such as "Unknown"
     nothing_lost: bool = False  # the current rule gave no value, and rightly so
     warnings: list[str] = field(default_factory=list)  # from the current rule

@@ -1,24 +1,30 @@
 """Built-in rules that take several columns in order, or a setting beside them.
 
-Each argument is one column, as `{column: {sheet: cell or cells}}`, or a setting.
+Each argument is one column, as `{column: {sheet: cell or cells}}`, or a setting. Another call can stand in the
+place of a column.
 """
 
 import json
+import operator
 import re
 from collections.abc import Callable
-from decimal import Decimal
+from decimal import ROUND_FLOOR, ROUND_HALF_UP, Decimal
 from typing import Any, NamedTuple
 
 from heartline.cohort import values
 from heartline.cohort.mapping import mappings
-from heartline.cohort.mapping.context import context
+from heartline.cohort.mapping.context import CALCULATED, context
 from heartline.cohort.mapping.mappings import Argument
 from heartline.cohort.mapping.template import Rule
+from heartline.cohort.sheets.cells import NO_ANSWER, answer
 from heartline.cohort.sheets.tabs import find
 from heartline.cohort.values import MappingError
 from heartline.processing.errors import InputError
 
 Lookups = dict[str, dict[str, Any]]
+RESULT = "(result)"  # the column under which an inner call's value is passed on
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_JSON = r"true|false|-?(0|[1-9]\d{0,14})(\.\d+)?"
 
 
 class Column(NamedTuple):
@@ -62,10 +68,61 @@ def joined(*parts: Argument | str) -> str | None:
 
 
 def scaled(column: Argument, factor: Decimal) -> int | float | None:
+    return None if (number := _number(column)) is None else _plain(number * factor)
+
+
+def rounded(column: Argument, decimals: int = 0, rounding: str = ROUND_HALF_UP) -> int | float | None:
+    if (number := _number(column)) is None:
+        return None
+    return _plain(number.scaleb(decimals).to_integral_value(rounding).scaleb(-decimals))
+
+
+def rounded_down(column: Argument) -> int | float | None:
+    return rounded(column, 0, ROUND_FLOOR)
+
+
+def quantity(column: Argument, unit: str) -> int | float | None:
+    """The number in a cell that may show this unit, and no other."""
     if (text := mappings._answer(mappings._text(column))) is None:
         return None
-    number = values.parse_number(text) * factor
+    bare = text.removesuffix(unit).removeprefix(unit).strip()
+    if re.search(r"[^\W\d_eE]", bare):
+        raise MappingError(f"is not a number of {unit}: convert it, or write the unit in that way")
+    return _plain(values.parse_number(values.Figure(bare, text.mark) if isinstance(text, values.Figure) else bare))
+
+
+def _number(column: Argument) -> Decimal | None:
+    text = mappings._answer(mappings._text(column))
+    return None if text is None else values.parse_number(text)
+
+
+def _plain(number: Decimal) -> int | float:
     return int(number) if number == int(number) else float(number)
+
+
+def when(column: Callable[[], Argument], test: Callable[[], str], *choices: Callable[[], Any]) -> Any:
+    """The first choice if the cell passes the test, or else the second. A cell with no answer gives neither.
+
+    Each argument is a function, so that the choice that is not taken is never read, and can give no error.
+    """
+    text, wanted = mappings._text(cells := column()) or "", str(test())
+    if comparison := re.fullmatch(r"([<>]=?) +(-?\d+(?:\.\d+)?)", wanted):
+        number = _number(cells)
+        holds = None if number is None else _COMPARISONS[comparison[1]](number, Decimal(comparison[2]))
+    else:
+        holds = text.casefold() in (each.strip() for each in wanted.casefold().split("|"))
+        if not holds and wanted and (not text or answer(text) in NO_ANSWER):
+            holds = None
+    if holds is None or (not holds and len(choices) == 1):
+        return None
+    chosen = choices[0 if holds else 1]()
+    if not isinstance(chosen, dict):
+        return chosen
+    return chosen[RESULT][CALCULATED] if RESULT in chosen else mappings.single_val(chosen)
+
+
+def earliest(column: Argument) -> str | None:
+    return values.iso(min(dates)) if (dates := mappings._dates(column)) else None
 
 
 def days_between(start: Argument, end: Argument) -> int | None:
@@ -77,7 +134,8 @@ def years_between(start: Argument, end: Argument) -> int | None:
 
 
 def _whole_dates(start: Argument, end: Argument) -> tuple[values.Parts, values.Parts] | None:
-    first, last = mappings.iso_date(start), mappings.iso_date(end)
+    last = mappings.iso_date(end)
+    first = mappings.iso_date(start) if last else None
     if last and not first:
         mappings.warn("has no date to count from, so the field is left out")
     if not first or not last:
@@ -102,6 +160,11 @@ FORMS = {
         Form(coded, "cc?s", "Sheet.code, Sheet.label, 'ICD10'"),
         Form(joined, "s*c[cs]*", "Sheet.id, '-', Sheet.number"),
         Form(scaled, "cs", "Sheet.column, 0.01"),
+        Form(rounded, "cs?", "Sheet.column, 1"),
+        Form(rounded_down, "c", "Sheet.column"),
+        Form(quantity, "cs", "Sheet.column, 'kg'"),
+        Form(when, "cs[cs][cs]?", "Sheet.column, 'value', Sheet.then, 'otherwise'"),
+        Form(earliest, "c", "Sheet.dates"),
         Form(days_between, "cc", "Sheet.start, Sheet.end"),
         Form(years_between, "cc", "Sheet.start, Sheet.end"),
     ]
@@ -114,9 +177,11 @@ def read_arguments(form: Form, rule: Rule, lookups: Lookups) -> list[Any]:
     for place, text in enumerate(rule.arguments, 1):
         if re.fullmatch("'.*'", text):
             arguments.append(text[1:-1])
+        elif form.function in (constant, rounded, when) and re.fullmatch(_JSON, text):
+            is_test = form.function is when and place == 2
+            arguments.append(text if is_test else json.loads(text))
         elif place == len(rule.arguments) and form.pattern.endswith("s"):
-            is_json = form.function is constant and re.fullmatch(r"true|false|-?(0|[1-9]\d{0,14})(\.\d+)?", text)
-            arguments.append(json.loads(text) if is_json else text)
+            arguments.append(text)
         else:
             arguments.append(Column(text))
     wrong = InputError(f"{rule.place}: the call should look like {{{name}({form.example})}}.")
@@ -131,6 +196,8 @@ def read_arguments(form: Form, rule: Rule, lookups: Lookups) -> list[Any]:
             arguments[-1] = values.parse_number(arguments[-1])
         except MappingError:
             raise wrong from None
+    elif form.function is rounded and arguments[1:] and str(arguments[1]) not in map(str, range(10)):
+        raise wrong
     elif form.function is coded and not re.fullmatch(r"[\w-]+|\w+:\S+", arguments[-1]):
         raise wrong  # The system is missing, and a column stands in its place.
     return arguments

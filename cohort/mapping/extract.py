@@ -13,10 +13,9 @@ from heartline.cohort.sheets.cells import Spoilt
 from heartline.cohort.sheets.sheet import Sheet, SheetOptions, make_sheet, stacked
 from heartline.cohort.sheets.tabs import Tab, find, plain
 from heartline.cohort.sheets.text_tables import is_utf8, read_table
-from heartline.cohort.sheets.workbooks import read_workbook
+from heartline.cohort.sheets.workbooks import WORKBOOKS, is_workbook, read_workbook
 from heartline.processing.errors import InputError
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TABLES = (".csv", ".tsv", ".txt")
 _SHARED_PARENT = "names a parent row that several individuals have: add the identifier column to this sheet"
 
@@ -51,7 +50,7 @@ def list_inputs(paths: Sequence[Path], ours: Collection[Path] = ()) -> InputShee
 
 
 def read_tabs(file: Path, encoding: str | None = None, keys: Collection[str] = ()) -> list[Tab]:
-    tabs = read_workbook(file) if file.suffix.lower() in WORKBOOKS else [read_table(file, encoding, keys)]
+    tabs = read_workbook(file) if is_workbook(file) else [read_table(file, encoding, keys)]
     return [tab for tab in tabs if tab.rows]
 
 
@@ -97,7 +96,7 @@ def _may_be_notes(file: Path, names: Names) -> bool:
 def _encoding(file: Path, manifest: Manifest) -> str | None:
     if isinstance(manifest.encoding, dict):
         return manifest.encoding.get(find(file.name, manifest.encoding) or find(file.stem, manifest.encoding) or "")
-    return None if not manifest.encoding or file.suffix.lower() in WORKBOOKS or is_utf8(file) else manifest.encoding
+    return None if not manifest.encoding or is_workbook(file) or is_utf8(file) else manifest.encoding
 
 
 def _reading(name: str, manifest: Manifest, names: Names) -> SheetOptions:

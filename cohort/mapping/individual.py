@@ -1,12 +1,15 @@
 """One individual's rows, mapped to a packet."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from heartline.cohort.mapping.calls import Call
 from heartline.cohort.mapping.context import BLANK, CALCULATED, Columns, context
+from heartline.cohort.mapping.faults import NOT_LISTED
 from heartline.cohort.mapping.functions import as_json
 from heartline.cohort.mapping.plan import Node, Plan
+from heartline.cohort.mapping.template import INDEX
 from heartline.cohort.problems import REQUIRED, Cells, FieldPath, Finding, Level, Packet, Problem, dotted
 from heartline.cohort.sheets.cells import Spoilt
 from heartline.cohort.sheets.tabs import find
@@ -36,7 +39,7 @@ class Individual:
         self._plan = plan
         self._numbers = numbers
         self._columns: dict[str, Columns] = {sheet: context.data[sheet][name] for sheet in numbers}
-        self._origins: dict[FieldPath, tuple[Node, SheetRow | None]] = {}
+        self._origins: dict[FieldPath, tuple[Node, SheetRow | None, dict[str, int]]] = {}  # with `_enclosing`
         self._placed: set[tuple[Node, SheetRow]] = set()
         self._indexes: dict[Node, tuple[str, dict[Any, list[SheetRow]]]] = {}
 
@@ -52,7 +55,7 @@ class Individual:
             self.reached.add(row)
         elif not plan.root.sheets & self._numbers.keys():
             return None
-        self._origins[()] = plan.root, row
+        self._origins[()] = plan.root, row, {}
         if plan.reference:
             context.calculated["REFERENCE_DATE"] = [self._call(plan.reference, ("reference_date",), None)]
         return self._object(plan.root, (), row, enforce=True)
@@ -63,10 +66,22 @@ class Individual:
         if any(path[:length] in self.failed for length in range(len(path) + 1)):
             return  # Its cause has been reported.
         length = next(length for length in range(len(path), -1, -1) if path[:length] in self._origins)
-        node, row = self._origins[path[:length]]
+        node, row, self._enclosing = self._origins[path[:length]]
         for key in path[length:]:
-            node = node.children.get(str(key), node)
+            if node.call and node.rule.keys[-1] != INDEX:
+                break  # The rest of the path is within the value that this rule gave.
+            if isinstance(key, str) and key not in node.children:
+                problem = Problem(level=finding.level, message=finding.message, individual=self.name)
+                advice = "Add a rule for it" + (
+                    " or, for ARGO, set it in the manifest." if key == "program_id" else "."
+                )
+                self.problems.append(problem | {"field": dotted(path), "mapping_fault": advice})
+                return
+            node = node.children.get(key if isinstance(key, str) else "0", node)
         self._problem(finding.level, finding.message, path, node, row)
+        if node.call and node.call.translates and re.match(f"{NOT_LISTED}|is not a whole", finding.message):
+            advice = "Correct its lookup table." if "whole" not in finding.message else "Round it with rounded."
+            self.problems[-1]["mapping_fault"] = advice
 
     def refuse_not_known(self, fields: Collection[str]) -> None:
         """In these fields a blank means "never", which a cell that says "Unknown" does not."""
@@ -135,7 +150,7 @@ class Individual:
             outer, self._enclosing = self._enclosing, self._enclosing | {parent.sheet: parent.position}
             for row in groups.get(self._columns[parent.sheet][shared][parent.position], []) if shared else []:
                 place = (*path, len(elements))
-                self._origins[place] = block, row
+                self._origins[place] = block, row, self._enclosing
                 if element := self._object(block, place, row, enforce=True):
                     elements.append(element)
                     if (block, row) in self._placed:
@@ -200,7 +215,8 @@ class Individual:
             else:
                 given = list(cells)
             argument.setdefault(column_as_written, {})[sheet_as_written] = given
-        context.date_order, context.not_known, context.nothing_lost = call.date_order, False, False
+        context.date_order, context.past_only = call.date_order, call.past_only
+        context.not_known = context.nothing_lost = False
         try:
             if call.may_be_spoilt:
                 _refuse_spoilt(argument)
@@ -237,23 +253,21 @@ class Individual:
         self._problem("error", message, path, node, row)
 
     def _problem(self, level: Level, message: str, path: FieldPath, node: Node, row: SheetRow | None) -> None:
+        is_list = bool(node.blocks)
         while not node.call and (below := [*node.blocks, *node.children.values()]):
-            node = below[0]
+            node = next((each for each in below if each.sheets), below[0])
         cells: dict[str, Cells] = {}
         for sheet, column, *_ in node.call.sources if node.call else []:
-            numbers = self._numbers.get(sheet, [])
-            rows = [numbers[row.position]] if row and row.sheet == sheet else numbers
-            cells.setdefault(sheet, Cells(sheet=sheet, rows=rows, columns=[]))["columns"].append(column)
-        self.problems.append(
-            Problem(
-                level=level,
-                message=message,
-                individual=self.name,
-                field=dotted(path),
-                rule=node.rule.place,
-                cells=[place for place in cells.values() if place["rows"]] or list(cells.values()),
-            )
-        )
+            if node.call and sheet != CALCULATED:
+                rows = [] if is_list else [self._numbers[sheet][at] for at in self._positions(node.call, sheet, row)]
+                columns = cells.setdefault(sheet, Cells(sheet=sheet, rows=rows, columns=[]))["columns"]
+                if not is_list and column not in columns:
+                    columns.append(column)
+        problem = Problem(level=level, message=message, individual=self.name, field=dotted(path), rule=node.rule.place)
+        problem["cells"] = [place for place in cells.values() if place["rows"]] or list(cells.values())
+        if not cells:
+            problem["mapping_fault"] = "Correct the rule, which reads no column of the sheets."
+        self.problems.append(problem)
 
 
 def _refuse_spoilt(argument: dict[str, dict[str, Any]]) -> None:

@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from heartline.cohort.mapping.curator_rules import Lookups
-from heartline.cohort.mapping.extract import WORKBOOKS, read_tabs
+from heartline.cohort.mapping.extract import read_tabs
 from heartline.cohort.mapping.manifest import Manifest
 from heartline.cohort.sheets.cells import Spoilt, marked
 from heartline.cohort.sheets.headers import likely_header
 from heartline.cohort.sheets.tabs import Tab
+from heartline.cohort.sheets.workbooks import WORKBOOKS
 from heartline.processing.errors import InputError
 
 

@@ -11,10 +11,11 @@ from heartline.cohort.mapping.context import context
 from heartline.cohort.mapping.extract import list_inputs, read_sheets
 from heartline.cohort.mapping.manifest import Manifest, read_manifest
 from heartline.cohort.mapping.mapper import Mapping
-from heartline.cohort.mapping.spreadsheet_files import queries_workbook, sheets_workbook
+from heartline.cohort.mapping.queries import query_workbooks
+from heartline.cohort.mapping.spreadsheet_files import sheets_workbook
 from heartline.cohort.mapping.template import Rule, names_in, read_template
 from heartline.cohort.problems import Problem
-from heartline.cohort.results import QUERIES, Results, packet_digest
+from heartline.cohort.results import Results, packet_digest
 from heartline.cohort.sheets.sheet import Sheet
 from heartline.cohort.sheets.tabs import plain
 from heartline.cohort.targets.base import Target, as_list
@@ -112,8 +113,7 @@ def map_cohort(
         if workbook:
             with whole_file(workbook, f"{COMMAND} --workbook", read) as draft:
                 draft.write_bytes(sheets_workbook(sheets, workbook))
-        if queries := queries_workbook(results.problems):
-            results.attachments[QUERIES] = queries
+        results.attachments = query_workbooks(results.problems, sheets)
         results.write(out, COMMAND, read)
         counts["files"] = list(results.files)
     # After errors, the next run still needs the same sheets if only the mapping is corrected.

@@ -6,14 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from heartline.cohort.mapping.context import BLANK, Columns, context
+from heartline.cohort.mapping.faults import gather_mapping_faults
 from heartline.cohort.mapping.individual import Individual, SheetRow
 from heartline.cohort.mapping.losses import UNREAD, Losses
 from heartline.cohort.mapping.manifest import Manifest
 from heartline.cohort.mapping.plan import Plan
 from heartline.cohort.mapping.template import Rule
-from heartline.cohort.problems import Cells, Packet, Problem
+from heartline.cohort.problems import Cells, Packet, Problem, invalid_individuals
 from heartline.cohort.sheets.cells import Spoilt
-from heartline.cohort.sheets.row_checks import Numbers, check_identifiers, check_rows, check_sites
+from heartline.cohort.sheets.row_checks import Numbers, check_hidden, check_identifiers, check_rows, check_sites
 from heartline.cohort.sheets.row_kinds import NO_IDENTIFIER
 from heartline.cohort.sheets.sheet import Sheet
 from heartline.cohort.sheets.tabs import find
@@ -31,6 +32,7 @@ class Mapping:
         self._manifest = manifest
         self._sheets = [_with_row_index(sheet, manifest) for sheet in sheets]
         self._plan = Plan(manifest, rules, self._sheets, target.date_fields)
+        target.mapped_keys = {key for rule in rules if rule.function for key in rule.keys}
         self._losses = Losses(self._plan)
         self.problems += self._plan.warnings
         self._read = {sheet.name for sheet in self._sheets if self._plan.reads(sheet)}
@@ -39,6 +41,7 @@ class Mapping:
         for table in self._sheets:
             if table.name in self._read:
                 self.problems += check_rows(table, numbers)
+                self.problems += check_hidden(table, self._plan.used)
                 is_root = self._plan.root.call is not None and self._plan.root.call.sources[0].sheet == table.name
                 if is_root or not self._plan.indexed:
                     self.problems += check_sites(table, numbers, one_row_each=is_root)
@@ -56,6 +59,7 @@ class Mapping:
         if not self.packets and not any(problem["level"] == "error" for problem in self.problems):
             raise InputError(f"No row of the sheets gives a packet. Check them against {manifest.template_file}.")
         self.problems += check_identifiers(numbers)
+        self.problems = gather_mapping_faults(self.problems, self._plan.sheets)
         for problem in self.problems:
             if places := problem.get("cells"):
                 problem["cells"] = [found for cells in places for found in self._located(cells)]
@@ -66,7 +70,7 @@ class Mapping:
         return sheet.located(cells["rows"], cells["columns"]) if sheet and len(sheet.files) > 1 else [cells]
 
     def invalid_packets(self) -> list[Packet]:
-        invalid = {problem.get("individual") for problem in self.problems if problem["level"] == "error"}
+        invalid = invalid_individuals(self.problems)
         return [packet for name, packet in zip(self._owners, self.packets, strict=True) if name in invalid]
 
     def losses(self) -> dict[str, list[dict[str, Any]]]:

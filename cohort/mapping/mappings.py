@@ -6,6 +6,7 @@ underscore included, are the ones that function files written for CanDIG's mappe
 
 import ast
 import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -203,7 +204,7 @@ def date_interval(argument: Argument) -> dict[str, int] | None:
     start, end = values.parse_date(reference["offset"], None), values.parse_date(text, None)
     if len(start) == 1 or len(end) == 1:
         raise MappingError("or the reference date has no month, so the interval is unknown")
-    interval = {"month_interval": values.months_between(start, end)}
+    interval: dict[str, int] = {"month_interval": values.month_interval(start, end)}
     if reference.get("period") == "day":
         if len(start) == len(end) == 3:
             interval["day_interval"] = values.days_between(start, end)
@@ -301,7 +302,10 @@ def _dates(argument: Argument) -> list[values.Parts]:
 
 
 def _parts(text: str) -> values.Parts:
-    return values.parse_date(text, context.date_order, context.century)
+    parts = values.parse_date(text, context.date_order, context.century)
+    if context.past_only and parts > time.localtime()[:3]:
+        raise MappingError("is in the future: check it, and above all the century of its year")
+    return parts
 
 
 def _resolution(argument: Argument) -> str:

@@ -1,9 +1,14 @@
 """Guessing which column fills which field, from their names."""
 
 import re
+import tomllib
 from collections.abc import Iterable
 from functools import lru_cache
+from pathlib import Path
 
+from heartline.cohort.sheets.tabs import plain
+
+STANDARD = tomllib.loads(Path(__file__).with_name("cbioportal.toml").read_text("utf-8"))
 # The first word of each group stands for the others.
 _ALIKE = [
     "birth born dob birthdate",
@@ -48,10 +53,16 @@ def words(name: str) -> frozenset[str]:
     return frozenset(_STANDS_FOR.get(word, word) for word in [each for each in found if each not in _FILLERS] or found)
 
 
+@lru_cache(maxsize=4096)
+def standard_fields(column: str) -> list[str]:
+    """The fields that a column fills, if it is one of cBioPortal's standard ones."""
+    return [name for name, spellings in STANDARD["columns"].items() if plain(column) in map(plain, spellings)]
+
+
 def likeness(field: str, column: str, implied: Iterable[str] = ()) -> float:
     """From 0 to 1. `implied` are the names around them, such as the sheet's, whose words either may leave out."""
     ours, theirs = words(field), words(column)
-    if not (common := ours & theirs) or (ours - theirs) & _OF_ANOTHER:
+    if not (common := ours & theirs) or (ours - theirs) & _OF_ANOTHER or "source" in theirs - ours:
         return 0
     if re.sub(r"[\W_]", "", field).lower() == re.sub(r"[\W_]", "", column).lower():
         return 1

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from heartline.cohort.mapping.drafts import UNDECIDED
 from heartline.cohort.mapping.extract import list_inputs, read_tabs
 from heartline.cohort.mapping.guesses import Guesses
 from heartline.cohort.mapping.matching import words
@@ -45,11 +46,14 @@ def write_starter(name: str, inputs: Sequence[Path], out: Path, dictionary: Path
     """`name` is the target's. `out` is a folder, or the template's file, beside which the manifest goes."""
     template = out if out.suffix.lower() == ".csv" else out / "template.csv"
     manifest = template.with_name("manifest.yml")
-    slots = list(choose_target(name, dictionary=dictionary).slots())
+    target = choose_target(name, dictionary=dictionary)
+    slots = list(target.slots())
     if not slots:
         raise InputError(f"The target {name} has no fields. Name mcode, argo, records or an MoH OpenAPI file.")
     sheets = _sheets(inputs)
     guesses = Guesses(slots, sheets)
+    if target.blank_means_never:  # "Not available" must not pass for "has not died".
+        del guesses.manifest["missing"]
 
     def relative(path: Path) -> str:
         return os.path.relpath(path.resolve(), manifest.parent.resolve())
@@ -72,7 +76,9 @@ def write_starter(name: str, inputs: Sequence[Path], out: Path, dictionary: Path
     text += "# program_id: DEMO-CA   # your ARGO program\n" if name.lower() == "argo" else ""
     if is_moh and not keys.get("reference_date"):
         text += "# reference_date: earliest_date(Donor.date_resolution, Diagnosis.date)   # for date_interval\n"
-    text += '# missing: [NA, "-"]   # cells to read as blank\n'
+    text += "" if keys.get("missing") else '# missing: [NA, "-"]   # cells to read as blank\n'
+    if any(UNDECIDED in table.values() for table in keys["lookups"].values()):
+        text += f"# In the lookups, replace each {UNDECIDED} with one of the values that the template lists.\n"
     unused = [f"## {sheet}: {', '.join(columns)}" for sheet, columns in guesses.unused().items()]
     top = ["## The rules below are guesses from the names of columns. Check each one.", *_HELP]
     bottom = "\n".join(["", "## Columns that no rule reads yet:", *(" ".join(line.split()) for line in unused), ""])
@@ -110,8 +116,10 @@ def _sheets(inputs: Sequence[Path]) -> list[Sheet]:
                 tabs.setdefault(plain(tab.name), (tab, [name for name in tab.rows[number] if name]))
     shared = Counter(plain(name) for _, names in tabs.values() for name in set(names))
 
-    def fitness(name: str) -> tuple[bool, int, bool]:
-        return words(name) in ({"donor", "id"}, {"donor"}), shared[plain(name)], "id" in words(name)
+    def fitness(name: str) -> tuple[int, ...]:
+        # "Study ID" may name the individual or, as in cBioPortal's downloads, the study.
+        is_named = words(name) in ({"donor", "id"}, {"donor"})
+        return is_named, shared[plain(name)], is_named and "study" not in plain(name), "id" in words(name)
 
     sheets = [make_sheet(tab, "", SheetOptions(max(names, key=fitness), [], set())) for tab, names in tabs.values()]
     if not (sheets := [sheet for sheet in sheets if sheet.identifier and sheet.rows]):
@@ -130,7 +138,7 @@ def _sheets(inputs: Sequence[Path]) -> list[Sheet]:
     individuals = set(first.cells(str(first.identifier))) - {""}
     for sheet in sheets:
         # Whatever it is called, the identifier is the column whose cells are the individuals.
-        def share(column: str, sheet: Sheet = sheet) -> tuple[bool, tuple[bool, int, bool]]:
+        def share(column: str, sheet: Sheet = sheet) -> tuple[bool, tuple[int, ...]]:
             cells = set(sheet.cells(column)) - {""}
             return 2 * len(cells & individuals) > len(cells), fitness(column)
 

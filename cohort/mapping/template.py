@@ -1,6 +1,7 @@
 """The template's grammar: one `PATH, {FUNCTION(COLUMN, ...)}` rule to a line."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from heartline.processing.errors import InputError
 INDEX = "INDEX"
 _DEEPEST = 50
 _CALL = re.compile(r"\s*([^(){}]+?)\s*\((.*)\)\s*")
+_INNER_CALL = re.compile(r"\s*[a-z_]+\(")
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,40 @@ def read_template(file: Path) -> list[Rule]:
 
 
 def parse_call(text: str, place: str, segments: tuple[str, ...]) -> Rule:
-    call = _CALL.fullmatch(text)
-    pieces = re.findall(r"""\s*'[^']*'\s*(?![^,;])|(?:"[^"]*"|[^,;])+""", call[2]) if call else []
-    arguments = tuple(name for piece in pieces if (name := piece.replace('"', "").strip()))
+    call = _CALL.fullmatch(text) if text.count("(") <= _DEEPEST else None
+    arguments = _arguments(call[2]) if call else ()
     if not call or not arguments:
         raise InputError(f"{place}: the call is malformed. It should look like {{function(Sheet.column)}}.")
     return Rule(place, segments, call[1], arguments)
+
+
+def _arguments(text: str) -> tuple[str, ...]:
+    """Split at commas and semicolons, but not at those within quotation marks or within a call's brackets."""
+    pieces = re.findall(r"""\s*'[^']*'\s*(?![^,;])|(?:"[^"]*"|'[^']*'(?=\s*\))|[^,;])+""", text)
+    arguments, open_call = [], list[str]()
+    for piece in pieces:
+        if open_call or _INNER_CALL.match(piece):
+            open_call.append(piece)
+            bare = re.sub(r"""'[^']*'|"[^"]*\"""", "", whole := ",".join(open_call))
+            if bare.count("(") <= bare.count(")"):
+                arguments.append(whole.strip())
+                open_call = []
+        else:
+            arguments.append(piece.replace('"', "").strip())
+    return tuple(filter(None, [*arguments, *map(str.strip, open_call)]))
+
+
+def inner_call(argument: str, outer: Rule) -> Rule | None:
+    """The argument as a call, if it is written like one. It may still be a column, such as weight(kg)."""
+    call = _CALL.fullmatch(argument) if _INNER_CALL.match(argument) else None
+    return Rule(outer.place, outer.segments, call[1], _arguments(call[2])) if call else None
+
+
+def _all_arguments(rule: Rule) -> Iterator[str]:
+    for argument in rule.arguments:
+        yield argument
+        if inner := inner_call(argument, rule):
+            yield from _all_arguments(inner)
 
 
 class Names(NamedTuple):
@@ -78,7 +108,7 @@ class Names(NamedTuple):
 
 
 def names_in(rules: list[Rule]) -> Names:
-    arguments = {argument for rule in rules for argument in rule.arguments}
+    arguments = {argument for rule in rules for argument in _all_arguments(rule)}
     pairs = [pair for argument in arguments for pair in splits(argument)]
     lists: dict[tuple[str, ...], str] = {}
     joins = []

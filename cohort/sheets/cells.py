@@ -13,6 +13,8 @@ _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 RATIO = r"\d{1,3} ?[-/] ?\d{1,3}"
 MADE_DATE = "is a date that a spreadsheet made of something like 3/12: format the column as text, and type it again"
 LONG_NUMBER = "is a long number whose last digits a spreadsheet dropped: format the column as text, and type it again"
+STRUCK = "is struck out: clear the cell, or take the line off it"
+PARTLY_STRUCK = "has struck-out text in it: keep only the value that holds"
 _GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 
 

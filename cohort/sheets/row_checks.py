@@ -1,7 +1,7 @@
 """Rows that would map without an error, but probably not as their author meant."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from heartline.cohort.problems import Cells, Level, Problem
 from heartline.cohort.sheets.sheet import PER_FILE, Sheet
@@ -9,6 +9,7 @@ from heartline.cohort.sheets.sheet import PER_FILE, Sheet
 Numbers = dict[str, dict[str, list[int]]]  # row numbers by individual, then by sheet
 _OVERFULL = "the row has more cells than the header: put quotes round a cell that holds a separator"
 _SHORT = "the row has fewer cells than the header, and the last ones count as blank"
+_HIDDEN = "the row is hidden, and was read all the same: show it, or delete it if it does not count"
 _WORDS = "the identifier reads like a note, unlike the others, and counts as an individual"
 _TWO_FILES = "the identifier is in more than one of the sheet's files: give each site's individuals their own"
 _SPELLING = "the identifier differs from another only in case, spaces or zeros, and counts as someone else"
@@ -34,6 +35,19 @@ def check_rows(sheet: Sheet, individuals: Numbers) -> Iterator[Problem]:
             yield _problem("warning", _WORDS, name, sheet.name, number)
         elif number in short:
             yield _problem("warning", _SHORT, name, sheet.name, number)
+
+
+def check_hidden(sheet: Sheet, used: Collection[tuple[str, str]]) -> Iterator[Problem]:
+    """What is hidden is read, since a filter hides good rows too. `used` are the sheets and columns that rules read."""
+    for file in sheet.hidden_in:
+        yield Problem(level="warning", message=f"the sheet {sheet.name} of {file} is hidden, and was read all the same")
+    for column in dict.fromkeys(sheet.hidden_columns):
+        if (sheet.name, column) in used:
+            message = f"the column {column} of the sheet {sheet.name} is hidden, and was read all the same"
+            yield Problem(level="warning", message=message)
+    if sheet.hidden_rows:
+        cells = [Cells(sheet=sheet.name, rows=sheet.hidden_rows, columns=[])]
+        yield Problem(level="warning", message=_HIDDEN, cells=cells)
 
 
 def check_identifiers(individuals: Numbers) -> Iterator[Problem]:

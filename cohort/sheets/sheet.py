@@ -1,5 +1,6 @@
 """A sheet: a table of text under a header, from one tab or from the same tab of several files."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from heartline.cohort.problems import Cells
-from heartline.cohort.sheets.cells import COVERED, decimal_mark, marked
+from heartline.cohort.sheets.cells import COVERED, STRUCK, Spoilt, decimal_mark, marked
 from heartline.cohort.sheets.headers import Header, find_header
 from heartline.cohort.sheets.row_kinds import check_quotes, not_individuals
 from heartline.cohort.sheets.tabs import MOST_CELLS, Tab, column_letters, find
@@ -33,6 +34,9 @@ class Sheet:
     skipped: dict[str, list[int]] = field(default_factory=dict)  # rows that are nobody, by the reason
     overfull: list[int] = field(default_factory=list)  # CSV rows with more cells than the header
     short: list[int] = field(default_factory=list)  # and with fewer
+    hidden_rows: list[int] = field(default_factory=list)
+    hidden_columns: list[str] = field(default_factory=list)
+    hidden_in: list[str] = field(default_factory=list)  # the files in which the whole tab is hidden
     linked: bool = False  # its rows have their identifiers from their parent rows
 
     def column(self, wanted: str) -> str | None:
@@ -47,6 +51,12 @@ class Sheet:
     def cells(self, column: str) -> list[str]:
         position = self.columns.index(column)
         return [row[position] for row in self.rows]
+
+    def cell(self, number: int, column: str) -> str | None:
+        """None if the sheet has no such row or column."""
+        at = bisect_left(self.numbers, number)
+        is_there = self.numbers[at : at + 1] == [number] and column in self.columns
+        return self.rows[at][self.columns.index(column)] if is_there else None
 
     def cells_by_file(self, column: str) -> list[list[str]]:
         if len(self.files) == 1:
@@ -103,7 +113,10 @@ def make_sheet(tab: Tab, file: str, reading: SheetOptions) -> Sheet:
     sheet.aliases = {alias: columns[at] for alias, at in header.aliases.items()}
     sheet.unusable = {columns[at]: reason for at, reason in tab.unusable.items()}
     sheet.unusable |= _repeated(names, sheet.aliases)
-    sheet.skipped = {TITLE: header.titles}
+    struck = [number for number, row in body.items() if _is_struck_out(row)] if tab.places else []
+    sheet.skipped = {TITLE: header.titles, "it is struck out": struck}
+    for number in struck:
+        del body[number]
     if key_column := find(key, columns):
         position = columns.index(key_column)
         check_quotes(tab, file, position, width)
@@ -112,8 +125,15 @@ def make_sheet(tab: Tab, file: str, reading: SheetOptions) -> Sheet:
             del body[number]
     sheet.numbers, sheet.rows = list(body), list(body.values())
     sheet.overfull, sheet.short = overfull, short
+    sheet.hidden_rows = sorted(tab.hidden_rows & body.keys())
+    sheet.hidden_columns = [columns[at] for at in sorted(tab.hidden_columns)]
+    sheet.hidden_in = [file] if tab.hidden else []
     _mark_cells(sheet, tab.separator, reading.decimal_mark)
     return sheet
+
+
+def _is_struck_out(row: list[str]) -> bool:
+    return all(isinstance(cell, Spoilt) and (cell.fault == STRUCK or cell is COVERED) for cell in row if cell)
 
 
 def _repeated(names: list[str], aliases: dict[str, str]) -> dict[str, str]:
@@ -170,6 +190,9 @@ def stacked(parts: list[Sheet]) -> Sheet:
         whole.unusable |= {names.get(name, name): f"in {part.files[0]} {why}" for name, why in part.unusable.items()}
         whole.numbers += [offset + number for number in part.numbers]
         whole.overfull += [offset + number for number in part.overfull]
+        whole.hidden_rows += [offset + number for number in part.hidden_rows]
+        whole.hidden_columns += [names[column] for column in part.hidden_columns]
+        whole.hidden_in += part.hidden_in
         whole.short += [offset + number for number in part.short]
         for reason, numbers in part.skipped.items():
             whole.skipped.setdefault(reason, []).extend(offset + number for number in numbers)

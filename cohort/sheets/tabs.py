@@ -17,6 +17,9 @@ class Tab:
     places: list[int] = field(default_factory=list)
     # By position, the columns that a spreadsheet has spoilt, with what to say if a rule reads one.
     unusable: dict[int, str] = field(default_factory=dict)
+    hidden: bool = False
+    hidden_rows: set[int] = field(default_factory=set)
+    hidden_columns: set[int] = field(default_factory=set)  # by position
     separator: str = ""  # of a text file
     # A text file's quoted cells of several lines: the position, the text, and the first and last line of the row.
     long_cells: list[tuple[int, str, int, int]] = field(default_factory=list)

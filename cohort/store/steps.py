@@ -59,6 +59,7 @@ def render_submission(store: Store, cohort: str, out: Path, program_id: str, dic
     target = Argo(dictionary, program_id)
     with Log(out).stage("render", store=store.name, cohort=cohort, format="tsv") as counts:
         submissions = [Submission(packet, target.fields) for packet in store.packets(cohort)]
+        target.mapped_keys = {key for each in submissions for key in each.donor}
         problems = [
             _problem(each.donor["submitter_donor_id"], finding)
             for each in submissions

@@ -1,9 +1,10 @@
-"""ICGC-ARGO's tables and fields: our own outline, or the whole dictionary from a folder that the user names."""
+"""ICGC-ARGO's tables and fields: our own outline, or the whole dictionary that the user names."""
 
 import operator
 import re
 import tomllib
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,12 @@ class Field:
 
     def text(self, value: Any) -> str:
         """The value as a submission file spells it. Raises MappingError if the field cannot hold it."""
-        items = value.split("|") if self.many and isinstance(value, str) else as_list(value)
-        if len(items) > 1 and not self.many:
+        items = as_list(value)
+        if self.many:
+            items = [part for item in items for part in (item.split("|") if isinstance(item, str) else [item])]
+        elif len(items) > 1:
             raise MappingError("takes one value, not a list")
-        return "|".join(map(self._item, items))
+        return "|".join(dict.fromkeys(map(self._item, items)))
 
     def _item(self, value: Any) -> str:
         if isinstance(value, dict | list):
@@ -56,6 +59,8 @@ class Field:
             raise MappingError(f"must match {self.pattern.pattern}")
         if re.search(r"[\t\r\n]", text):
             raise MappingError("holds a tab or a line break, which a submission file cannot")
+        if "|" in text:
+            raise MappingError("holds a bar, at which the portal would split it into several values: reword it")
         return self.codes.get(text.lower(), text)
 
 
@@ -79,17 +84,18 @@ def outline() -> Tables:
     return tables
 
 
-def read_dictionary(folder: Path) -> Tables:
-    """Read a checkout of icgc-argo/argo-dictionary."""
-    advice = "Name a checkout of icgc-argo/argo-dictionary, which has the folders schemas and references."
-    references = {file.stem: read_json(file) for file in folder.glob("references/*.json")}
+def read_dictionary(source: Path) -> Tables:
+    """Read a checkout of icgc-argo/argo-dictionary, or the one JSON file that it compiles to and the portal serves."""
+    advice = "Name the dictionary's compiled JSON, or a checkout of icgc-argo/argo-dictionary."
+    schemas, references = _compiled(source, advice) if source.is_file() else _checkout(source)
 
     def follow(value: Any) -> Any:
         if isinstance(value, list):
             return [item for entry in value for item in as_list(follow(entry))]
-        if isinstance(value, str) and value.startswith("#/"):
-            _, file, name = value.split("/")
-            return references[file][name]
+        # A checkout keeps its scripts as files, which argo_scripts.py finds by their references.
+        is_file = str(value).startswith("#/script/") and "script" not in references
+        if isinstance(value, str) and value.startswith("#/") and not is_file:
+            return follow(reduce(operator.getitem, value.split("/")[1:], references))
         return value
 
     def read(entry: dict[str, Any]) -> Field:
@@ -101,15 +107,29 @@ def read_dictionary(folder: Path) -> Tables:
             codes={str(code).lower(): str(code) for code in follow(rules.get("codeList", []))},
             pattern=re.compile(follow(rules["regex"])) if "regex" in rules else None,
             limits={name: limit for name, limit in rules.get("range", {}).items() if name in _LIMITS},
-            scripts=list(map(str, as_list(rules.get("script")))),
+            scripts=list(map(str, as_list(follow(rules.get("script"))))),
         )
 
     tables: Tables = {}
-    for file in sorted(folder.glob("schemas/*.json")):
+    for name, schema in schemas.items():
         try:
-            tables[file.stem] = {entry["name"]: read(entry) for entry in read_json(file)["fields"]}
+            tables[name] = {entry["name"]: read(entry) for entry in schema["fields"]}
         except (KeyError, TypeError, ValueError, AttributeError, re.error, RecursionError):
-            raise InputError(f"{file} is not an ARGO table, or its references are missing. {advice}") from None
+            raise InputError(f"{source}: {name} is no ARGO table, or its references are missing. {advice}") from None
     if "donor" not in tables:
-        raise InputError(f"{folder} has no schemas/donor.json. {advice}")
+        raise InputError(f"{source} has no {'table donor' if source.is_file() else 'schemas/donor.json'}. {advice}")
     return tables
+
+
+def _checkout(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    schemas = {file.stem: read_json(file) for file in sorted(folder.glob("schemas/*.json"))}
+    return schemas, {file.stem: read_json(file) for file in folder.glob("references/*.json")}
+
+
+def _compiled(file: Path, advice: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    try:
+        (whole,) = as_list(read_json(file))  # Lectern, which serves the dictionary, answers with a list.
+        whole = whole.get("dictionary", whole)
+        return {schema["name"]: schema for schema in whole["schemas"]}, dict(whole.get("references") or {})
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise InputError(f"{file} does not hold one dictionary with its 'schemas'. {advice}") from None

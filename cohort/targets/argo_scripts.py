@@ -59,7 +59,7 @@ class Scripts:
             elif function == "check":  # Its own words could quote a cell.
                 reason = "it ran out of memory"
             raise InputError(
-                f"{self._dictionary}: {what} cannot be run: {reason}. Check out the folder again."
+                f"{self._dictionary}: {what} cannot be run: {reason}. Fetch the dictionary again."
             ) from None
 
 
@@ -73,15 +73,11 @@ def _typed(field: Field, text: str) -> Any:
 
 
 def _unquoted(message: str, cells: dict[str, str], fields: dict[str, Field]) -> str:
-    """ARGO's messages repeat the row's cells, and ours never do."""
-    items = {item: bool(fields[name].codes) for name, text in cells.items() for item in text.split("|") if item}
-
-    def any_of(texts: list[str]) -> str:
-        return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
-
-    # A word from a code list is also a word of the rule's own, unless it stands alone in quotation marks.
-    free = any_of([item for item, is_code in items.items() if not is_code])
-    message = re.sub(rf"(?i)'(?>{any_of(list(items))}|,)+'", "'...'", message)
-    message = re.sub(rf"(?<!\w)(?i:{free})(?!\w)", "...", message)
+    """ARGO's messages repeat the row's cells. Ours keep only the words of a code list, which are the rule's own."""
+    codes = {code for field in fields.values() for code in field.codes}
+    free = {item for text in cells.values() for item in text.split("|") if item and item.lower() not in codes}
+    if free:
+        longest_first = "|".join(map(re.escape, sorted(free, key=len, reverse=True)))
+        message = re.sub(rf"(?<!\w)(?i:{longest_first})(?!\w)", "...", message)
     message = " ".join(message.split()).rstrip(".") or "no reason is given"
     return message if len(message) < 400 else f"{message[:400]} ..."

@@ -25,6 +25,7 @@ class Target:
     blank_means_never: tuple[str, ...] = ()
     caveat: str | None = None  # what it leaves unchecked
     files: Sequence[Path] = ()  # that it has read
+    mapped_keys: Collection[str] = ()  # the keys, at any depth, that the packets can have
 
     def add(self, packet: Packet, failed: Collection[FieldPath] = ()) -> Iterable[Finding]:
         """Check a packet and take it in. `failed` are the fields whose rule gave an error and no value."""

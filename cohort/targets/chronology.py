@@ -1,11 +1,17 @@
 """Dates that cannot both be true."""
 
 from collections.abc import Iterator
+from datetime import date
 from typing import Any
 
 from heartline.cohort.problems import FieldPath, Finding, Level, Packet
 
 Dates = dict[str, Any]  # by the name that a message gives them
+
+
+def today() -> Dates:
+    """What no birth, diagnosis or death can follow."""
+    return {"today": date.today().isoformat()}
 
 
 def check_order(

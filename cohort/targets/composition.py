@@ -88,8 +88,8 @@ def _diagnosis(condition: Packet) -> Packet:
         clinical = staging.pop("tnm_type") == "clinical"
         holder = diagnosis if clinical else diagnosis.setdefault("specimen", {})
         for key, name in STAGES.items():
-            values = holder.setdefault(f"{'clinical' if clinical else 'pathological'}_{name}", [])
-            values.append(staging[key].pop("data_value"))
+            if value := staging.get(key, {}).pop("data_value", None):
+                holder.setdefault(f"{'clinical' if clinical else 'pathological'}_{name}", []).append(value)
     return diagnosis | _extras(
         condition,
         "age_at_diagnosis",

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from heartline.cohort.problems import UNKNOWN_FIELD, FieldPath, Finding, Packet, model_findings
-from heartline.cohort.targets.base import Slot, Target, objects, pruned, schema_slots
-from heartline.cohort.targets.chronology import check_order
+from heartline.cohort.targets.base import ROOT, Slot, Target, as_list, objects, pruned, schema_slots
+from heartline.cohort.targets.chronology import check_order, is_after, today
 
 
 def iso_moment(text: str) -> str:
@@ -94,17 +94,17 @@ class Subject(Entity):
 
 
 class Stage(Part):
-    data_value: OntologyTerm
+    data_value: OntologyTerm | None = None
     staging_system: OntologyTerm | None = None
 
 
 class Staging(Entity):
     tnm_type: Literal["clinical", "pathologic"]
     cancer_condition: str
-    stage_group: Stage
-    primary_tumor_category: Stage
-    regional_nodes_category: Stage
-    distant_metastases_category: Stage
+    stage_group: Stage | None = None
+    primary_tumor_category: Stage | None = None
+    regional_nodes_category: Stage | None = None
+    distant_metastases_category: Stage | None = None
 
 
 class CancerCondition(Entity):
@@ -133,6 +133,7 @@ class Medication(Entity):
     medication_code: OntologyTerm
     termination_reason: list[OntologyTerm] = []
     treatment_intent: OntologyTerm | None = None
+    reason_reference: list[str] = []
     start_date: Moment | None = None
     end_date: Moment | None = None
 
@@ -188,11 +189,18 @@ class McodePacket(Entity):
     subject: Subject
     date_of_death: Moment | None = None
     cancer_disease_status: OntologyTerm | None = None
-    cancer_condition: CancerCondition | None = None
+    cancer_condition: list[CancerCondition] = []
     cancer_related_procedures: list[Procedure] = []
     medication_statement: list[Medication] = []
     tumor_marker: list[TumourMarker] = []
     genomics_report: GenomicsReport | None = None
+
+
+# The extra properties that composition objects carry, for which the template has lines.
+_FOR_ARGO = {
+    "subject": {"cause_of_death": "text", "survival_time": "integer", "primary_site": "text"},
+    "cancer_condition.INDEX": {"age_at_diagnosis": "integer"},
+}
 
 
 class Mcode(Target):
@@ -210,9 +218,8 @@ class Mcode(Target):
 
     def _check(self, packet: Packet) -> Iterator[Finding]:
         findings = list(_check_dates(packet))
-        if isinstance(packet.get("cancer_condition"), list):  # as it was before July 2022
-            for place, condition in enumerate(packet.pop("cancer_condition")):
-                findings += model_findings(CancerCondition, condition, ("cancer_condition", place))
+        if isinstance(packet.get("cancer_condition"), dict):  # Since July 2022 Katsu has one condition, and no list.
+            findings += model_findings(CancerCondition, packet.pop("cancer_condition"), ("cancer_condition",))
         for finding in [*findings, *model_findings(McodePacket, packet)]:
             yield finding._replace(level="warning") if finding.message == UNKNOWN_FIELD else finding
         subject = packet.get("subject")
@@ -225,16 +232,35 @@ class Mcode(Target):
 
     def slots(self) -> Iterable[Slot]:
         schema = McodePacket.model_json_schema()
-        return schema_slots(schema, schema, self.date_fields)
+        for slot in schema_slots(schema, schema, self.date_fields):
+            holder, _, key = slot.path.removeprefix(f"{ROOT}.").rpartition(".")
+            if key == "extra_properties" and holder in _FOR_ARGO:
+                yield from (Slot(f"{slot.path}.{name}", kind) for name, kind in _FOR_ARGO[holder].items())
+            else:
+                yield slot
+
+
+def treated_conditions(treatment: Packet, diagnosed: dict[str, str | None]) -> list[Any]:
+    """The ids of the conditions that a treatment is for. `diagnosed` has each condition's date, by its id.
+
+    A treatment that names none is for the patient's one cancer, of those diagnosed by the time it ended.
+    """
+    if "reason_reference" in treatment:
+        return [name for name in as_list(treatment["reason_reference"]) if isinstance(name, str)]
+    dates = treatment.get("extra_properties", {}) | treatment
+    last = dates.get("end_date") or dates.get("start_date")
+    known = [name for name, day in diagnosed.items() if not is_after(day, last)]
+    return known if len(known) == 1 else []
 
 
 def _check_dates(packet: Packet) -> Iterator[Finding]:
     birth = {"date_of_birth": next((each.get("date_of_birth") for _, each in objects(packet, "subject")), None)}
     death = {"date_of_death": packet.get("date_of_death")}
-    yield from check_order((), packet, "date_of_death", birth, {})
+    yield from check_order(("subject",), birth, "date_of_birth", {}, today())
+    yield from check_order((), packet, "date_of_death", birth, today())
     conditions = objects(packet, "cancer_condition")
     for path, condition in conditions:
-        yield from check_order(path, condition, "date_of_diagnosis", birth, death)
+        yield from check_order(path, condition, "date_of_diagnosis", birth, death | today())
     diagnosis = {"date_of_diagnosis": conditions[0][1].get("date_of_diagnosis")} if len(conditions) == 1 else {}
     procedures = objects(packet, "cancer_related_procedures")
     dated = [extras for path, each in procedures for extras in objects(each, "extra_properties", path)]

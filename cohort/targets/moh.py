@@ -99,9 +99,9 @@ class Moh(Target):
             yield from self._donor.check(packet, ())
         except Unresolvable as error:
             raise InputError(f"{self._file} refers to {error.ref}, which is not in that file.") from None
-        complete = True
-        for kind, path, entity, parent in moh_rules.entities(packet):
-            yield from moh_rules.check_dates(kind, path, entity, parent, packet)
+        complete, entities = True, list(moh_rules.entities(packet))
+        yield from moh_rules.check_dates(entities)
+        for kind, path, entity, _ in entities:
             if (key := moh_rules.IDS.get(kind)) and key in entity:
                 name = kind, str(entity[key])
                 if name in self._ids:

@@ -4,10 +4,12 @@ A contradiction is an error. A field that is missing although another calls for 
 """
 
 from collections.abc import Iterator
+from typing import Any
 
-from heartline.cohort.problems import FieldPath, Finding, Level, Packet
+from heartline.cohort.problems import FieldPath, Finding, Packet
 from heartline.cohort.targets.base import as_list, objects
 from heartline.cohort.targets.chronology import is_after
+from heartline.cohort.values import Months, Parts
 
 IDS = {
     "donors": "submitter_donor_id",
@@ -50,8 +52,8 @@ _DATE_ORDER: dict[str, list[tuple[str, list[str], list[str]]]] = {
     "specimens": [("specimen_collection_date", ["date_of_birth"], [])],
     "biomarkers": [("test_date", ["date_of_birth"], [])],
     "followups": [
-        ("date_of_followup", ["date_of_birth"], []),
-        ("date_of_relapse", ["date_of_birth"], []),
+        ("date_of_followup", ["date_of_birth"], ["date_of_death"]),
+        ("date_of_relapse", ["date_of_birth"], ["date_of_death"]),
     ],
     "systemic_therapies": [
         ("start_date", ["treatment_start_date"], ["end_date"]),
@@ -76,14 +78,48 @@ def entities(
                 yield from entities(child, key, place, entity)
 
 
-def check_dates(kind: str, path: FieldPath, entity: Packet, parent: Packet, donor: Packet) -> Iterator[Finding]:
-    for key, earlier, later in _DATE_ORDER.get(kind, ()):
-        for other in earlier + later:
-            own, theirs = entity.get(key), entity.get(other) or parent.get(other) or donor.get(other)
+def check_dates(found: list[tuple[str, FieldPath, Packet, Packet]]) -> Iterator[Finding]:
+    """`found` are a donor's entities, starting with the donor."""
+    donor, pairs = found[0][2], []
+    for kind, path, entity, parent in found:
+        for key, earlier, later in _DATE_ORDER.get(kind, ()):
+            for other in earlier + later if key in entity else ():
+                if theirs := entity.get(other) or parent.get(other) or donor.get(other):
+                    first, second = (theirs, entity[key]) if other in earlier else (entity[key], theirs)
+                    pairs.append((first, second, (*path, key), "before" if other in earlier else "after", other))
+    while any(_align_months(first, second) for first, second, *_ in pairs):
+        pass
+    for first, second, path, side, other in pairs:
+        ends = _ends(first, second)
+        if is_after(first, second) or (ends and ends[0][:2] > ends[1][:2]):
             # Treatment can begin before the diagnosis is confirmed.
-            level: Level = "warning" if other == "date_of_diagnosis" else "error"
-            if is_after(theirs, own) if other in earlier else is_after(own, theirs):
-                yield Finding((*path, key), f"is {'before' if other in earlier else 'after'} {other}", level)
+            yield Finding(path, f"is {side} {other}", "warning" if other == "date_of_diagnosis" else "error")
+
+
+def _ends(first: Any, second: Any) -> tuple[Parts, Parts] | None:
+    """The dates behind two intervals, if either of them has no day."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        one, other = first.get("month_interval"), second.get("month_interval")
+        if isinstance(one, Months) and isinstance(other, Months) and min(len(one.end), len(other.end)) < 3:
+            return one.end, other.end
+    return None
+
+
+def _align_months(first: Any, second: Any) -> bool:
+    """Put two intervals that end in the same calendar month in order. True if one of them was changed.
+
+    A date with no day has two possible counts of completed months, and is first given the one farther from zero.
+    CanDIG compares the counts alone, so where that one breaks the order of dates, the other must be meant.
+    """
+    ends = _ends(first, second)
+    if not ends or ends[0][:2] != ends[1][:2] or first["month_interval"] <= second["month_interval"]:
+        return False
+    vague, other = (first, second) if first["month_interval"] > 0 else (second, first)
+    if len(end := vague["month_interval"].end) == 3:
+        return False
+    vague["month_interval"] = Months(other["month_interval"])
+    vague["month_interval"].end = end
+    return True
 
 
 def check_version_3(kind: str, path: FieldPath, entity: Packet) -> Iterator[Finding]:

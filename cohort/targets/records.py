@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from heartline.cohort.problems import FieldPath, Finding, Packet, model_findings
 from heartline.cohort.targets.base import Slot, Target, cell, objects, pruned, schema_slots
-from heartline.cohort.targets.chronology import check_order
+from heartline.cohort.targets.chronology import check_order, today
 from heartline.cohort.targets.mcode import Day, Part
 from heartline.cohort.values import MappingError, parse_number
 
@@ -141,9 +141,11 @@ def _check_dates(patient: Packet) -> Iterator[Finding]:
     birth, death = ({key: patient.get(key)} for key in ("birth_date", "death_date"))
     for key in ("death_date", "follow_up_end"):
         yield from check_order((), patient, key, birth, {})
+    for key in ("birth_date", "death_date"):
+        yield from check_order((), patient, key, {}, today())
     for events, key in (("conditions", "start"), ("readings", "date"), ("visits", "date")):
         for path, event in objects(patient, events):
-            yield from check_order(path, event, key, birth, death)
+            yield from check_order(path, event, key, birth, death | today() if events == "conditions" else death)
 
 
 def _plain_number(value: Any) -> Any:

@@ -11,11 +11,13 @@ from typing import Any
 
 from heartline.cohort.problems import Finding, Packet
 from heartline.cohort.targets.argo_fields import Tables
+from heartline.cohort.targets.argo_rules import DETAILS
 from heartline.cohort.targets.base import as_list, pruned
 from heartline.cohort.targets.composition import GENDERS, PROCEDURES, STAGES
+from heartline.cohort.targets.mcode import treated_conditions
 from heartline.cohort.values import MappingError, days_between, months_between, parse_date
 
-_DRUG_TABLES = {"Chemotherapy": "chemotherapy", "Hormonal therapy": "hormone_therapy", "Immunotherapy": "immunotherapy"}
+_DRUG_TABLES = {kind: table for kind, table in DETAILS.items() if kind not in PROCEDURES.values()}
 _ROMAN = {"1": "I", "2": "II", "3": "III", "4": "IV"}
 
 
@@ -57,14 +59,21 @@ class Submission:
         if staging := next((item for item in condition.get("tnm_staging", []) if item["tnm_type"] == "clinical"), None):
             del staging["tnm_type"], staging["cancer_condition"]
             for key, name in STAGES.items():
-                self._carry(table, row, f"clinical_{name}", staging[key], "data_value", _stage)
-                self._carry(table, row, "clinical_tumour_staging_system", staging[key], "staging_system")
+                stage = staging.get(key, {})
+                self._carry(table, row, f"clinical_{name}", stage, "data_value", _stage)
+                self._carry(table, row, "clinical_tumour_staging_system", stage, "staging_system")
         return row
 
     def _treatment(self, entity: Packet, kind: str) -> Packet:
+        reasons = treated_conditions(entity, self._diagnosed)
         row = self._row("treatment", entity, submitter_treatment_id=entity.pop("id"), treatment_type=kind)
-        if len(reasons := entity.get("reason_reference", list(self._diagnosed))) == 1:
-            row.setdefault("submitter_primary_diagnosis_id", reasons.pop())
+        if len(reasons) == 1:
+            row.setdefault("submitter_primary_diagnosis_id", reasons[0])
+            entity.pop("reason_reference", None)
+        dates = entity.get("extra_properties", {}) | entity
+        start, diagnosed = dates.get("start_date"), self._diagnosed.get(row.get("submitter_primary_diagnosis_id"))
+        self._derive("treatment", row, "treatment_start_interval", _days(diagnosed, start))
+        self._derive("treatment", row, "treatment_duration", _days(start, dates.get("end_date")))
         self._carry("treatment", row, "treatment_intent", entity, "treatment_intent")
         return row
 
@@ -86,9 +95,6 @@ class Submission:
             self.findings.append(Finding(("medication_statement",), message, "warning"))
             return {}
         table, row = _DRUG_TABLES[kind], self._treatment(medication, kind)
-        start, diagnosed = medication.get("start_date"), self._diagnosed.get(row.get("submitter_primary_diagnosis_id"))
-        self._derive("treatment", row, "treatment_start_interval", _days(diagnosed, start))
-        self._derive("treatment", row, "treatment_duration", _days(start, medication.get("end_date")))
         drug = row[table] = self._row(table, medication, submitter_treatment_id=row["submitter_treatment_id"])
         name = medication["medication_code"]["label"]
         if self._carry(
@@ -166,7 +172,7 @@ def _stage(term: Packet) -> str:
 
 def _day(moment: str | None) -> tuple[int, ...] | None:
     with suppress(MappingError):
-        if moment and len(moment) >= len("2020-04-25"):
+        if isinstance(moment, str) and len(moment) >= len("2020-04-25"):
             return parse_date(moment[:10], None)
     return None
 

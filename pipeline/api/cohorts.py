@@ -26,7 +26,14 @@ def _paths(inputs: Location | Sequence[Location]) -> list[Path]:
 
 
 def open_store(address: str | None) -> Store:
-    """The store at this address, or at HEARTLINE_COHORT_STORE's, or else the one in the local state."""
+    """The store at this address, or at HEARTLINE_COHORT_STORE's, or else the one in the local state.
+
+    Args:
+        address: a SQLite file or a postgresql:// URL.
+
+    >>> open_store("trials.db").name.endswith("trials.db")
+    True
+    """
     return Store(address or os.environ.get("HEARTLINE_COHORT_STORE") or str(state_folder("cohort") / "store.db"))
 
 
@@ -41,6 +48,17 @@ def map_cohort(
 ) -> Results:
     """Map sheets to one packet for each individual, and check them.
 
+    Args:
+        manifest: the YAML file that names the template, the identifier column and the target.
+        inputs: a workbook, a text table or a folder of them, or a list of those.
+        out: the folder for the packets, the report, the loss report and the queries.
+        schema: the target, in place of the manifest's: "mcode", "argo", "records", "none" or an MoH OpenAPI file.
+        dictionary: ICGC-ARGO's dictionary, as its compiled JSON or a checkout, in place of the manifest's.
+        workbook: an .xlsx file to which all the sheets are also written, as text.
+
+    Returns:
+        What was written: `files`, `problems` and `losses`, the `invalid` individuals, and `counts()`.
+
     >>> heartline.map_cohort(examples / "cohort/mcode.yml", examples / "cohort/sheets", "mapped").counts()["errors"]
     0
     """
@@ -51,7 +69,12 @@ def map_cohort(
 
 
 def cohort_template(target: str = "mcode", *, dictionary: Location | None = None, out: Location | None = None) -> str:
-    """A template with every field of a target, which is also written to `out` if that names a new file.
+    """The text of a blank template, with every field of a target and its allowed values.
+
+    Args:
+        target: "mcode", "argo", "records" or an MoH OpenAPI file.
+        dictionary: ICGC-ARGO's dictionary, which adds its code lists to the target "argo".
+        out: a new file to which the template is also written. An existing file is never replaced.
 
     >>> "subject" in heartline.cohort_template("mcode")
     True
@@ -67,6 +90,15 @@ def start_mapping(
 ) -> Starter:
     """Write a manifest, and a template with the likely columns of `inputs` filled in.
 
+    Args:
+        target: "mcode", "argo", "records" or an MoH OpenAPI file.
+        inputs: a workbook, a text table or a folder of them, or a list of those.
+        out: a folder, or the template's .csv file, beside which the manifest goes. Neither file may exist yet.
+        dictionary: ICGC-ARGO's dictionary, against whose code lists the lookup tables are drafted.
+
+    Returns:
+        The paths `manifest` and `template`, and the number of rules that were `guessed`.
+
     >>> heartline.start_mapping("mcode", examples / "cohort/sheets", "mapping").manifest.exists()
     True
     """
@@ -76,7 +108,21 @@ def start_mapping(
 def load_cohort(
     packets: Location, *, store: str | None = None, cohort: str = "default", skip_invalid: bool = False
 ) -> dict[str, int]:
-    """Store mCODE packets, all or none, in a SQLite file or at a postgresql:// URL. Gives the counts."""
+    """Store mCODE packets, all or none. A donor's new packet replaces the old one.
+
+    Args:
+        packets: a packets.json, or the folder that `map_cohort` wrote.
+        store: a SQLite file or a postgresql:// URL. By default HEARTLINE_COHORT_STORE, or else the local state's.
+        cohort: the name that keeps these packets apart from others in the store.
+        skip_invalid: load the valid packets alone. Otherwise one invalid packet raises InputError.
+
+    Returns:
+        How many packets were added, replaced, unchanged and skipped.
+
+    >>> mapped = heartline.map_cohort(examples / "cohort/mcode.yml", examples / "cohort/sheets", "mapped")
+    >>> heartline.load_cohort("mapped", store="trials.db", cohort="cardio")
+    {'added': 6, 'replaced': 0, 'unchanged': 0, 'skipped': 0}
+    """
     return store_steps.load_cohort(
         Path(packets), open_store(store), cohort, state_folder("cohort"), skip_invalid=skip_invalid
     )
@@ -92,6 +138,17 @@ def render_cohort(
     dictionary: Location | None = None,
 ) -> Results:
     """Write the stored packets as ICGC-ARGO's objects or submission files, or as FHIR bundles.
+
+    Args:
+        out: the folder for the files, the report and the loss report.
+        format: "json" for composition objects, "tsv" for ARGO's submission files, or "fhir" for mCODE bundles.
+        store: a SQLite file or a postgresql:// URL, with the same default as in `load_cohort`.
+        cohort: the name under which the packets were loaded.
+        program_id: your ARGO program, which "tsv" needs.
+        dictionary: ICGC-ARGO's dictionary, for the full checks of "tsv".
+
+    Returns:
+        What was written, as from `map_cohort`.
 
     >>> mapped = heartline.map_cohort(examples / "cohort/mcode.yml", examples / "cohort/sheets", "mapped")
     >>> counts = heartline.load_cohort("mapped")

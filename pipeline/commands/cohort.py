@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from heartline.cohort.problems import summarise
-from heartline.cohort.results import QUERIES, Results
+from heartline.cohort.results import Results
 from heartline.processing.errors import HeartlineError
 
 app = typer.Typer()
@@ -30,7 +30,7 @@ class Format(StrEnum):
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder for the results.")]
 Dictionary = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="A checkout of ICGC-ARGO's dictionary, for its full checks and its scripts."),
+    typer.Option(metavar="PATH", help="ICGC-ARGO's dictionary, as compiled JSON or a checkout, for its full checks."),
 ]
 StoreAddress = Annotated[
     str | None,
@@ -146,8 +146,11 @@ def _finish(verb: str, results: Results, out: Path) -> None:
     names = dict.fromkeys("".join(name.partition("/")[:2]) for name in results.files)
     print(f"{verb} {_some(results.individuals, 'individual')} to {out}: {', '.join(names)}.")
     for level in ("warning", "error"):
-        for line in summarise(results.at(level)):
+        problems = results.at(level)
+        for line in summarise(problem for problem in problems if "mapping_fault" not in problem):
             typer.echo(f"  {level}: {line}", err=True)
+        for line in summarise((problem for problem in problems if "mapping_fault" in problem), most=30):
+            typer.echo(f"  {level} in the mapping: {line}", err=True)
     losses = {
         "lost_rows": ("row", "in no packet"),
         "unused_columns": ("column", "that no rule uses"),
@@ -158,8 +161,9 @@ def _finish(verb: str, results: Results, out: Path) -> None:
     }
     if lost := [f"{_some(counts[kind], noun)} {why}" for kind, (noun, why) in losses.items() if counts.get(kind)]:
         print(f"Left behind: {', '.join(lost)}. See {out / f'{results.prefix}losses.json'}.")
-    if QUERIES in results.attachments:
-        print(f"Queries to send to the site are in {out / QUERIES}.")
+    if queries := list(results.attachments):
+        where = out / queries[0] if len(queries) == 1 else f"{out / 'queries-*.xlsx'}, one for each input file"
+        print(f"Queries to send to the site are in {where}.")
     if counts["errors"]:
         whose = f" in {_some(counts['invalid_individuals'], 'individual')}" if results.invalid else ""
         raise HeartlineError(

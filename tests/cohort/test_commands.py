@@ -3,9 +3,8 @@
 import json
 import signal
 from pathlib import Path
-from unittest.mock import ANY, Mock
+from unittest.mock import Mock
 
-import openpyxl
 import pytest
 
 from heartline.cohort.files import read_json, read_yaml
@@ -53,8 +52,14 @@ def test_a_killed_run_goes_on_from_its_checkpoint(heartline, example, tmp_path):
     assert [file.name for file in (tmp_path / "out").glob("[!.]*")] == ["cohort.log"]
     assert heartline(*command).returncode == 0
     assert events(tmp_path / "out") == [
-        *("extract started", "extract finished", "map started"),
-        *("extract resumed", "map started", "map finished", "write started", "write finished"),
+        "extract started",
+        "extract finished",
+        "map started",
+        "extract resumed",
+        "map started",
+        "map finished",
+        "write started",
+        "write finished",
     ]
     assert list((tmp_path / ".heartline").rglob("*.jsonl")) == []
 
@@ -155,20 +160,6 @@ def test_deep_nesting_gets_one_message(tmp_path, read, depth):
         read(tmp_path / "deep")
 
 
-def test_problems_come_as_a_workbook_of_queries(mapped, tmp_path):
-    template = ROOT + "D.INDEX.n*,{integer(A.n)}\nD.INDEX.d,{iso_date(A.d)}"
-    mapped(template, A="id,n,d\n=1,,\n2,5,May\n,6,\n")
-    assert list(openpyxl.load_workbook(tmp_path / "out/queries.xlsx")["Queries"].values) == [
-        ("Sheet", "Row", "Column", "Individual", "Level", "Problem", "What to do", "Answer"),
-        ("A", "2", "n", "=1", "error", "n is required and has no value", "Fill in the cell", None),
-        ("A", "3", "d", "2", "error", "d is not a date", "Write it like 2020-04-25", None),
-        ("A", "4", None, None, "warning", "A row is in no packet: it has no identifier", ANY, None),
-    ]
-    assert "<f>" not in everything_in(tmp_path / "out")
-    mapped(template, A="id,n,d\n1,5,\n")
-    assert not (tmp_path / "out/queries.xlsx").exists()
-
-
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
@@ -215,5 +206,5 @@ def test_results_never_replace_an_input(example, run_map, tmp_path):
 
 def test_a_blank_template_never_replaces_a_file(heartline, tmp_path):
     assert heartline("cohort", "template", "mcode", "--out", "t.csv").returncode == 0
-    assert "DONOR.INDEX.cancer_condition.code*+,\n" in (tmp_path / "t.csv").read_text()
+    assert "DONOR.INDEX.cancer_condition.INDEX.code*+,\n" in (tmp_path / "t.csv").read_text()
     assert heartline("cohort", "template", "argo", "--out", "t.csv").returncode == 2

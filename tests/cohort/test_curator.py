@@ -26,6 +26,16 @@ SHEET = "id,sex,code,label,cm,n,start,end\n1,f,C50.4,Breast,172.5,2,2019-03-01,2
         ("joined('TX', A.id, '_', A.n)", "TX1_2"),
         ("scaled(A.cm, 0.01)", 1.725),
         ("scaled(A.n, 7)", 14),
+        ("rounded(A.cm)", 173),
+        ("rounded(scaled(A.cm, 0.01), 2)", 1.73),
+        ("rounded_down(A.cm)", 172),
+        ("quantity(joined(A.cm, ' cm'), 'cm')", 172.5),
+        ("when(A.sex, 'F|Female', A.label, 'none')", "Breast"),
+        ("when(A.sex, 'm', integer(A.label), 'a, (b')", "a, (b"),
+        ("when(A.n, '>= 2', true, false)", True),
+        ("when(A.n, 2, when(A.cm, '< 100', 0, rounded(scaled(A.n, 30.44))))", 61),
+        ("when(A.n, 2, coded(A.code, 'X'))", term("X:C50.4", "C50.4")),
+        ("days_between(earliest(A.start), A.end)", 365),
         ("days_between(A.start, A.end)", 365),
         ("years_between(A.start, A.end)", 0),
     ],
@@ -62,6 +72,13 @@ def test_a_faulty_lookup_file_is_refused(tmp_path, mapped, table, message):
     (tmp_path / "t.csv").write_text(table)
     with pytest.raises(InputError, match=message):
         mapped("v,{lookup(sex, t)}", manifest="lookups: {t: t.csv}", A=SHEET)
+
+
+def test_no_answer_takes_neither_choice_and_another_unit_is_no_quantity(mapped):
+    template = "v,{when(a, 'Dead', 'Deceased', 'Alive')}\nw,{quantity(weight(kg), 'kg')}"
+    results = mapped(template, A="id,a,weight(kg)\n1,dead,70 kg\n2,well,71\n3,Unknown,154 lb\n4,,\n")
+    assert packets(results) == [{"v": "Deceased", "w": 70}, {"v": "Alive", "w": 71}, {}, {}]
+    assert results.invalid == ["3"]
 
 
 def test_constants_alone_make_no_part(mapped):
@@ -140,3 +157,43 @@ def test_a_starter_finds_each_sheets_identifier_and_copies_no_ones_data(tmp_path
     first, second = packets(run_map(starter.manifest, folder))
     assert (first["subject"]["sex"], second["subject"]["sex"]) == ("FEMALE", "MALE")
     assert first["medication_statement"][0]["start_date"] == "2020-01-02"
+
+
+CBIOPORTAL = """#Patient Identifier\tSex
+PATIENT_ID\tSEX\tAGE\tOS_STATUS\tOS_MONTHS\tICD_10\tAJCC_STAGING_EDITION\tAJCC_PATHOLOGIC_TUMOR_STAGE\tPATH_T_STAGE
+P1\tMale\t65.9\t1:DECEASED\t2.17\tC25.0\t7TH\tSTAGE IIB\tT1C
+P2\tFemale\t48\t0:LIVING\t23.95\tC25.1\t7TH\t[Not Available]\tT2
+P3\tIndeterminate\t50\t0:LIVING\t1\tC25.1\t6TH\tSTAGE IV\tT2
+"""
+
+
+@pytest.fixture
+def start_from_cbioportal(tmp_path, run_map):
+    def run(target):
+        (table := tmp_path / "data_clinical_patient.txt").write_text(CBIOPORTAL)
+        starter = write_starter(target, [table], tmp_path / "start")
+        return yaml.safe_load(starter.manifest.read_text())["lookups"], run_map(starter.manifest, table)
+
+    return run
+
+
+def test_cbioportals_columns_as_mcode(start_from_cbioportal):
+    lookups, results = start_from_cbioportal("mcode")
+    assert lookups["sex"] == {"Female": "FEMALE", "Indeterminate": "FILL IN", "Male": "MALE"}
+    assert [(error["individual"], error["mapping_fault"]) for error in results.at("error")] == [
+        ("P3", "Correct its lookup table.")
+    ]
+    dead, alive, _ = packets(results)
+    assert dead["subject"] == {"id": "P1", "sex": "MALE", "deceased": True, "extra_properties": {"survival_time": 66}}
+    assert alive["subject"] == {"id": "P2", "sex": "FEMALE", "deceased": False}
+    (staging,) = dead["cancer_condition"][0]["tnm_staging"]
+    assert (staging["tnm_type"], staging["stage_group"]["data_value"]["label"]) == ("pathologic", "Stage IIB")
+
+
+def test_cbioportals_columns_as_argo(start_from_cbioportal):
+    dead, alive, _ = packets(start_from_cbioportal("argo")[1])
+    assert [dead["vital_status"], dead["survival_time"], alive.get("survival_time")] == ["Deceased", 66, None]
+    assert dead["sample_registration"] == [{"gender": "Male"}]
+    (diagnosis,) = dead["primary_diagnosis"]
+    assert diagnosis["age_at_diagnosis"] == 65
+    assert list(diagnosis["specimen"][0].values()) == ["AJCC 7th edition", "T1c", "Stage IIB"]

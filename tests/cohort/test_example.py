@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from heartline.cohort.store.database import Store
+from heartline.cohort.store.steps import load_cohort, render_submission
 from heartline.processing.step import process, scoring_rows
 from heartline.processing.study import load_study
 from heartline.training.train import train
@@ -90,3 +92,18 @@ def test_its_rules_make_up_no_age_or_code(example, run_map, manifest, sheet, old
 def test_its_sheets_as_one_workbook_give_the_same(example, run_map, tmp_path):
     results = run_map(example / "argo.yml", example / "sheets", workbook=tmp_path / "one.xlsx")
     assert run_map(example / "argo.yml", tmp_path / "one.xlsx") == results
+
+
+@pytest.mark.parametrize("name", ["007", "023"])
+def test_a_second_primary_cancer_reaches_argo_both_ways(example, run_map, tmp_path, name):
+    with (example / "sheets/Diagnoses.csv").open("a") as sheet:
+        sheet.write(
+            f"{name},DX-9,13/05/2021,C34.1,Lung,Bronchus and lung,Right,No,AJCC 8th edition,T1a,N0,M0,Stage IA1,\n"
+        )
+    direct = run_map(example / "argo.yml", example / "sheets")
+    run_map(example / "mcode.yml", example / "sheets")
+    load_cohort(tmp_path / "out", store := Store(str(tmp_path / "store.db")), "a", tmp_path)
+    rendered = render_submission(store, "a", tmp_path / "rendered", "DEMO-CA", None)
+    assert faults(direct) == faults(rendered) == []
+    for file in ("donor.tsv", "treatment.tsv"):
+        assert sorted(direct.files[file]) == sorted(rendered.files[file])

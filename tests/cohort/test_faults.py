@@ -72,3 +72,27 @@ def test_a_stray_cell(shared, example, run_map, tmp_path):
     results = run_map(example / "mcode.yml", stray)
     assert (len(packets(results)), results.at("error")) == (6, [])
     assert results == run_map(example / "mcode.yml", tmp_path / "clean.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("death", "start", "end", "follow_up", "wrong"),
+    [
+        ("2022-03-15", "2020-02-25", "2022-03", "2021-01-01", []),
+        ("2022-03-15", "2020-02", "2022-03", "2022-03", []),
+        ("2022-03-25", "2020-02-25", "2022-04", "2021-01-01", ["treatment_end_date"]),
+        ("2022-03", "2020-02-25", "2022-03-25", "2022-04-05", ["date_of_followup"]),
+        ("2022-03-15", "2020-02-25", "2020-08-25", "2024-01-01", ["date_of_followup"]),
+    ],
+)
+def test_moh_dates_around_a_death(shared, run_map, tmp_path, death, start, end, follow_up, wrong):
+    source = shared / "faults/sheets/moh-month-after-death"
+    (folder := tmp_path / "sheets").mkdir()
+    for file in (source / "s").iterdir():
+        text = file.read_text().replace("2020-02-25,2022-03", f"{start},{end}").replace("2021-01-01", follow_up)
+        (folder / file.name).write_text(text.replace("2022-03-15", death))
+    results = run_map(source / "m.yml", folder, schema=str(shared / "cohort/schemas/katsu-moh-v3/openapi.yml"))
+    assert [error["field"].rpartition(".")[2] for error in results.at("error")] == wrong
+    (donor,) = packets(results)
+    if not wrong:  # CanDIG compares the months alone.
+        ended = donor["primary_diagnoses"][0]["treatments"][0]["treatment_end_date"]
+        assert ended["month_interval"] == donor["date_of_death"]["month_interval"] == 25

@@ -122,3 +122,25 @@ def test_little_is_enough_and_nothing_is_made_up(render):
     assert second["effectivePeriod"] == {"start": "2020-01-02"}
     assert lost(results) == {"medication_statement.treatment_intent"}
     assert [field for _, field, _ in faults(results, "warning")] == ["medication_statement"] * 2
+
+
+def test_how_a_drug_ended_and_which_cancer_it_was_for(shared, render):
+    (packet,) = json.loads((shared / "faults/sheets/fhir-profiles/packets.json").read_text())
+    packet["medication_statement"][1]["termination_reason"] = [term("SNOMED:182992009", "Treatment completed")]
+    drugs = by_profile(render([packet]))["cancer-related-medication-administration"]
+    assert [drug["status"] for drug in drugs] == ["stopped", "completed", "completed"]
+    assert ["reasonReference" in drug for drug in drugs] == [True, True, False]  # The last was given 25 years earlier.
+
+
+def test_a_second_primary_cancer_and_a_staging_that_is_partly_known(example, run_map, render):
+    with (example / "sheets/Diagnoses.csv").open("a") as sheet:
+        sheet.write("007,DX-9,13/05/2021,C34.1,Lung,Bronchus and lung,Right,No,AJCC 8th edition,T1a,,,,27/05/2021\n")
+    results = run_map(example / "mcode.yml", example / "sheets")
+    assert results.problems == []
+    resources = by_profile(render(packets(results)))
+    breast, lung = resources["primary-cancer-condition"]
+    category = resources["tnm-primary-tumor-category"][1]
+    assert lung["stage"] == [{"assessment": [{"reference": f"urn:uuid:{category['id']}"}]}]
+    assert code(category["method"]) == "897275008"
+    (drug,) = resources["cancer-related-medication-administration"]
+    assert drug["reasonReference"] == [{"reference": f"urn:uuid:{breast['id']}"}]

@@ -133,7 +133,10 @@ def test_the_invalid_moh_cohort(case):
 
     *errors, duplicate = expected("results")["validation_errors"]
     assert "FOLLOW_UP_4" in duplicate
-    assert our_findings(results, "error") == their_findings(errors) + Counter([("DONOR_6", "submitter_follow_up_id")])
+    # CanDIG does not compare follow-ups with the death.
+    after_death = Counter({("DONOR_1", "date_of_followup"): 2, ("DONOR_1", "date_of_relapse"): 2})
+    repeated = Counter([("DONOR_6", "submitter_follow_up_id")])
+    assert our_findings(results, "error") == their_findings(errors) + repeated + after_death
     unknown = {key for key in our_findings(results, "warning") if key[1] in ("test_mapping", "multisheet")}
     warnings = {key: count for key, count in our_findings(results, "warning").items() if key not in unknown}
     assert warnings == their_findings(expected("results")["validation_warnings"])

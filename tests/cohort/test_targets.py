@@ -52,7 +52,7 @@ def test_the_dictionary_adds_code_lists_and_ranges(dictionary):
 
 
 def test_argo_checks_types_ids_and_links():
-    treatment = {"submitter_treatment_id": "T", "submitter_primary_diagnosis_id": "X", "treatment_type": "Surgery"}
+    treatment = {"submitter_treatment_id": "T", "submitter_primary_diagnosis_id": "X", "treatment_type": "Ablation"}
     packet = {
         "submitter_donor_id": "a b",
         "vital_status": "Deceased",
@@ -62,8 +62,15 @@ def test_argo_checks_types_ids_and_links():
         "treatment": [treatment, treatment],
     }
     assert set(errors(Argo(None, None), packet)) == {
-        *("program_id", "submitter_donor_id", "primary_site", "survival_time", "cause_of_death", "hrt_type", "hieght"),
-        *(f"treatment.{n}.{key}" for n in (0, 1) for key in ("program_id", "submitter_primary_diagnosis_id")),
+        "program_id",
+        "submitter_donor_id",
+        "primary_site",
+        "survival_time",
+        "cause_of_death",
+        "hrt_type",
+        "hieght",
+        "treatment.0.submitter_primary_diagnosis_id",
+        "treatment.1.submitter_primary_diagnosis_id",
         "treatment.1.submitter_treatment_id",
     }
 
@@ -197,5 +204,21 @@ def test_records_dates_must_be_in_a_possible_order():
     patient["conditions"] = [{"start": day, "code": "x"} for day in ("1959-12-31", "2020-01-01", "2020-01-02")]
     patient["visits"] = [{"date": "2021-01-01"}]
     assert set(errors(choose_target("records"), patient)) == {
-        *("follow_up_end", "conditions.0.start", "conditions.2.start", "visits.0.date")
+        "follow_up_end",
+        "conditions.0.start",
+        "conditions.2.start",
+        "visits.0.date",
     }
+
+
+def test_no_birth_diagnosis_or_death_lies_in_the_future(mapped):
+    condition = CONDITION | {"date_of_diagnosis": "2190"}
+    packet = donor("1", date_of_birth="2190-01") | {"date_of_death": "2191", "cancer_condition": condition}
+    wrong = ["subject.date_of_birth", "date_of_death", "cancer_condition.date_of_diagnosis"]
+    assert errors(Mcode(), packet) == dict.fromkeys(wrong, "is after today")
+    patient = {"id": "1", "birth_date": "1960-01-01", "conditions": [{"start": "2190-01-01", "code": "x"}]}
+    assert list(errors(choose_target("records"), patient)) == ["conditions.0.start"]
+    # ARGO and MoH keep only counts of days, so the rule itself must refuse the date.
+    template = "survival_time,{days_between(a, b)}\nnext_visit,{iso_date(b)}"
+    results = mapped(template, A="id,a,b\n1,2020-01-01,2190-01-01\n")
+    assert (packets(results), results.invalid) == ([{"next_visit": "2190-01-01"}], ["1"])

@@ -16,7 +16,7 @@ from heartline.cohort.sheets.workbooks import read_workbook
 from heartline.cohort.sheets.workbooks.display import EPOCH, displayer
 from heartline.processing.errors import InputError
 from tests.cohort.helpers import ROOT, faults, packets
-from tests.cohort.workbook_files import UNCALCULATED, Error, days, write_workbook
+from tests.cohort.workbook_files import UNCALCULATED, Corrected, Error, Struck, days, write_workbook
 
 APRIL, JANUARY = days(2020, 4, 1), days(2020, 1, 1)
 
@@ -59,7 +59,7 @@ def test_cells_read_as_they_were_typed(read_column):
 def test_the_day_that_a_spreadsheet_adds_to_a_typed_month_is_left_out(read_column):
     cells = (APRIL, "mmm-yy"), (APRIL, "[$-409]mmmm\\ yyyy;@"), (JANUARY, "yyyy"), (APRIL, "dd/mm/yyyy")
     assert read_column(*cells) == ["2020-04", "2020-04", "2020", "2020-04-01"]
-    assert read_column((APRIL, "mmm-yy"), (APRIL + 24, "mmm-yy")) == ["2020-04-01", "2020-04-25"]
+    assert read_column((APRIL, "mmm-yy"), (APRIL + 24, "mmm-yy")) == ["2020-04", "2020-04"]
 
 
 def test_what_a_spreadsheet_made_up_is_an_error(read_column):
@@ -95,6 +95,8 @@ def test_dates_of_which_a_spreadsheet_has_swapped_some_are_refused(read_column):
     swapped = days(2020, 3, 4), "mm-dd-yy"
     with pytest.raises(InputError, match="swapped day and month"):
         read_column(swapped, "25/04/2020")
+    with pytest.raises(InputError, match="swapped day and month"):  # Someone has typed a later date, and an early text.
+        read_column(*[swapped] * 8, *["25/04/2020"] * 12, (days(2020, 5, 20), "mm-dd-yy"), "03/04/2020")
     later = days(2020, 3, 14), "mm-dd-yy"
     assert read_column(swapped, "25/04/2020", later) == ["2020-03-04", "25/04/2020", "2020-03-14"]
 
@@ -111,6 +113,43 @@ def test_a_formula_gives_its_saved_result(tmp_path):
         tab.write_formula(0, 0, "=1+1", value=2)
         tab.write_formula(0, 1, '="a"', value="a")
     assert read_workbook(tmp_path / "a.xlsx")[0].rows == {1: ["2", "a"]}
+
+
+def test_a_saved_result_of_zero_is_read(shared, run_map):
+    folder = shared / "faults/sheets/formula-zero"
+    assert [packet["n"] for packet in packets(run_map(folder / "m.yml", folder / "in.xlsx"))] == [0, 2]
+
+
+def test_what_is_struck_out_or_hidden(mapped, name):
+    rows = [["id", "v"], ["A", 1], ["B", 2], [Struck("C"), Struck("3")], ["D", Struck("4")], ["E", Corrected("46")]]
+    cells = {(y, x): cell for y, row in enumerate(rows) for x, cell in enumerate(row)}
+    template = ROOT + "D.INDEX.v,{integer(A.v)}"
+    results = mapped(template, **{name: lambda file: write_workbook(file, cells, hidden_rows=[2])})
+    assert packets(results) == [{"id": "A", "v": 1}, {"id": "B", "v": 2}, {"id": "D"}, {"id": "E"}]
+    assert [message[:13] for *_, message in faults(results)] == ["is struck out", "has struck-ou"]
+    assert [warning["cells"][0]["rows"] for warning in results.at("warning")] == [[3], [4]]
+
+
+def test_a_hidden_sheet_or_column_that_rules_read_is_named(mapped):
+    def write(file):
+        book = openpyxl.Workbook()
+        tab = book.create_sheet("A")
+        tab.append(["id", "v", "w"])
+        tab.append(["7", 1, 2])
+        tab["A2"].number_format = '"CA-"@'
+        tab.sheet_state = "hidden"
+        tab.column_dimensions["B"].hidden = tab.column_dimensions["C"].hidden = True
+        book.save(file)
+
+    results = mapped(ROOT + "D.INDEX.v,{integer(A.v)}", **{"book.xlsx": write})
+    assert packets(results) == [{"id": "CA-7", "v": 1}]
+    assert [message[:12] for *_, message in faults(results, "warning")] == ["the sheet A ", "the column v"]
+
+
+def test_text_that_is_named_like_a_workbook(mapped):
+    assert packets(mapped(ROOT, **{"A.xls": "id\tv\n1\t2\n"})) == [{"id": "1"}]
+    with pytest.raises(InputError, match="is a web page"):
+        mapped(ROOT, **{"A.xls": "<html><table></table></html>"})
 
 
 def test_merged_cells(map_rows):
@@ -204,11 +243,27 @@ def test_each_way_to_store_a_date(tmp_path, options):
         ('"P"000', 7, "P007"),
         ("000\\-00", 1234, "012-34"),
         ("000.00", 38.1, "038.10"),
-        ('0.0" kg"', 70, "70.0"),
-        ('"$"#,##0.00_);[Red]("$"#,##0.00)', -1200.5, "-1200.50"),
+        ('0.0" kg"', 70, "70.0 kg"),
+        ('"$"#,##0.00_);[Red]("$"#,##0.00)', -1200.5, "$-1200.50"),
+        ("#,##0_);[Red](#,##0)", -1200, "-1200"),
+        ('_(* #,##0.00_);_(* \\(#,##0.00\\);_(* "-"??_);_(@_)', -2.5, "-2.50"),
+        ('"CA-01-"000', 7, "CA-01-007"),
+        ('000"-B"', 7, "007-B"),
+        ("###\\-###", 123456, "123-456"),
+        ('"CA-"General', 7, "CA-7"),
+        ('"<"0.0', 0.1, "<0.1"),
+        ('[<0.1]"<0.1";0.0', 0.03, "<0.1"),
+        ('[<0.1]"<0.1";0.0', 4, "4.0"),
+        ('[=1]"Male";[=2]"Female";General', 2, "Female"),
+        ('0;"<"0;"ND"', -5, "<5"),
+        ('0;"<"0;"ND"', 0, "ND"),
+        ('0.0,"k"', 1500, "1.5k"),
+        ('"<"yyyy-mm-dd', APRIL, "< 2020-04-01"),
+        ('d" de "mmmm" de "yyyy', APRIL, "2020-04-01"),
+        (";;;", 5, None),
         ("0.00E+00", 1500000, "1.5E+6"),
         ("h:mm", 80 / 1440, "1:20"),
-        ('0 "days"', 12, "12"),
+        ('0 "days"', 12, "12 days"),
         ("General", 1234.5, "1234.5"),
         ("# ?/?", 0.25, None),
         ("yyyy-mm-dd", 20200425, None),

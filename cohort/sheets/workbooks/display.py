@@ -1,16 +1,19 @@
-"""A number under its format, such as `000`, `0.00`, `0%` or `mmm-yy`, as text.
+"""A cell as its format and font show it, such as `007`, `<0.1`, `70 kg`, `90%` or a month with no day.
 
-A format shows what was typed: zeros, a percent sign, a month with no day. Digits that it hides are kept all the same.
+Digits that a format rounds away are kept all the same. The formats are Excel's (ECMA-376, 18.8.31).
 """
 
 import math
+import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
-from heartline.cohort.sheets.cells import LONG_NUMBER, Spoilt
+from heartline.cohort.sheets.cells import LONG_NUMBER, PARTLY_STRUCK, STRUCK, Spoilt, trimmed
 from heartline.cohort.values import Figure
 
 EPOCH = datetime(1899, 12, 30)  # right from March 1900 on
@@ -22,7 +25,14 @@ BUILT_IN |= {39: "#,##0.00", 40: "#,##0.00", 45: "mm:ss", 46: "[h]:mm:ss", 47: "
 BUILT_IN |= dict.fromkeys([14, 15, 22, *range(27, 32), 34, 35, 36, *range(50, 59)], "yyyy-mm-dd")
 
 _TOKEN = re.compile(r'"[^"]*"|\[[^]]*]|[\\_*].|general|am/pm|e[+-]|.', re.IGNORECASE | re.DOTALL)
+_CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=) *(-?[\d.]+(?:[eE][+-]?\d+)?)]")
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, "=": operator.eq, "<>": operator.ne}
+_COMPARISONS |= {">": operator.gt, ">=": operator.ge}
+_PLACES = ("0", "#", "?", "@", "general")  # where the value goes
+# Other text in a date's format only joins its parts, as "de" does in Spanish.
+_QUALIFIER = re.compile(r"(?i)[<>~?\u2248\u2264\u2265]|\b(?:approx\w*|about|circa|ca?\b|est\w*|before|after)")
 _NO_DATE = "is a number in a date cell, and no date: format the cell as text, and type it again"
+_UNSEEN = "holds a value that its format hides: clear the cell, or change its format"
 
 
 class DateCell(str):
@@ -32,55 +42,152 @@ class DateCell(str):
     shown: str
 
 
+class CellStyle(NamedTuple):
+    code: str = ""  # of its number format
+    epoch: datetime = EPOCH
+    struck: bool = False
+
+    def number(self, number: float) -> str:
+        text = displayer(self.code, self.epoch)(number)
+        return Spoilt(text, STRUCK) if self.struck else text
+
+    def text(self, typed: str, fonts: Sequence[tuple[int, bool]] = ()) -> str:
+        """`fonts` are the positions at which the text changes its font, each with whether that one strikes out."""
+        text = trimmed(typed)
+        if text and "@" in self.code:
+            section = _sections(self.code, self.epoch)[-1]
+            text = trimmed(section.before + text + section.after) if "@" in section.tokens else text
+        if not (fonts or self.struck):
+            return text
+        runs = pairwise([(0, self.struck), *fonts, (len(typed), False)])
+        struck = {is_struck for (start, is_struck), (end, _) in runs if typed[start:end].strip()}
+        return Spoilt(text, PARTLY_STRUCK if False in struck else STRUCK) if True in struck else text
+
+    def runs(self, runs: Sequence[tuple[str, bool]]) -> str:
+        """Text in several fonts: each part, with whether it is struck out."""
+        starts = accumulate((len(part) for part, _ in runs), initial=0)
+        fonts = [(start, struck) for (_, struck), start in zip(runs, starts, strict=False)]
+        return self.text("".join(part for part, _ in runs), fonts)
+
+
+class _Section(NamedTuple):
+    """A format has up to four: for positive numbers, negative ones, zero and text, unless they have conditions."""
+
+    tokens: list[str]
+    before: str
+    digits: Callable[[float], str] | None  # None if it shows text alone
+    after: str
+
+    def shown(self, number: float) -> str:
+        if not self.digits:
+            return trimmed(self.before) or Spoilt(_number(number), _UNSEEN)
+        text = self.digits(number)
+        if isinstance(text, Spoilt) or not (self.before.strip() or self.after.strip()):
+            return text
+        whole = trimmed(self.before + text + self.after)
+        return Figure(whole, ".") if isinstance(text, Figure) else whole
+
+    def wording(self) -> str:
+        """Its text, less what only marks a negative number."""
+        return re.sub(r"[-()\s\u2212]", "", self.before + self.after)
+
+
 @lru_cache(maxsize=1024)
 def displayer(code: str, epoch: datetime) -> Callable[[float], str]:
-    tokens = _TOKEN.findall(code)
-    tokens = tokens[: tokens.index(";")] if ";" in tokens else tokens
+    sections = _sections(code, epoch)
+    sections = sections[:-1] if len(sections) > 1 and "@" in sections[-1].tokens else sections[:3]
+    first = sections[0]
+    stated = [next(filter(None, map(_CONDITION.fullmatch, each.tokens)), None) for each in sections]
+    if len(sections) == 1 and not stated[0]:
+        return first.shown
+    usual = [(">" if len(sections) == 3 else ">=", 0.0), ("<", 0.0), ("<", math.inf)]
+    if len(sections) == 2:
+        del usual[1]
+    conditions = [(own[1], float(own[2])) if own else usual[place] for place, own in enumerate(stated)]
+
+    def shown(number: float) -> str:
+        for section, (sign, limit) in zip(sections, conditions, strict=True):
+            if _COMPARISONS[sign](number, limit):
+                if number >= 0 or section is first or not section.digits:
+                    return section.shown(number)
+                if section.wording() == first.wording() and first.digits:  # Brackets or red stand for the minus.
+                    return first.shown(number)
+                return section.shown(number if any(stated) and sign != "<" else -number)
+        return _number(number)
+
+    return shown
+
+
+@lru_cache(maxsize=1024)
+def _sections(code: str, epoch: datetime) -> list[_Section]:
+    parts: list[list[str]] = [[]]
+    for token in _TOKEN.findall(code or "General"):
+        if token == ";":
+            parts.append([])
+        else:
+            parts[-1].append("general" if token.lower() == "general" else token)
+    return [_section(tokens, epoch) for tokens in parts]
+
+
+def _section(tokens: list[str], epoch: datetime) -> _Section:
     letters = "".join(token.lower().strip("[]") for token in tokens if re.fullmatch(r"(?i).|\[[hms]+]", token))
     if re.search("[dy]", letters) or ("m" in letters and not re.search("[hs]", letters)):
         shown = "".join(part for part in "ymd" if part in letters)
-        return lambda number: _date(number, shown, epoch)
+        qualifier = _QUALIFIER.search("".join(map(_literal, tokens)))
+        return _Section(tokens, f"{qualifier[0]} " if qualifier else "", lambda days: _date(days, shown, epoch), "")
     if re.search("[hs]", letters):
-        return lambda number: _time(number, letters, epoch)
+        return _Section(tokens, "", lambda days: _time(days, letters, epoch), "")
+    places = [place for place, token in enumerate(tokens) if token in _PLACES]
+    if not places:
+        return _Section(tokens, "".join(map(_literal, tokens)), None, "")
+    head, body, tail = tokens[: places[0]], tokens[places[0] : places[-1] + 1], tokens[places[-1] + 1 :]
+    if head[-1:] == ["."]:  # as in .00
+        head, body = head[:-1], [".", *body]
+    before, after = "".join(map(_literal, head)), "".join(map(_literal, tail))
     if re.search(r"[?#0]/[?#\d]", letters):
-        return _fraction
-    if {"e+", "e-"} & {token.lower() for token in tokens}:
-        return lambda number: _number(number) if abs(number) >= 1e15 else f"{Decimal(f'{number:.15g}').normalize():E}"
-    digits = [place for place, token in enumerate(tokens) if token in "0#?"]
-    if not digits:
-        return _number
-    # A letter in front, as in "P"000, is part of an id. A currency, or a unit behind, is no part of a number.
-    prefix = "".join(map(_literal, tokens[: digits[0]]))
-    prefix = prefix if re.fullmatch(r"[^\W_]+[-_/]?", prefix) else ""
-    body = tokens[digits[0] : digits[-1] + 1]
+        return _Section(tokens, "", _fraction, "")
+    if {"e+", "e-"} & {token.lower() for token in body}:
+        return _Section(tokens, before, _scientific, after)
     whole, decimals = (body[: body.index(".")], body[body.index(".") :]) if "." in body else (body, [])
-    if "#" in whole:  # Anything between its digits only groups thousands.
-        whole = [token for token in whole if token == "0"]
-    return lambda number: _number(number, prefix, whole, decimals.count("0"), "%" in tokens)
+    # Commas and spaces between optional digits only group thousands.
+    whole = [
+        token for token in whole if token in ("0", "#", "?") or "#" not in whole or _literal(token).strip(" '\xa0")
+    ]
+    whole = [token for token in whole if token not in ("general", "@")]
+    # A comma after the digits divides by a thousand, for a suffix such as "k".
+    scale = (100 if "%" in tokens else 1) / 1000 ** (tail.count(",") if after.strip() else 0)
+    return _Section(tokens, before, lambda number: _number(number * scale, whole, decimals.count("0")), after)
 
 
 def _literal(token: str) -> str:
-    return "" if token[0] in "[*,." or (token[0] == "_" and token[1:]) else token.strip('"').removeprefix("\\")
+    if currency := re.match(r"\[\$([^]-]*)", token):
+        return currency[1]
+    if token[0] in "[*,." or (token[0] == "_" and token[1:]):
+        return ""
+    return token[1:] if token[0] == "\\" else token.strip('"')
 
 
-def _number(
-    number: float, prefix: str = "", whole: list[str] | None = None, decimals: int = 0, percent: bool = False
-) -> str:
+def _number(number: float, whole: list[str] | None = None, decimals: int = 0) -> str:
     if not abs(number) < 1e15:
         return Spoilt(repr(number), LONG_NUMBER)
-    if number.is_integer() and not (prefix or whole or decimals or percent):
+    if number.is_integer() and not (whole or decimals):
         return str(int(number))
     # A spreadsheet keeps 15 digits. Any that follow come from the binary form.
-    text = f"{abs(number) * (100 if percent else 1):.15g}"
+    text = f"{abs(number):.15g}"
     digits, _, fraction = (format(Decimal(text), "f") if "e" in text else text).partition(".")
     if whole and len(whole) > 1:
         rest, digits = list(digits), ""
         for token in reversed(whole):
-            digits = ((rest.pop() if rest else token.strip("?")) if token in "0?" else _literal(token)) + digits
+            is_place = token in ("0", "#", "?")
+            digits = ((rest.pop() if rest else token.strip("#?")) if is_place else _literal(token)) + digits
         digits = "".join(rest) + digits
     fraction = fraction.ljust(decimals, "0")
-    text = "-" * (number < 0) + prefix + digits + (f".{fraction}" if fraction else "") + "%" * percent
+    text = ("-" if number < 0 else "") + digits + (f".{fraction}" if fraction else "")
     return Figure(text, ".") if len(fraction) == 3 else text
+
+
+def _scientific(number: float) -> str:
+    return f"{Decimal(f'{number:.15g}').normalize():E}" if abs(number) < 1e15 else _number(number)
 
 
 def _fraction(number: float) -> str:

@@ -1,105 +1,86 @@
-"""Excel's .xlsx and .xlsm (ECMA-376)."""
+"""Excel's .xlsx and .xlsm, read with openpyxl.
 
-import re
-from collections.abc import Callable, Iterator
-from datetime import datetime, timedelta
-from functools import lru_cache
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
-from zipfile import ZipFile
+Its public worksheets lay a tab out up to the farthest cell, and give a formula or its result but not both. So we take
+the rows from the parser that those worksheets use themselves.
+"""
 
-from heartline.cohort.sheets.cells import NO_RESULT, trimmed
-from heartline.cohort.sheets.workbooks.contents import Area, Cell, Contents, children, worksheet_paths
-from heartline.cohort.sheets.workbooks.display import BUILT_IN, EPOCH, EPOCH_1904, displayer
+import warnings
+from collections import defaultdict
+from typing import IO, Any
 
+import openpyxl
+from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.cell.rich_text import TextBlock
+from openpyxl.utils.datetime import to_excel
+from openpyxl.utils.escape import unescape
+from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
 
-def read(archive: ZipFile) -> Iterator[Contents]:
-    book = _XlsxBook(archive)
-    paths = worksheet_paths(archive, "xl/_rels/workbook.xml.rels")
-    for tab in book.root.iterfind("{*}sheets/{*}sheet"):
-        for key, link in tab.items():
-            if key.endswith("}id") and link in paths:
-                merged: list[Area] = []
-                yield Contents(tab.attrib["name"], book.cells(paths[link], merged), merged)
+from heartline.cohort.sheets.cells import NO_RESULT
+from heartline.cohort.sheets.workbooks.contents import Contents
+from heartline.cohort.sheets.workbooks.display import BUILT_IN, CellStyle
 
 
-class _XlsxBook:
-    def __init__(self, archive: ZipFile) -> None:
-        self._archive = archive
-        self.root = ElementTree.fromstring(archive.read("xl/workbook.xml"))
-        self._epoch = EPOCH_1904 if self._is_set("workbookPr", "date1904") else EPOCH
-        # Libraries that calculate nothing save 0 as each formula's result, and ask Excel to calculate on opening.
-        self._placeholder = "0" if self._is_set("calcPr", "fullCalcOnLoad") else ""
-        parts = {name.lower(): name for name in archive.namelist()}
-        strings, styles = parts.get("xl/sharedstrings.xml"), parts.get("xl/styles.xml")
-        items = children(archive, strings) if strings else ()
-        self._strings = [_rich_text(item) for item in items if item.tag.endswith("}si")]
-        self._styles = self._read_styles(ElementTree.fromstring(archive.read(styles))) if styles else {}
-
-    def _is_set(self, element: str, attribute: str) -> bool:
-        return any(each.get(attribute) in ("1", "true") for each in self.root.iterfind(f"{{*}}{element}"))
-
-    def _read_styles(self, styles: Element) -> dict[str, Callable[[float], str]]:
-        own = styles.iterfind("{*}numFmts/{*}numFmt")
-        codes = BUILT_IN | {int(each.attrib["numFmtId"]): each.get("formatCode", "") for each in own}
-        used = (codes.get(int(style.get("numFmtId", 0)), "") for style in styles.iterfind("{*}cellXfs/{*}xf"))
-        return {str(number): displayer(code, self._epoch) for number, code in enumerate(used)}
-
-    def cells(self, path: str, merged: list[Area]) -> Iterator[Cell]:
-        row, general = -1, displayer("", self._epoch)
-        for element in children(self._archive, path, "sheetData"):
-            if not element.tag.endswith("}row"):
-                for area in element.iterfind("{*}mergeCell"):
-                    first, _, last = area.attrib["ref"].partition(":")
-                    merged.append((*_place(first), *_place(last or first)))
-                continue
-            space = element.tag.removesuffix("row")
-            value_tag, formula_tag = f"{space}v", f"{space}f"
-            row, column = int(element.get("r", row + 2)) - 1, -1
-            for cell in element:
-                column = _column(name.rstrip("0123456789")) if (name := cell.get("r")) else column + 1
-                if not len(cell):
-                    continue
-                kind, value = cell.get("t", "n"), cell.findtext(value_tag)
-                if kind == "s" and value:
-                    yield row, column, self._strings[int(value)]
-                elif kind == "inlineStr":
-                    yield row, column, "".join(map(_rich_text, cell.iterfind(f"{space}is")))
-                elif cell.find(formula_tag) is not None and (
-                    value is None or (kind == "n" and value in ("", self._placeholder))
-                ):
-                    yield row, column, NO_RESULT
-                elif value and kind in ("n", "d"):
-                    number = float(value) if kind == "n" else self._days(value)
-                    yield row, column, self._styles.get(cell.get("s", "0"), general)(number)
-                elif value:
-                    yield row, column, str(value in ("1", "true")) if kind == "b" else _text(value)
-
-    def _days(self, moment: str) -> float:
-        if moment[2:3] == ":":
-            moment = f"{self._epoch.date()}T{moment}"
-        return (datetime.fromisoformat(moment).replace(tzinfo=None) - self._epoch) / timedelta(days=1)
+class _RowParser(WorkSheetParser):
+    def parse_cell(self, element: Any) -> dict[str, Any]:
+        cell = super().parse_cell(element)
+        if element.find(FORMULA_TAG) is not None:
+            # A formula can give empty text, but not an empty number.
+            is_saved = element.find(VALUE_TAG) is not None and (cell["value"] is not None or cell["data_type"] != "n")
+            cell["formula"] = is_saved
+        return cell
 
 
-def _rich_text(item: Element) -> str:
-    """Without the phonetic hints that Japanese text carries."""
-    space = item.tag.rpartition("}")[0] + "}"
-    return _text("".join(run.findtext(f"{space}t", "") for run in [item, *item.findall(f"{space}r")]))
+def read(stream: IO[bytes]) -> list[Contents]:
+    with warnings.catch_warnings(action="ignore"):  # about the parts that openpyxl could not save again
+        try:
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False, rich_text=True)
+            return [_contents(book, tab) for tab in book.worksheets]
+        except MemoryError:
+            raise
+        except Exception:  # openpyxl meets damage with errors of every kind.
+            raise ValueError("not a workbook") from None
 
 
-def _text(text: str) -> str:
-    if "_x" in text:  # XML cannot hold control characters, so they are spelt _x000D_.
-        text = re.sub(r"_x(00[0-9A-Fa-f]{2})_", lambda code: chr(int(code[1], 16)), text)
-    return trimmed(text)
+def _contents(book: Any, tab: Any) -> Contents:
+    contents = Contents(tab.title, hidden=tab.sheet_state != "visible")
+    styles: dict[int, CellStyle] = {}
+    results: dict[int, dict[int, Any]] = defaultdict(dict)  # the formulas' numbers, by column and row
+    with tab._get_source() as source:
+        parser = _RowParser(source, tab._shared_strings, data_only=True, rich_text=True)
+        for cell in (cell for _, cells in parser.parse() for cell in cells):
+            row, column, value = cell["row"] - 1, cell["column"] - 1, cell["value"]
+            if cell.get("formula") is False:
+                contents.cells.append((row, column, NO_RESULT))
+            elif value is not None:
+                if (number := cell["style_id"] or 0) not in styles:
+                    sample = ReadOnlyCell(tab, row, column, None, style_id=number)
+                    # openpyxl takes the formats that Excel knows by number for General, if they are East Asian dates.
+                    code = BUILT_IN.get(sample.style_array.numFmtId) if sample.number_format == "General" else None
+                    styles[number] = CellStyle(code or sample.number_format, book.epoch, bool(sample.font.strike))
+                contents.cells.append((row, column, _text(value, cell["data_type"], styles[number])))
+                if "formula" in cell and cell["data_type"] == "n":
+                    results[column][row] = value
+    # Libraries that calculate nothing save 0 as every formula's result, and ask Excel to calculate on opening.
+    if book.calculation and book.calculation.fullCalcOnLoad:
+        for column, numbers in results.items():
+            if not any(numbers.values()):
+                contents.cells += [(row, column, NO_RESULT) for row in numbers]
+    for area in parser.merged_cells.mergeCell if parser.merged_cells else ():
+        contents.merged.append((area.min_row - 1, area.min_col - 1, area.max_row - 1, area.max_col - 1))
+    contents.hidden_rows = {int(number) - 1 for number, row in parser.row_dimensions.items() if _is_hidden(row)}
+    for columns in filter(_is_hidden, parser.column_dimensions.values()):
+        contents.hidden_columns.append(range(int(columns["min"]) - 1, int(columns["max"])))
+    return contents
 
 
-@lru_cache(maxsize=16384)
-def _column(letters: str) -> int:
-    if not re.fullmatch("[A-Z]{1,3}", letters):
-        raise ValueError("not a column")
-    return sum(26**power * (ord(letter) - ord("A") + 1) for power, letter in enumerate(reversed(letters))) - 1
+def _is_hidden(attributes: dict[str, str]) -> bool:
+    return attributes.get("hidden") in ("1", "true") or attributes.get("ht", attributes.get("width")) == "0"
 
 
-def _place(name: str) -> tuple[int, int]:
-    letters = name.rstrip("0123456789")
-    return int(name[len(letters) :]) - 1, _column(letters)
+def _text(value: Any, kind: str, style: CellStyle) -> str:
+    if kind in ("n", "d"):
+        return style.number(float(value if kind == "n" else to_excel(value, style.epoch)))
+    if not isinstance(value, list | tuple):
+        return style.text(unescape(str(value)))
+    struck = (bool(part.font.strike) if isinstance(part, TextBlock) else style.struck for part in value)
+    return style.runs(list(zip(map(unescape, map(str, value)), struck, strict=True)))

@@ -14,6 +14,7 @@ from heartline.cohort.problems import Finding, Packet
 from heartline.cohort.targets.base import as_list, pruned
 from heartline.cohort.targets.fhir import terms
 from heartline.cohort.targets.fhir.terms import ABSENT, coded, concept, moment, reference, take_date, take_from
+from heartline.cohort.targets.mcode import treated_conditions
 
 MCODE = "http://hl7.org/fhir/us/mcode/StructureDefinition/mcode-"
 _US_CORE = "http://hl7.org/fhir/us/core/StructureDefinition/us-core-"
@@ -31,6 +32,12 @@ _STAGES = {
     "stage_group": ("tnm-stage-group", "399537006", "399588009"),
 }
 _SURGERY, _RADIOTHERAPY, _COURSE = "387713003", "108290001", "1217123003"
+# The guide wants a technique beside each modality, and allows this code, with a text, where there is no other.
+_NO_TECHNIQUE = coded("UNC", f"{_HL7}v3-NullFlavor") | {"text": "Not recorded"}
+_COMPLETED = "182992009"
+# The only codes that the guide takes as the reason for which a treatment was stopped.
+_EARLY_ENDINGS = "266721009 407563006 160932005 105480006 184081006 309846006 399307001 419620001 7058009 443729008"
+_EARLY_ENDINGS += " 77386006"
 
 
 class Bundle:
@@ -47,6 +54,7 @@ class Bundle:
         self._names: set[str] = set()
         self._subject = self._patient(left["subject"])
         conditions = as_list(left.get("cancer_condition"))
+        self._diagnosed = {condition["id"]: condition.get("date_of_diagnosis") for condition in conditions}
         self._conditions: dict[str, Packet] = {}
         for condition in sorted(conditions, key=lambda condition: condition["condition_type"]):
             self._condition(condition)
@@ -72,6 +80,10 @@ class Bundle:
         self._names.add(name)
         return name
 
+    def _own_ids(self, kind: str) -> str:
+        """The system of ids that need be unique only within the patient, and within their kind."""
+        return f"{self._system}:{quote(self.donor, safe='')}:{kind}"
+
     def _add(self, kind: str, profile: str, identifier: str, **elements: Any) -> Packet:
         """Gives a reference to the new resource."""
         name = self._name(profile, identifier)
@@ -81,7 +93,7 @@ class Bundle:
             # Readers, ours among them, know a patient by this id.
             "id": identifier if is_patient and re.fullmatch(r"[A-Za-z0-9.-]{1,64}", identifier) else name,
             "meta": {"profile": [MCODE + profile]},
-            "identifier": [{"system": self._system if is_patient else None, "value": identifier}],
+            "identifier": [{"system": self._system if is_patient else self._own_ids(profile), "value": identifier}],
             "subject": None if is_patient else self._subject,
         }
         self._entries.append({"fullUrl": f"urn:uuid:{name}", "resource": resource | elements})
@@ -92,7 +104,7 @@ class Bundle:
         origins = [
             {"url": _US_CORE + key, "extension": [{"url": "text", "valueString": subject.pop(key)}]}
             for key in ("race", "ethnicity")
-            if key in subject
+            if subject.get(key, "").strip()
         ]
         patient = self._add(
             "Patient",
@@ -105,7 +117,8 @@ class Bundle:
             birthDate=subject.pop("date_of_birth", None),
             **({"deceasedDateTime": died} if died else {"deceasedBoolean": deceased}),
         )
-        self._entries[-1]["resource"]["identifier"] += [{"value": name} for name in subject.pop("alternate_ids", [])]
+        for name in filter(str.strip, subject.pop("alternate_ids", [])):
+            self._entries[-1]["resource"]["identifier"].append({"system": self._own_ids("alternate"), "value": name})
         return patient
 
     def _condition(self, condition: Packet) -> None:
@@ -130,35 +143,39 @@ class Bundle:
         )
         if kind == "primary":  # The guide stages no other.
             resource = self._entries[-1]["resource"]
-            groups = [self._staging(staging, self._conditions[name]) for staging in condition.get("tnm_staging", [])]
-            resource["stage"] = [{"assessment": [group]} for group in groups]
+            stagings = [self._staging(staging, self._conditions[name]) for staging in condition.get("tnm_staging", [])]
+            resource["stage"] = [{"assessment": observations} for observations in stagings]
 
-    def _staging(self, staging: Packet, condition: Packet) -> Packet:
+    def _staging(self, staging: Packet, condition: Packet) -> list[Packet]:
+        """An observation for each part that is known. Gives the stage group or, without one, the categories."""
         name, is_clinical = staging.pop("id"), staging.pop("tnm_type") == "clinical"
         del staging["cancer_condition"]  # its place says as much
-        methods = {key: concept(staging[key].pop("staging_system", None), terms.STAGING_SYSTEMS) for key in _STAGES}
+        known = [key for key in _STAGES if "data_value" in staging.get(key, {})]
+        if not known:
+            return []
+        systems = {key: staging.get(key, {}).pop("staging_system", None) for key in _STAGES}
         staged = take_date(staging, "date")
         members: list[Packet] = []
-        for key, (profile, clinical, pathologic) in _STAGES.items():
-            members.append(
-                self._add(
-                    "Observation",
-                    profile,
-                    name,
-                    status="final",
-                    code=coded(clinical if is_clinical else pathologic),
-                    focus=[condition],
-                    **({"effectiveDateTime": staged} if staged else {"effectivePeriod": ABSENT}),
-                    valueCodeableConcept=concept(staging[key].pop("data_value")),
-                    method=methods[key] or methods["stage_group"] or ABSENT,
-                    hasMember=list(members) if key == "stage_group" else None,
-                )
+        for key in known:
+            profile, clinical, pathologic = _STAGES[key]
+            observation = self._add(
+                "Observation",
+                profile,
+                name,
+                status="final",
+                category=[coded("exam" if is_clinical else "laboratory", f"{_HL7}observation-category")],
+                code=coded(clinical if is_clinical else pathologic),
+                focus=[condition],
+                **({"effectiveDateTime": staged} if staged else {"effectivePeriod": ABSENT}),
+                valueCodeableConcept=concept(staging[key].pop("data_value")),
+                method=concept(systems[key] or systems["stage_group"], terms.STAGING_SYSTEMS) or ABSENT,
+                hasMember=members if key == "stage_group" else None,
             )
-        return members[-1]
+            members = [observation] if key == "stage_group" else [*members, observation]
+        return members
 
     def _reasons(self, entity: Packet, path: str) -> Packet:
-        """A treatment that names no condition is for the patient's one cancer."""
-        named = entity.get("reason_reference", list(self._conditions) if len(self._conditions) == 1 else [])
+        named = treated_conditions(entity, self._diagnosed)
         entity["reason_reference"] = [name for name in named if name not in self._conditions]
         reasons = {
             "reasonReference": [self._conditions[name] for name in named if name in self._conditions],
@@ -169,20 +186,24 @@ class Bundle:
         return reasons
 
     def _medication(self, medication: Packet) -> None:
+        reasons = self._reasons(medication, "medication_statement")
         period = {key: moment(medication.pop(f"{key}_date", None)) for key in ("start", "end")}
+        endings = medication.pop("termination_reason", [])
+        early = [_early_ending(term) for term in endings if not _is_completion(term)]
         self._add(
             "MedicationAdministration",
             "cancer-related-medication-administration",
             medication.pop("id"),
             extension=_intent(medication),
-            status="completed" if period["end"] else "unknown",
-            statusReason=list(map(concept, medication.pop("termination_reason", []))),
+            status="stopped" if early else "completed" if endings or period["end"] else "unknown",
+            statusReason=early,
             medicationCodeableConcept=concept(medication.pop("medication_code")),
             effectivePeriod=pruned(period) or ABSENT,
-            **self._reasons(medication, "medication_statement"),
+            **reasons,
         )
 
     def _procedure(self, procedure: Packet) -> None:
+        reasons = self._reasons(procedure, "cancer_related_procedures")
         extensions, period = _intent(procedure), {key: take_date(procedure, f"{key}_date") for key in ("start", "end")}
         if procedure.pop("procedure_type") == "surgical":
             profile, category = "cancer-related-surgical-procedure", _SURGERY
@@ -195,6 +216,7 @@ class Bundle:
             if modality.get("coding", [{}])[0].get("code") in terms.MODALITIES.values():
                 del procedure["code"]
                 inner = _extensions("radiotherapy-modality", [modality])
+                inner += _extensions("radiotherapy-technique", [_NO_TECHNIQUE])
                 extensions.append({"url": f"{MCODE}radiotherapy-modality-and-technique", "extension": inner})
         self._add(
             "Procedure",
@@ -206,7 +228,7 @@ class Bundle:
             code=code,
             performedPeriod=pruned(period) or ABSENT,
             bodySite=sites,
-            **self._reasons(procedure, "cancer_related_procedures"),
+            **reasons,
         )
 
     def _specimen(self, specimen: Packet) -> None:
@@ -223,6 +245,21 @@ def _extensions(name: str, concepts: list[Packet]) -> list[Packet]:
     return [{"url": MCODE + name, "valueCodeableConcept": each} for each in concepts]
 
 
+def _snomed_code(term: Packet) -> str | None:
+    coding = (concept(term) or {}).get("coding", [{}])[0]
+    return coding["code"] if coding.get("system") == terms.SNOMED else None
+
+
+def _is_completion(term: Packet) -> bool:
+    planned = r"(?i)(?:(?:planned|treatment|therapy|course|was) )*(?:completed|finished|ended as planned)\b"
+    return _snomed_code(term) == _COMPLETED or re.match(planned, term["label"]) is not None
+
+
+def _early_ending(term: Packet) -> Packet | None:
+    is_listed = _snomed_code(term) in _EARLY_ENDINGS.split()
+    return concept(term if is_listed else term | {"id": ""})
+
+
 def _intent(treatment: Packet) -> list[Packet]:
     return _extensions("procedure-intent", take_from(treatment, "treatment_intent", terms.INTENTS))
 
@@ -231,7 +268,9 @@ def _sites(entity: Packet, key: str) -> list[Packet]:
     """The side goes on each site, or on a site of its own if there is none."""
     side = _extensions("laterality-qualifier", take_from(entity, "laterality", terms.SIDES))
     # The first packets gave a site as plain text.
-    sites = [{"text": site} if isinstance(site, str) else concept(site) for site in as_list(entity.pop(key, None))]
+    sites = [
+        {"text": site.strip()} if isinstance(site, str) else concept(site) for site in as_list(entity.pop(key, None))
+    ]
     return [{"extension": side} | (site or {}) for site in sites or ([{}] if side else [])]
 
 
