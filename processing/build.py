@@ -1,18 +1,18 @@
 """The stages in their order, from typed records to eligible rows with their inputs. It runs on either engine."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
 import pyarrow as pa
 
-from heartline.processing.custom import readings as lending
+from heartline.processing.custom import readings as reading_steps
 from heartline.processing.custom.steps import run_step
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
-from heartline.processing.features import eligibility, flow
+from heartline.processing.features import eligibility, flow, precursors
 from heartline.processing.features.code_inputs import code_inputs
 from heartline.processing.features.comparators import with_comparators
 from heartline.processing.features.index import describe_index, index_rows
@@ -28,7 +28,13 @@ from heartline.processing.features.listed_inputs import (
 from heartline.processing.features.outcomes import count_outcome_quality, outcome_times, outcomes
 from heartline.processing.features.splits import splits
 from heartline.processing.features.table import join_stages, with_subgroups
-from heartline.processing.features.vocabulary import Term, count_codes
+from heartline.processing.features.vocabulary import (
+    Term,
+    count_codes,
+    count_history_lengths,
+    first_records,
+    input_events,
+)
 from heartline.processing.records.coverage import Coverage
 from heartline.processing.records.ingest import Records
 from heartline.processing.study import Study
@@ -49,7 +55,9 @@ class Question:
 
     @property
     def keys(self) -> list[str]:
-        return ["patient_id", "index_date", *["index_time"] * bool(self.index_file and self.index_file.has_times)]
+        if self.study.index.kind.is_timed or (self.index_file and self.index_file.has_times):
+            return ["patient_id", "index_date", "index_time"]
+        return ["patient_id", "index_date"]
 
     @property
     def has_labels(self) -> bool:
@@ -79,6 +87,7 @@ class Eligible:
     records: Records
     facts: Table  # see `eligibility.judge`: the rows that pass every rule
     inputs: Table
+    outcome_times: Table
     unscored: Table  # patient_id, reason: empty in training
 
 
@@ -87,18 +96,33 @@ class Finished:
     rows: Table  # see `join_stages`
     unscored: Table
     events: Table
-    meanings: Table
+    stays: Table
+    types: Table
+
+
+@dataclass(frozen=True)
+class CodeCounts:
+    """What the vocabulary, the windows and the warning of leaky codes are chosen by. They add up across shards."""
+
+    patients: Counter[str]
+    history_lengths: Counter[float]
+    followed: precursors.Followed
+
+    def __add__(self, other: "CodeCounts") -> "CodeCounts":
+        return CodeCounts(
+            self.patients + other.patients, self.history_lengths + other.history_lengths, self.followed + other.followed
+        )
 
 
 def eligible_rows(records: Shards[Records], question: Question) -> Shards[Eligible]:
     study, days = question.study, question.coverage.days
     if steps := [step for step in study.steps if step.on == "readings"]:
-        lent = records.map(lending.lend)
+        readings = records.map(reading_steps.number_readings)
         for step in steps:
-            lent = run_step(lent, step, study, days).map(partial(lending.count_dropped, step=step))
-        read = lent.map(lending.take_back)
+            readings = run_step(readings, step, study, days).map(partial(reading_steps.count_dropped, step=step))
+        read = readings.map(reading_steps.apply_changes)
     else:
-        read = records.map(lambda shard, held: (held, listed_readings(shard, held.events, held.meanings), list[str]()))
+        read = records.map(lambda shard, held: (held, listed_readings(shard, held.events, held.types), list[str]()))
     indexed = read.map(partial(_index, question=question))
     for step in (step for step in study.steps if step.on == "quarters"):
         indexed = run_step(indexed, step, study, days).map(partial(_after_step, step=step, keys=question.keys))
@@ -114,14 +138,14 @@ def _index(shard: Shard, held: tuple[Records, Table, list[str]], question: Quest
     for source, count in shard.run(
         """SELECT source, count(*) FROM used GROUP BY source
         UNION ALL SELECT source, count
-        FROM (SELECT meaning, count(*) AS count FROM events GROUP BY meaning) JOIN meanings USING (meaning)""",
+        FROM (SELECT type_id, count(*) AS count FROM events GROUP BY type_id) JOIN types USING (type_id)""",
         **vars(records),
     ):
         shard.counts.add("used", source, count=count)
     rows = index_rows(shard, records, study, question.coverage, question.index_file, question.as_of)
     readings = in_time_for(shard, rows, readings)
     rows = last_readings(shard, rows, readings)
-    started, times = onsets(shard, records.events, records.meanings), outcome_times(shard, records, study)
+    started, times = onsets(shard, records.events, records.types), outcome_times(shard, records, study)
     cases = shard.make(
         "SELECT patient FROM rows WHERE given_label"
         if question.has_labels
@@ -134,7 +158,10 @@ def _index(shard: Shard, held: tuple[Records, Table, list[str]], question: Quest
     count_outcome_quality(shard, records, study)
     inputs = listed_inputs(
         shard,
-        *(rows, records.patients, readings, started),
+        rows,
+        records.patients,
+        readings,
+        started,
         keys=question.keys,
         names=[*study.measurements, *added],
         study=study,
@@ -166,10 +193,12 @@ def _judge(shard: Shard, held: tuple[Indexed, Table], question: Question) -> Eli
         rows = shard.make("FROM rows QUALIFY cutoff = max(cutoff) OVER (PARTITION BY patient)", rows=rows)
     judged = eligibility.judge(
         shard,
-        *(rows, records, indexed.onsets, indexed.outcome_times),
+        rows,
+        records,
+        indexed.onsets,
+        indexed.outcome_times,
         rules=rules,
         study=question.study,
-        data_end=question.coverage.end,
         as_of=question.as_of,
     )
     after_steps = _rows_in(shard, judged, inputs, question.keys) if question.study.steps else judged
@@ -187,12 +216,15 @@ def _judge(shard: Shard, held: tuple[Indexed, Table], question: Question) -> Eli
         reasons=[rule.otherwise for rule in rules],
         scoring=bool(question.as_of),
     )
-    return Eligible(records, facts, inputs, unscored)
+    return Eligible(records, facts, inputs, indexed.outcome_times, unscored)
 
 
-def codes_in(shard: Shard, eligible: Eligible, question: Question) -> Counter[str]:
-    records = eligible.records
-    return count_codes(shard, eligible.facts, records.events, records.meanings, question.coverage.start)
+def codes_in(shard: Shard, eligible: Eligible, question: Question) -> CodeCounts:
+    records, can_recur = eligible.records, question.study.outcome.event == "admission"
+    events = input_events(shard, records.events, records.stays, question.coverage.start)
+    firsts = first_records(shard, eligible.facts, events, records.types)
+    followed = precursors.count_followed(shard, firsts, eligible.outcome_times, can_recur)
+    return CodeCounts(count_codes(shard, firsts), count_history_lengths(shard, firsts), followed)
 
 
 def finish(shard: Shard, eligible: Eligible, question: Question) -> Finished:
@@ -212,20 +244,26 @@ def finish(shard: Shard, eligible: Eligible, question: Question) -> Finished:
             question.keys,
             facts,
             with_comparators(shard, inputs, study),
-            outcomes(shard, facts, study, question.coverage.end),
+            outcomes(shard, facts, study),
             splits(shard, records.patients, study.seed),
         )
-    return Finished(rows, eligible.unscored, records.events, records.meanings)
+    return Finished(rows, eligible.unscored, records.events, records.stays, records.types)
 
 
 def code_lines(
-    shard: Shard, finished: Finished, question: Question, vocabulary: list[Term], first_rows: pa.Table
+    shard: Shard,
+    finished: Finished,
+    question: Question,
+    vocabulary: list[Term],
+    windows_days: Sequence[float],
+    first_rows: pa.Table,
 ) -> Iterator[pa.Table]:
     return code_inputs(
         shard,
-        *(finished.rows, finished.events, finished.meanings),
+        finished.rows,
+        input_events(shard, finished.events, finished.stays, question.coverage.start),
+        finished.types,
         first_rows=first_rows,
         vocabulary=vocabulary,
-        windows_days=question.study.inputs.windows_days,
-        start=question.coverage.start,
+        windows_days=windows_days,
     )

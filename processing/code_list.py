@@ -14,9 +14,11 @@ from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Source
 from heartline.processing.readers.scan import scan
 from heartline.processing.records import units
+from heartline.processing.records.codes import ENDS
+from heartline.processing.records.event_types import EventTypes, find_event_types, input_name
 from heartline.processing.records.loading import list_codings, merge_codings, numbered
 from heartline.processing.records.lookalikes import like_the_outcome
-from heartline.processing.records.meanings import Meanings, find_meanings, input_name, is_shown_freely
+from heartline.processing.records.naming import is_standard
 from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.sources import open_source
 from heartline.processing.study import Study
@@ -39,21 +41,24 @@ def list_codes(data: Path | str, study: Study, words: Sequence[str] = ()) -> pd.
     with open_shard() as shard:
         seen, codings = _read(shard, source)
         by_name: dict[str, list[Coding]] = defaultdict(list)
-        for coding in codings:
-            by_name[input_name(coding) or ""].append(coding)
+        types = find_event_types(codings, study)
+        for coding in types.codings:
+            by_name[input_name(coding, study) or ""].append(coding)
         patients = _count_patients(shard, seen, by_name)
-    meanings = find_meanings(codings, study, {})
-    alike = like_the_outcome(meanings, study)
+    alike = like_the_outcome(types, study)
     wanted = [word.lower() for each in words for word in each.split()]
     rows, withheld = [], 0
     for name, own in by_name.items():
-        uses = _uses(own, meanings, study)
+        uses = _uses(own, types, study)
         count = patients[name, "all", ""]
         use = ", ".join(uses) or _unlisted_use(name in alike, count, study)
-        text = " ".join([name, name.replace(".", ""), use, *(f"{each.description} {each.wording}" for each in own)])
+        if any(types.by_coding[each.id].is_excluded for each in own if each.id in types.by_coding):
+            use = ", ".join([*uses, "excluded from inputs"])
+        written_as = (f"{each.code} {each.description} {each.wording}" for each in own)
+        text = " ".join([name, name.replace(".", ""), use, *written_as])
         if not name or not all(word in text.lower() for word in wanted):
             continue
-        if count < MIN_PATIENTS and not is_shown_freely(name) and not _is_listed_itself(own, meanings):
+        if count < MIN_PATIENTS and not is_standard(name) and not _is_listed_itself(own, types):
             withheld += 1
             continue
         # OMOP and MEDS take descriptions from a vocabulary, and the other formats from the patients' own rows.
@@ -95,19 +100,22 @@ def _count_patients(shard: Shard, seen: Table, by_name: dict[str, list[Coding]])
     return counts
 
 
-def _uses(codings: list[Coding], meanings: Meanings, study: Study) -> list[str]:
+def _uses(codings: list[Coding], types: EventTypes, study: Study) -> list[str]:
     uses = set()
     for coding in codings:
-        for name in meanings.matches[coding.id].names:
+        for name in types.matches[coding.id].names:
             use = {OUTCOME: "the outcome", INDEX: "index date"}.get(name, f"has_{name}")
             if name in study.measurements:
-                use = name + " (but for an unknown unit)" * (meanings.by_coding[coding.id].factor is None)
-            uses.add(use + " (by its answer)" * bool(coding.answer and name in study.conditions))
+                use = f"{name} (but for an unknown unit)" if types.by_coding[coding.id].factor is None else name
+            elif name.startswith(ENDS):
+                use = f"ends has_{name.removeprefix(ENDS)}"
+            is_answer = coding.answer and name.removeprefix(ENDS) in study.conditions
+            uses.add(f"{use} (by its answer)" if is_answer else use)
     return sorted(uses)
 
 
-def _is_listed_itself(codings: list[Coding], meanings: Meanings) -> bool:
-    return any(each.code == coding.code for coding in codings for each in meanings.matches[coding.id].listed)
+def _is_listed_itself(codings: list[Coding], types: EventTypes) -> bool:
+    return any(each.code == coding.code for coding in codings for each in types.matches[coding.id].listed)
 
 
 def _unlisted_use(is_alike: bool, patients: int, study: Study) -> str:

@@ -68,7 +68,7 @@ def _keep(shard: Shard, records: Records, sample: Sample, study: Study, largest:
         count_left_out(shard.counts, source, _WHY, count)
     kept = {
         name: shard.make("FROM rows ANTI JOIN others USING (patient)", rows=getattr(records, name), others=others)
-        for name in ("patients", "periods", "spells", "days", "used")
+        for name in ("patients", "periods", "spells", "stays", "days", "used")
     }
-    events = leave_out(shard, records.events, records.meanings, {_WHY: "patient IN (FROM others)"}, others=others)
-    return replace(records, events=events, **kept)
+    events = leave_out(shard, records.events, records.types, {_WHY: "patient IN (FROM others)"}, others=others)
+    return replace(records, events=shard.make("FROM events", events=events), **kept)

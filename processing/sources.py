@@ -17,7 +17,7 @@ from heartline.processing.readers.header import Options
 from heartline.processing.readers.names import TABLE_ENDING, Folder, folders_with, listed
 from heartline.processing.records.codes import CodeBook, Matcher
 from heartline.processing.study import Study, load_study
-from heartline.processing.study.schema import Concept
+from heartline.processing.study.schema import Concept, Condition
 
 _TABULAR = {"synthea": synthea, "omop": omop}
 _TABLES = [table for reader in _TABULAR.values() for table in reader.REQUIRED + reader.OPTIONAL]
@@ -94,9 +94,8 @@ def _described(names: Iterable[str]) -> list[str]:
             if is_table and "/" not in rest and not re.search(r"[0-9a-f]{8}-[0-9a-f]{4}-", name):
                 named.append(name)
             else:
-                counted[
-                    f"{ending[0].lower()} file(s)" + f" in {folder}/" * bool(rest and re.fullmatch("[a-z_]+", folder))
-                ] += 1
+                place = f" in {folder}/" if rest and re.fullmatch("[a-z_]+", folder) else ""
+                counted[f"{ending[0].lower()} file(s){place}"] += 1
     return named + [f"{count:,} {kind}" for kind, count in counted.items()]
 
 
@@ -183,11 +182,14 @@ def _questions_and_answers(study: Study) -> tuple[list[dict[str, list[str]]], li
     """The default study's are always among them, so that a study which drops one still reads the files alike."""
     conditions = [each for one in (load_study(), study) for each in (one.outcome, *one.conditions.values())]
     questions = {repr(each.answer_to): each.answer_to for each in conditions if any(each.answer_to.values())}
-    answers = {words.lower() for each in conditions for words in each.codes.get(ANSWER, ())}
+    lists = [each.codes for each in conditions] + [each.ended_by for each in conditions if isinstance(each, Condition)]
+    answers = {words.lower() for codes in lists for words in codes.get(ANSWER, ())}
     return list(questions.values()), sorted(answers)
 
 
 def staging_digest(study: Study) -> str:
     """Stands for the parts of a study that decide what staging leaves behind."""
-    parts = study.model_dump_json(include={"columns", "index", "outcome", "measurements", "conditions"})
-    return hashlib.sha256(f"{parts}{study.uses_unlisted_codes}{study.inputs.all_codes}".encode()).hexdigest()
+    whole = {"columns", "rules_version", "index", "outcome", "measurements", "conditions"}
+    inputs = study.inputs
+    facts = study.uses_unlisted_codes, study.stays.classes, inputs.all_codes, inputs.exclude, inputs.min_patients
+    return hashlib.sha256(f"{study.model_dump_json(include=whole)}{facts}".encode()).hexdigest()

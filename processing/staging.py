@@ -1,20 +1,22 @@
 """Preparing a local folder for upload, so that only what the study can use leaves this machine."""
 
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from heartline.processing.engine.counts import summed
 from heartline.processing.engine.shard import open_shard
 from heartline.processing.output.files import whole_files
-from heartline.processing.readers.codings import DISCHARGE, INPATIENT, Code, Coding, joined, split
+from heartline.processing.readers.codings import CONDITION, DISCHARGE, INPATIENT, VISIT, Code, Coding, joined, split
 from heartline.processing.readers.extract import UNDATED
 from heartline.processing.readers.staged import MANIFEST, manifest_text
+from heartline.processing.records import naming
 from heartline.processing.records.codes import Matcher
 from heartline.processing.records.conventions import DATE_COLUMNS
+from heartline.processing.records.event_types import EventTypes, find_event_types, input_name, private_units
+from heartline.processing.records.icd import with_revision
 from heartline.processing.records.loading import load
 from heartline.processing.records.lookalikes import like_the_outcome
-from heartline.processing.records.meanings import Meanings, find_meanings, input_name, private_units
+from heartline.processing.records.stays import is_named_in
 from heartline.processing.sources import open_source, staging_digest
 from heartline.processing.study import Study
 
@@ -40,16 +42,16 @@ def stage(data: Path, out: Path, study: Study) -> None:
     """Write files from which Process builds the same table and counts as from `data`."""
     source = open_source(data, study)
     with open_shard() as shard, whole_files(out) as draft:
-        written, codings, read = load(shard, source)
+        raw, codings, read = load(shard, source)
         counts = summed([source.counts, read])
-        meanings = find_meanings(codings, study, {})
+        types = find_event_types(codings, study)
         needed = shard.make_from(
             {"coding": "UBIGINT", "needs_value": "BOOLEAN"},
-            [(each.coding, study.inputs.all_codes or bool(each.measurement)) for each in meanings.by_coding.values()],
+            [(each.coding, study.inputs.all_codes or bool(each.measurement)) for each in types.by_coding.values()],
         )
         cells = [f"SELECT {role} AS text FROM {name}" for name, roles in DATE_COLUMNS.items() for role in roles]
-        no_dates = shard.make(_NO_DATES.format(cells=" UNION ".join(cells)), **vars(written), undated=UNDATED)
-        for name, table in vars(written).items():
+        no_dates = shard.make(_NO_DATES.format(cells=" UNION ".join(cells)), **vars(raw), undated=UNDATED)
+        for name, table in vars(raw).items():
             query = _EVENTS if name == "events" else f"FROM {name}"
             if dates := [
                 f"if({role} IN (FROM no_dates), 'text', {role}) AS {role}" for role in DATE_COLUMNS.get(name, ())
@@ -57,38 +59,57 @@ def stage(data: Path, out: Path, study: Study) -> None:
                 query = f"SELECT * REPLACE ({', '.join(dates)}) FROM ({query})"
             given = {name: table, "needed": needed, "no_dates": no_dates}
             shard.write(query, draft / f"{name}.parquet", "COMPRESSION lz4", **given)
-        for code in like_the_outcome(meanings, study):  # the descriptions that show this stay behind
+        for code in like_the_outcome(types, study):  # the descriptions that show this stay behind
             counts.add("like the outcome", code)
-        manifest = manifest_text(source, _without_text(meanings, study), counts, staging_digest(study))
+        for heading in types.headings:  # as do the rarer codes that show these
+            counts.add("heading", heading)
+        manifest = manifest_text(source, _without_text(types, study), counts, staging_digest(study))
         (draft / MANIFEST).write_text(manifest, encoding="utf-8")
 
 
-def _without_text(meanings: Meanings, study: Study) -> list[Coding]:
-    """The codings without what could be a note or a document's number: all that is neither listed nor shared."""
-    matcher = Matcher(study)
-    patients: dict[str | None, set[int]] = defaultdict(set)
-    for coding in meanings.codings:
-        patients[input_name(coding)] |= set(coding.patients)
-    stand_ins = {name: f"withheld {n}" for n, name in enumerate(patients) if name}
-    private = {unit: f"withheld {n}" for n, unit in enumerate(sorted(private_units(meanings.codings)))}
+def _without_text(types: EventTypes, study: Study) -> list[Coding]:
+    """The codings without what could be a note or a document's number: all that is neither listed nor shared by ten.
 
-    def listed(codes: list[Code]) -> str:
-        parts = (
-            (system, [code] if (system, code) in (INPATIENT, DISCHARGE) else matcher.listed_parts(code))
-            for system, code in codes
-        )
-        return joined((system, code) for system, found in parts for code in found)
+    A rare ICD code stays too, since it counts in its category.
+    """
+    matcher, names = Matcher(study), {coding.id: input_name(coding, study) for coding in types.codings}
+    used = [coding for coding in types.codings if coding.id in types.by_coding]
+    having = [(name, each.patients) for each in used for name in (names[each.id], *naming.group_names(each))]
+    kept = naming.shared(having) | set(filter(naming.is_standard, naming.shared(having, study.inputs.min_patients)))
+    stand_ins = {name: f"withheld {n}" for n, name in enumerate(dict.fromkeys(names.values()))}
+    private = {unit: f"withheld {n}" for n, unit in enumerate(sorted(private_units(types.codings)))}
+
+    def may_stay(domain: str, system: str, code: str) -> bool:
+        return naming.concept_name(domain, system, code) in kept or bool(naming.category_name(domain, system, code))
+
+    def needed(codes: list[Code], domain: str = "") -> str:
+        """The study's own codes, and those of a visit that make it a stay or give its reason."""
+        found = []
+        for system, code in codes:
+            is_class = (system, code) in (INPATIENT, DISCHARGE) or is_named_in(
+                (system, code), study.stays.classes or ()
+            )
+            if is_class or (domain == VISIT and may_stay(CONDITION, *with_revision(system, code))):
+                found.append((system, code))
+            else:
+                found += [(system, part) for part in matcher.listed_parts(code)]
+        return joined(found)
 
     def stripped(coding: Coding) -> Coding:
-        name = input_name(coding)
-        is_shared = coding.id in meanings.by_coding and len(patients[name]) > 1
-        coding = replace(coding, answer=listed(split(coding.answer)), wording="")
-        meaning = meanings.by_coding.get(coding.id)
+        name, event_type = names[coding.id], types.by_coding.get(coding.id)
+        feeds_inputs = event_type and not event_type.is_excluded
+        broader = tuple(each for each in coding.broader if feeds_inputs and may_stay(coding.domain, *each[:2]))
+        coding = replace(
+            coding, answer=needed(split(coding.answer)), broader=broader, wording="", equivalents="", source_code=""
+        )
         # A private unit stays only if values are converted from it, which shows it to be a unit.
-        if coding.unit in private and not (meaning and meaning.unit and meaning.factor):
+        if coding.unit in private and not (event_type and event_type.unit and event_type.factor):
             coding = replace(coding, unit=private[coding.unit])
-        if not name or is_shared or matcher.listed_parts(coding.code) == [coding.code]:
-            return replace(coding, synonyms=listed(split(coding.synonyms)))
-        return replace(coding, system="", code=stand_ins[name], synonyms=listed(coding.codes), description="")
+        is_harmless = name in kept or may_stay(coding.domain, coding.system, coding.code)
+        if not name or (event_type and is_harmless) or matcher.listed_parts(coding.code) == [coding.code]:
+            return replace(coding, synonyms=needed(split(coding.synonyms), coding.domain))
+        synonyms = needed(coding.codes, coding.domain)
+        system = VISIT if coding.system == VISIT else ""
+        return replace(coding, system=system, code=stand_ins[name], synonyms=synonyms, description="")
 
-    return [stripped(coding) for coding in meanings.codings]
+    return [stripped(coding) for coding in types.codings]

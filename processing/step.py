@@ -1,11 +1,12 @@
 """The Process step, and its counterpart for scoring: plain functions from a folder of records."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from datetime import date
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,8 @@ from heartline.processing.engine.shards import OneMachine, Shards
 from heartline.processing.errors import InputError
 from heartline.processing.features import flow, table
 from heartline.processing.features.index_file import read_index
-from heartline.processing.features.vocabulary import Term, choose_vocabulary
+from heartline.processing.features.precursors import find_precursors
+from heartline.processing.features.vocabulary import USUAL_WINDOWS, Term, choose_vocabulary, choose_windows
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.output.files import whole_files
 from heartline.processing.output.meds import write_events, write_labels
@@ -24,7 +26,9 @@ from heartline.processing.output.quality import describe_records, describe_study
 from heartline.processing.progress import doing
 from heartline.processing.readers.extract import Source
 from heartline.processing.records.ingest import Records, Survey, ingest
+from heartline.processing.records.limits import check_some_stays
 from heartline.processing.records.loading import load
+from heartline.processing.records.profile import Profile
 from heartline.processing.sampling import Sample, take_sample
 from heartline.processing.sources import open_source
 from heartline.processing.study import Study
@@ -48,40 +52,45 @@ def process(
     """Write the feature tables, or with `as_meds` a MEDS dataset, and `quality.json`. Gives the latter's content.
 
     Without an `engine`, Spark is used only if the study has a PySpark step. With Spark, `data` may be a URI. The
-    `vocabulary` is a trained model's: without one, it is chosen from these records.
+    `vocabulary` and the `profile` are a trained model's: without them, they are made from these records.
     """
-    source = open_source(data, study)
+    source, trained = open_source(data, study), Profile.stored(profile) if profile else None
     with open_shard() as shard, whole_files(out) as draft:
         index_file = read_index(shard, study, exact_ids=source.format == "fhir")
-        with _ingested(shard, source, study, check_engine(engine, study), vocabulary) as (records, survey):
+        with _ingested(shard, source, study, check_engine(engine, study), trained, vocabulary) as (records, survey):
             # The sample comes after all that depends on everyone, so that its rows are those of the whole table.
             records = take_sample(records, sample, study) if sample else records
             question = build.Question(study, survey.coverage, index_file)
             doing("Making the rows")
             eligible = build.eligible_rows(records, question)
             counts = summed([survey.counts, eligible.counts()])
+            check_some_stays(counts, survey.types, study)
             steps = flow.describe_flow(counts, build.EVERYONE, question.flow_steps)
             flow.check_some_rows(steps, survey.coverage.first_day, survey.coverage.end)
-            past_cap = 0
+            past_cap, windows, precursors = 0, _windows(study, trained), list[str]()
             doing("Making the inputs and outcomes")
             if as_meds:
                 write_events(shard, eligible, survey, study, draft)
             elif vocabulary is None and study.inputs.all_codes:
-                found = eligible.collect(partial(build.codes_in, question=question))
-                vocabulary, past_cap = choose_vocabulary(found, survey.meanings, study)
+                found = reduce(add, eligible.collect(partial(build.codes_in, question=question)))
+                vocabulary, past_cap = choose_vocabulary(found.patients, survey.types, study)
+                precursors = find_precursors(found.followed)
+                if study.inputs.chooses_windows and not trained:
+                    windows = choose_windows(found.history_lengths)
             vocabulary = vocabulary or []
             finished = eligible.map(partial(build.finish, question=question)).kept()
             rows = table.with_weights(shard, finished.gather(lambda held: held.rows))
             if as_meds:
                 write_labels(shard, rows, draft)
             else:
-                _code_table(shard, finished, rows, question, vocabulary).write(draft)
+                _code_table(shard, finished, rows, question, vocabulary, windows).write(draft)
                 table.write_rows(shard, rows, study, draft / "features.parquet")
         quality = describe_records(source, counts, survey, study) | {"sample": asdict(sample) if sample else None}
         quality = describe_study(
-            quality | {"flow": steps} | table.describe_table(shard, rows), counts, survey, question
+            quality | {"flow": steps} | table.describe_table(shard, rows), counts, survey, question, precursors
         )
         quality["code_inputs"] = {"codes": len(vocabulary), "past_the_cap": past_cap}
+        quality["profile"] = (trained or _completed(survey.profile, vocabulary, windows)).model_dump(mode="json")
         if for_training:
             flow.check_enough_outcomes(quality, study.days_in_horizon)
         (draft / "quality.json").write_text(json.dumps(quality, indent=2) + "\n", encoding="utf-8")
@@ -105,18 +114,24 @@ def scoring_rows(
     profile: dict[str, Any] | None = None,
     trained_on_labels: bool = False,
 ) -> ScoringRows:
-    """Each patient's inputs on `as_of`, by default the data's end, or the reason why they have none."""
+    """Each patient's inputs on `as_of`, by default the data's end, or the reason why they have none.
+
+    With a model's `vocabulary` and `profile`, a patient's inputs on a given day depend on no other patient's records.
+    """
     if as_of and not 1850 <= as_of.year <= 2260:
         raise InputError(f"{as_of} is no possible scoring date.")
-    source, vocabulary = open_source(data, study), vocabulary or []
-    engine = check_engine(None, study)
-    with open_shard() as shard, _ingested(shard, source, study, engine, vocabulary, as_of) as (records, survey):
+    source, trained = open_source(data, study), Profile.stored(profile) if profile else None
+    engine, vocabulary = check_engine(None, study), vocabulary or []
+    with (
+        open_shard() as shard,
+        _ingested(shard, source, study, engine, trained, vocabulary, scoring=True, as_of=as_of) as (records, survey),
+    ):
         as_of = as_of or survey.coverage.end
         question = build.Question(study, survey.coverage, as_of=as_of, trained_on_labels=trained_on_labels)
         doing("Making the inputs")
         finished = build.eligible_rows(records, question).map(partial(build.finish, question=question)).kept()
         rows = finished.gather(lambda held: held.rows)
-        lines = list(_code_table(shard, finished, rows, question, vocabulary).lines)
+        lines = list(_code_table(shard, finished, rows, question, vocabulary, _windows(study, trained)).lines)
         unscored = shard.arrow(
             "FROM unscored ORDER BY patient_id", unscored=finished.gather(lambda held: held.unscored)
         )
@@ -131,12 +146,32 @@ def scoring_rows(
         )
 
 
+def _windows(study: Study, trained: Profile | None) -> Sequence[float]:
+    if not study.inputs.chooses_windows:
+        return study.inputs.windows_days
+    return trained.windows_days if trained else USUAL_WINDOWS
+
+
+def _completed(profile: Profile, vocabulary: list[Term], windows: Sequence[float]) -> Profile:
+    units = {term.code: term.unit for term in vocabulary}
+    return profile.model_copy(update={"units": units, "windows_days": list(windows)})
+
+
 def _code_table(
-    shard: Shard, finished: Shards[build.Finished], rows: Table, question: build.Question, vocabulary: list[Term]
+    shard: Shard,
+    finished: Shards[build.Finished],
+    rows: Table,
+    question: build.Question,
+    vocabulary: list[Term],
+    windows: Sequence[float],
 ) -> CodeTable:
     """`rows` are those of all the shards."""
     lines = partial(
-        build.code_lines, question=question, vocabulary=vocabulary, first_rows=table.first_rows(shard, rows)
+        build.code_lines,
+        question=question,
+        vocabulary=vocabulary,
+        windows_days=windows,
+        first_rows=table.first_rows(shard, rows),
     )
     return CodeTable.of(vocabulary, finished.in_order(lines))
 
@@ -153,14 +188,23 @@ def check_engine(engine: str | None, study: Study) -> str:
 
 @contextmanager
 def _ingested(
-    shard: Shard, source: Source, study: Study, engine: str, vocabulary: list[Term] | None, as_of: date | None = None
+    shard: Shard,
+    source: Source,
+    study: Study,
+    engine: str,
+    trained: Profile | None,
+    vocabulary: list[Term] | None,
+    scoring: bool = False,
+    as_of: date | None = None,
 ) -> Iterator[tuple[Shards[Records], Survey]]:
     units = {term.code: term.unit for term in vocabulary or [] if term.unit}
     doing("Reading and checking the records")
     with ExitStack() as stack:
         if engine == "duckdb":
-            written, codings, counts = load(shard, source)
-            yield ingest(source, (OneMachine(shard, written), codings, counts), study, units, as_of)
+            raw, codings, counts = load(shard, source)
+            yield ingest(
+                source, (OneMachine(shard, raw), codings, counts), study, trained, units, scoring=scoring, as_of=as_of
+            )
         else:
             from heartline.processing.spark.session import open_session
 
@@ -169,4 +213,12 @@ def _ingested(
 
             persisted: list[Any] = []
             stack.callback(cluster.release, persisted)
-            yield ingest(source, cluster.load(session, shard, source, persisted), study, units, as_of)
+            yield ingest(
+                source,
+                cluster.load(session, shard, source, persisted),
+                study,
+                trained,
+                units,
+                scoring=scoring,
+                as_of=as_of,
+            )

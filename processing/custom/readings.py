@@ -12,29 +12,29 @@ from heartline.processing.study.schema import Step
 
 
 @dataclass(frozen=True)
-class Lent:
+class NumberedReadings:
     records: Records
     numbered: Table  # the readings that no step has dropped so far, with `patient_id` and `reading`
 
 
-def lend(shard: Shard, records: Records) -> tuple[Lent, Table]:
+def number_readings(shard: Shard, records: Records) -> tuple[NumberedReadings, Table]:
     numbered = shard.make(
-        """SELECT events.*, patient_id, source, measurement,
+        """SELECT events.*, patient_id, source, measurement, delay_days, is_excluded,
             row_number() OVER (PARTITION BY patient ORDER BY time, measurement, value, events.origin) AS reading
-        FROM events JOIN meanings USING (meaning) JOIN patients USING (patient) WHERE measurement IS NOT NULL""",
+        FROM events JOIN types USING (type_id) JOIN patients USING (patient) WHERE measurement IS NOT NULL""",
         events=records.events,
-        meanings=records.meanings,
+        types=records.types,
         patients=records.patients,
     )
     shown = shard.make(
         "SELECT patient_id, reading, time AS taken_at, measurement, value FROM numbered", numbered=numbered
     )
-    return Lent(records, numbered), shown
+    return NumberedReadings(records, numbered), shown
 
 
-def count_dropped(shard: Shard, held: tuple[Lent, Table], step: Step) -> tuple[Lent, Table]:
-    lent, made = held
-    given = {"numbered": lent.numbered, "made": made}
+def count_dropped(shard: Shard, held: tuple[NumberedReadings, Table], step: Step) -> tuple[NumberedReadings, Table]:
+    readings, made = held
+    given = {"numbered": readings.numbered, "made": made}
     for source, name, count, origins in shard.run(
         f"""SELECT source, measurement, count(*), min(origin, {EXAMPLES})
         FROM numbered ANTI JOIN made USING (patient_id, reading) GROUP BY ALL""",
@@ -49,30 +49,31 @@ def count_dropped(shard: Shard, held: tuple[Lent, Table], step: Step) -> tuple[L
         FROM numbered JOIN made USING (patient_id, reading)""",
         **given,
     )
-    return replace(lent, numbered=numbered), shown
+    return replace(readings, numbered=numbered), shown
 
 
 def added_columns(shard: Shard, made: Table) -> list[str]:
     return [name for name in shard.columns(made) if name not in ("patient_id", "reading", "value", *FIXED)]
 
 
-def take_back(shard: Shard, held: tuple[Lent, Table]) -> tuple[Records, Table, list[str]]:
+def apply_changes(shard: Shard, held: tuple[NumberedReadings, Table]) -> tuple[Records, Table, list[str]]:
     """The records as the steps left them, their `listed_readings`, and the names of the readings that they added."""
-    lent, made = held
-    records, added = lent.records, added_columns(shard, made)
-    given = {"numbered": lent.numbered, "made": made, "events": records.events, "meanings": records.meanings}
+    readings, made = held
+    records, added = readings.records, added_columns(shard, made)
+    given = {"numbered": readings.numbered, "made": made, "events": records.events, "types": records.types}
     kept = "FROM numbered JOIN made USING (patient_id, reading)"
     others = [f"numbered.{name}" for name in shard.columns(records.events) if name != "value"]
     events = shard.make(
-        f"""SELECT events.* FROM events JOIN meanings USING (meaning) WHERE measurement IS NULL
+        f"""SELECT events.* FROM events JOIN types USING (type_id) WHERE measurement IS NULL
         UNION ALL BY NAME SELECT {", ".join(others)}, made.value {kept}""",
         **given,
     )
     # A step's names for its columns are letters, digits and _, so they can stand in SQL as text.
     values = {"numbered.measurement": "made.value"} | {f"'{name}'": f"made.{quoted(name)}" for name in added}
     parts = [
-        f"SELECT numbered.patient, numbered.time, {name} AS name, {value} AS value {kept}"
+        f"""SELECT numbered.patient, numbered.time + to_days(numbered.delay_days) AS time, {name} AS name,
+            if(numbered.is_excluded, NULL, {value}) AS value {kept}"""
         for name, value in values.items()
     ]
-    records = replace(records, events=events, days=record_days(shard, events, records.meanings))
+    records = replace(records, events=events, days=record_days(shard, events, records.types))
     return records, shard.make(" UNION ALL ".join(parts), **given), added

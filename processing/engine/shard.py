@@ -184,7 +184,8 @@ def open_shard(room: int | None = None, threads: int | None = None) -> Iterator[
             except duckdb.OutOfMemoryException:
                 raise HeartlineError(
                     f"The build's tables need more than {room / 1e6:,.0f} MB of memory, or more room on the disk. "
-                    "Raise HEARTLINE_MEMORY_LIMIT, or point TMPDIR at a larger disk. On AWS, take a larger instance."
+                    "Raise HEARTLINE_MEMORY_LIMIT, or point TMPDIR at a larger disk. On AWS, take a larger instance "
+                    "for memory, or raise --volume-gb for the disk."
                 ) from None
             except duckdb.IOException as error:
                 raise HeartlineError(f"Cannot write: {str(error).splitlines()[0]}") from None

@@ -1,7 +1,6 @@
 """Inputs from every code of the vocabulary: a line for each row and each code that its patient has had so far."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ from heartline.processing.engine.threads import in_turn
 from heartline.processing.features.summaries import Columns, summarise
 from heartline.processing.features.vocabulary import Term
 from heartline.processing.readers.arrays import to_numpy
+from heartline.processing.records.known_times import KNOWN_TO_INPUTS
 
 EVENTS_AT_A_TIME, ROWS_AT_A_TIME = 50_000, 4096
 
@@ -20,15 +20,15 @@ def code_inputs(
     shard: Shard,
     rows: Table,
     events: Table,
-    meanings: Table,
+    types: Table,
     *,
     first_rows: pa.Table,
     vocabulary: Sequence[Term],
-    windows_days: Sequence[int],
-    start: date | None,
+    windows_days: Sequence[float],
 ) -> Iterator[pa.Table]:
     """The lines in order and in parts: `row`, `term` (a position in the vocabulary) and the summaries.
 
+    `events` are the `input_events`.
     `first_rows` gives each `patient` a `number`: the position of their first row in the table of all the shards.
     """
     terms = shard.make_from({"term": "INTEGER", "code": "VARCHAR"}, [(n, t.code) for n, t in enumerate(vocabulary)])
@@ -43,16 +43,17 @@ def code_inputs(
     asked = shard.arrow("SELECT row, number, epoch_us(cutoff) AS cutoff FROM numbered ORDER BY row", numbered=numbered)
     # The greatest value comes last among readings of one moment, whatever their order in the files.
     known = shard.parts(
-        """SELECT number, term, epoch_us(known_at(time)) AS known, coalesce(value, 'nan') AS value
+        f"""SELECT number, term, epoch_us({KNOWN_TO_INPUTS}) AS known, coalesce(value, 'nan') AS value
         FROM events JOIN (SELECT patient, number, max(cutoff) AS last_cutoff FROM numbered GROUP BY ALL) USING (patient)
-            JOIN (SELECT meaning, term FROM meanings JOIN terms USING (code)) USING (meaning)
-        WHERE time <= last_cutoff AND coalesce(time >= $start, true) ORDER BY number, term, known, -value DESC""",
+            JOIN (SELECT type_id, delay_days, term
+                FROM (SELECT type_id, delay_days, unnest(inputs) AS code FROM types) JOIN terms USING (code))
+                USING (type_id)
+        WHERE {KNOWN_TO_INPUTS} <= last_cutoff ORDER BY 1, 2, 3, -value DESC""",
         EVENTS_AT_A_TIME,
         events=events,
         numbered=numbered,
-        meanings=meanings,
+        types=types,
         terms=terms,
-        start=start,
     )
     batches = _batches(_as_numpy(asked), _whole_patients(known))
     return in_turn((partial(summarise, *batch, windows_days) for batch in batches), shard.threads)

@@ -40,7 +40,7 @@ def _about_the_dates(study: Study, coverage: Coverage) -> Iterator[Criterion]:
     """Listed codes count from before the history's start, and a file may hold any date. Such rows would lack inputs."""
     if coverage.start and study.index.kind.can_precede_history:
         yield Criterion(f"index_date >= '{coverage.start}'", f"From the history's start, {coverage.start}, on", "")
-    if study.index.file and (study.data_end or coverage.stopped_early):
+    if study.index.file and study.data_end:
         yield Criterion(f"index_date <= '{coverage.end}'", f"Up to the data's end, {coverage.end}", "")
 
 
@@ -50,7 +50,9 @@ def _about_the_patient(study: Study, scoring: bool, has_labels: bool) -> list[Cr
     if oldest is not None:
         found.append(Criterion(f"{age} <= {oldest}", f"At most {oldest} years old", f"over {oldest}"))
     # Deaths are kept by the day. Whoever made a label for some hour of that day knew the patient to be alive then.
-    alive = "end_of(death) > cutoff" if has_labels else "death > today"
+    # So is a patient who is still in hospital at that hour.
+    is_timed = has_labels or (study.index.kind.is_timed and not scoring)
+    alive = "end_of(death) > cutoff" if is_timed else "death > today"
     found.append(Criterion(f"coalesce({alive}, true)", "Alive on the index date", "has died"))
     if study.outcome.event == "diagnosis" and not has_labels:
         found.append(
@@ -73,7 +75,7 @@ def _about_the_patient(study: Study, scoring: bool, has_labels: bool) -> list[Cr
 
 def _about_the_records(study: Study) -> list[Criterion]:
     years, days = study.max_reading_age_years, study.min_history_days
-    span = f"{years} year{'s' * (years > 1)}"
+    span = "1 year" if years == 1 else f"{years} years"
     is_measured = study.contact == "reading"
     what, exempt = ("reading", "false") if is_measured else ("record", "is_given")
     found = [
@@ -104,7 +106,6 @@ def judge(
     *,
     rules: list[Criterion],
     study: Study,
-    data_end: date,
     as_of: date | None,
 ) -> Table:
     """The rows with all that the rules ask of them, and `rules_passed`: how many they pass before the first failure."""
@@ -127,13 +128,14 @@ def judge(
             FROM rows JOIN outcome_times USING (patient) GROUP BY ALL),
         started AS (
             SELECT patient, cutoff, list(name) AS conditions FROM rows JOIN onsets USING (patient)
-            WHERE known <= cutoff AND list_contains($population::VARCHAR[], name) GROUP BY ALL),
+            WHERE known <= cutoff AND cutoff < ended AND list_contains($population::VARCHAR[], name) GROUP BY ALL),
         facts AS (
             SELECT seen.*, birth, death, first_outcome, next_outcome, last_coded,
                 coalesce(conditions, []) AS conditions, spells.patient IS NOT NULL AS is_followed,
-                coalesce(is_given, true) AS is_given, entry, spells.last_seen AS final_record,
+                coalesce(is_given, true) AS is_given, entry, spells.last_seen AS final_record, outcomes_end,
+                least(last_day, outcomes_end) AS last_followed,
                 -- A diagnosis in the last days of follow-up has had no time to be confirmed, unless death ended them.
-                coalesce(last_day, $data_end) - if(death <= coalesce(last_day, $data_end), 0, $confirm) AS followed_to
+                last_followed - if(death <= last_followed, 0, $confirm) AS followed_to
             FROM seen JOIN patients USING (patient)
                 LEFT JOIN timeline USING (patient, cutoff) LEFT JOIN started USING (patient, cutoff)
                 LEFT JOIN (
@@ -150,6 +152,5 @@ def judge(
         days=records.days,
         population=[*study.population.require, *study.population.exclude],
         confirm=study.outcome.confirm_within_days or 0,
-        data_end=data_end,
         as_of=as_of,
     )

@@ -49,8 +49,9 @@ def describe_flow(counts: Counts, everyone: str, steps: list[str]) -> Flow:
 def check_some_rows(flow: Flow, first_day: object, data_end: object) -> None:
     if emptied := next((entry["step"] for entry in flow if entry["rows"] == 0), None):
         loss, step = _greatest_loss(flow, "patients")
-        most = f' Most patients, {loss:,} of {flow[0]["patients"]:,}, go at the rule "{step}".'
-        most *= step != emptied and 2 * loss > flow[0]["patients"]
+        most = ""
+        if step != emptied and 2 * loss > flow[0]["patients"]:
+            most = f' Most patients, {loss:,} of {flow[0]["patients"]:,}, go at the rule "{step}".'
         raise InputError(
             f'The study leaves no rows: none passes the rule "{emptied}".{most} The data covers {first_day} to '
             f"{data_end}."

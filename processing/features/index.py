@@ -32,12 +32,14 @@ def index_rows(
     if file:
         return _listed_rows(shard, file, records)
     days = study.index.kind.scoring_sql if as_of else study.index.kind.training_sql
+    cutoff = "cutoff" if study.index.kind.is_timed else "end_of(day)"
     return shard.make(
-        f"""SELECT DISTINCT patient, patient_id, day AS index_date, end_of(day) AS cutoff, NULL::BOOLEAN AS given_label
+        f"""SELECT DISTINCT patient, patient_id, day AS index_date, {cutoff} AS cutoff, NULL::BOOLEAN AS given_label
         FROM ({days}) JOIN patients USING (patient)""",
         **vars(records),
         history=study.min_history_days,
         years=study.max_reading_age_years,
+        after_hours=study.index.after_hours,
         first=coverage.first_day,
         last=as_of or coverage.end,
     )

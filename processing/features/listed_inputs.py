@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 from heartline.processing.engine.shard import Shard, Table, quoted
+from heartline.processing.records.codes import ENDS
+from heartline.processing.records.known_times import KNOWN_TO_INPUTS
 from heartline.processing.study import Study
 
 # The conditions travel as one column of bits, since thousands of columns would be copied at every stage.
@@ -14,23 +16,35 @@ _QUARTERS_SO_FAR = f"""SELECT DISTINCT patient, n, date_trunc('quarter', time) A
     FROM numbered"""
 
 
-def listed_readings(shard: Shard, events: Table, meanings: Table) -> Table:
-    """`patient`, `time`, `name` and `value`."""
+def listed_readings(shard: Shard, events: Table, types: Table) -> Table:
+    """`patient`, `time`, `name` and `value`, as inputs know them: after any delay, and empty if they are excluded."""
     return shard.make(
-        """SELECT patient, time, measurement AS name, value FROM events JOIN meanings USING (meaning)
-        WHERE measurement IS NOT NULL""",
+        """SELECT patient, time + to_days(delay_days) AS time, measurement AS name,
+            if(is_excluded, NULL, value) AS value
+        FROM events JOIN types USING (type_id) WHERE measurement IS NOT NULL""",
         events=events,
-        meanings=meanings,
+        types=types,
     )
 
 
-def onsets(shard: Shard, events: Table, meanings: Table) -> Table:
-    """`patient`, `name`, and `known`: when each of their listed conditions was first recorded."""
+def onsets(shard: Shard, events: Table, types: Table) -> Table:
+    """When patients had the listed conditions: `patient`, `name`, and each span from `known` until `ended`.
+
+    A span that `is_excluded` still says who is in the population, but gives no input.
+    """
     return shard.make(
-        """SELECT patient, name, min(known_at(time)) AS known
-        FROM events JOIN (SELECT meaning, unnest(concepts) AS name FROM meanings) USING (meaning) GROUP BY ALL""",
+        f"""WITH listed AS (
+            SELECT patient, name, is_excluded, {KNOWN_TO_INPUTS} AS known
+            FROM events JOIN (SELECT type_id, is_excluded, delay_days, unnest(concepts) AS name FROM types)
+                USING (type_id)),
+        ends AS (
+            SELECT patient, name[{len(ENDS) + 1}:] AS name, known AS ended FROM listed
+            WHERE starts_with(name, '{ENDS}') AND NOT is_excluded)
+        SELECT listed.patient, listed.name, is_excluded, min(known) AS known, coalesce(ended, 'infinity') AS ended
+        FROM listed ASOF LEFT JOIN ends ON listed.patient = ends.patient AND listed.name = ends.name AND known < ended
+        GROUP BY ALL""",
         events=events,
-        meanings=meanings,
+        types=types,
     )
 
 
@@ -100,7 +114,8 @@ def listed_inputs(
             WINDOW history AS (PARTITION BY patient ORDER BY known ROWS UNBOUNDED PRECEDING)),
         started AS (
             SELECT patient, cutoff, bitstring_agg(n, 0, {len(study.conditions) // 8 * 8 + 7}) AS conditions
-            FROM rows JOIN onsets USING (patient) JOIN condition_names USING (name) WHERE known <= cutoff GROUP BY ALL)
+            FROM rows JOIN onsets USING (patient) JOIN condition_names USING (name)
+            WHERE known <= cutoff AND cutoff < ended AND NOT is_excluded GROUP BY ALL)
         SELECT {", ".join(columns)}
         FROM (SELECT *, cutoff AS index_time, date_trunc('quarter', last_reading) AS last_quarter FROM rows) rows
             JOIN patients USING (patient) LEFT JOIN started USING (patient, cutoff)

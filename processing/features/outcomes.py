@@ -1,28 +1,23 @@
 """The outcomes stage: what happened first after each row's index date, and after how many days."""
 
-from datetime import date
-
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.features.index import horizon_end
 from heartline.processing.records.ingest import Records
+from heartline.processing.records.stays import belongs_to_stay
 from heartline.processing.study import Study
 
 # What `quality.json` tries as `confirm_within_days` for a study that has none.
 USUAL_CONFIRMATION_DAYS = 365
-# A record belongs to the stay whose id it has, or without an id to the stay that it falls in.
-# In MEDS a stay's end is often a record of its own, which is then the next one among the admissions and discharges.
-_CODED = """WITH stays AS (
-        SELECT patient, visit, time, 'outcome' IN concepts AS has_code,
-            coalesce(until, lead(if(is_discharge, time, NULL)) OVER timeline, time)::DATE AS last_day
-        FROM events JOIN meanings USING (meaning) WHERE is_stay OR is_discharge
-        WINDOW timeline AS (PARTITION BY patient ORDER BY time, events.origin) QUALIFY is_stay),
-    coded AS (SELECT patient, visit, time FROM events JOIN meanings USING (meaning) WHERE 'outcome' IN concepts),
+_CODED = f"""WITH coded AS (
+        SELECT patient, visit, time FROM events JOIN types USING (type_id) WHERE 'outcome' IN concepts),
     within AS (
-        SELECT patient, coded.time, stays.time AS admitted FROM coded JOIN stays USING (patient)
-        WHERE coalesce(coded.visit = stays.visit, coded.time::DATE BETWEEN stays.time::DATE AND last_day))"""
+        SELECT patient, time, admitted FROM coded JOIN stays USING (patient) WHERE {belongs_to_stay("time::DATE")})"""
+# The outcome's code may be a visit's reason, or a record of the stay.
+_HAS_CODE = """list_has_any(type_ids, (SELECT list(type_id) FROM types WHERE 'outcome' IN concepts))
+    OR (patient, admitted) IN (SELECT (patient, admitted) FROM within)"""
 
 
-def diagnoses(shard: Shard, events: Table, meanings: Table, confirm_within_days: int) -> Table:
+def diagnoses(shard: Shard, records: Records, confirm_within_days: int) -> Table:
     """Each record of the outcome: `patient`, `known`, and `is_confirmed` by a stay or by a repeat in that time."""
     return shard.make(
         f"""{_CODED},
@@ -34,28 +29,30 @@ def diagnoses(shard: Shard, events: Table, meanings: Table, confirm_within_days:
             is_inpatient OR coalesce(lead(day) OVER (PARTITION BY patient ORDER BY day) - day <= $days, false)
                 AS is_confirmed
         FROM days""",
-        events=events,
-        meanings=meanings,
+        events=records.events,
+        types=records.types,
+        stays=records.stays,
         days=confirm_within_days,
     )
 
 
 def outcome_times(shard: Shard, records: Records, study: Study) -> Table:
     """`patient`, `known` and `counts`: the moments of the outcome. An unconfirmed diagnosis does not count."""
-    outcome, given = study.outcome, {"events": records.events, "meanings": records.meanings}
+    outcome = study.outcome
     if outcome.event == "death":
         return shard.make(
             "SELECT patient, end_of(death) AS known, true AS counts FROM patients WHERE is_possible(death)",
             patients=records.patients,
         )
     if outcome.event == "admission":
-        with_code = "WHERE has_code OR (patient, time) IN (SELECT (patient, admitted) FROM within)" * outcome.has_codes
         return shard.make(
-            f"{_CODED} SELECT DISTINCT patient, known_at(time) AS known, true AS counts FROM stays {with_code}", **given
+            f"""{_CODED} SELECT patient, known_at(admitted) AS known, true AS counts FROM stays
+            WHERE admitted IS NOT NULL AND ({_HAS_CODE if outcome.has_codes else "true"})""",
+            **vars(records),
         )
     return shard.make(
         "SELECT patient, known, is_confirmed OR $needs_no_confirming AS counts FROM found",
-        found=diagnoses(shard, records.events, records.meanings, outcome.confirm_within_days or 0),
+        found=diagnoses(shard, records, outcome.confirm_within_days or 0),
         needs_no_confirming=not outcome.confirm_within_days,
     )
 
@@ -64,16 +61,17 @@ def ever_has_outcome(shard: Shard, records: Records, study: Study) -> Table:
     return shard.make("SELECT DISTINCT patient FROM times WHERE counts", times=outcome_times(shard, records, study))
 
 
-def outcomes(shard: Shard, facts: Table, study: Study, data_end: date) -> Table:
+def outcomes(shard: Shard, facts: Table, study: Study) -> Table:
     """Each row's `days`, `event` and `label`, from the facts that `eligibility.judge` gathered.
 
-    `label` is null if the patient left first, or if the horizon passes the data's end. It is null there even with the
-    outcome, because keeping only the rows that had it would make the mean of `label` too high.
+    `label` is null if the patient left first, or if the horizon passes the end of the outcome's feed. It is null there
+    even with the outcome, because keeping only the rows that had it would make the mean of `label` too high.
     """
     return shard.make(
         f"""WITH timed AS (
             SELECT *, {horizon_end(study)} AS horizon_end, least(horizon_end, next_outcome, death) AS known_on,
-                given_label IS NOT NULL AS has_label, horizon_end <= $last_certain OR has_label AS has_whole_horizon
+                given_label IS NOT NULL AS has_label,
+                horizon_end <= outcomes_end - $confirm OR has_label AS has_whole_horizon
             FROM facts)
         SELECT patient, cutoff, has_whole_horizon,
             (if(has_label, horizon_end, least(known_on, followed_to)) - index_date)::INT AS days,
@@ -85,7 +83,7 @@ def outcomes(shard: Shard, facts: Table, study: Study, data_end: date) -> Table:
             CASE WHEN has_whole_horizon AND event <> 'left' THEN (event = 'outcome')::INT END AS label
         FROM timed""",
         facts=facts,
-        last_certain=date.fromordinal(data_end.toordinal() - (study.outcome.confirm_within_days or 0)),
+        confirm=study.outcome.confirm_within_days or 0,
     )
 
 
@@ -102,7 +100,7 @@ def count_outcome_quality(shard: Shard, records: Records, study: Study) -> None:
         FROM (SELECT patient, count(*) AS days, min(known)::DATE AS first_day, bool_or(is_confirmed) AS is_confirmed
                 FROM diagnoses GROUP BY patient)
             JOIN (SELECT DISTINCT patient, last_seen FROM spells) USING (patient)""",
-        diagnoses=diagnoses(shard, records.events, records.meanings, days),
+        diagnoses=diagnoses(shard, records, days),
         spells=records.spells,
     )
     for name, count in zip(("patients", "coded_once_though_seen_again", "confirmed"), numbers, strict=True):

@@ -13,9 +13,10 @@ from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
 from heartline.processing.features.splits import splits
 from heartline.processing.output.parts import GROUP_ROWS, write_parts
-from heartline.processing.readers.codings import LOCAL, STANDARD_SYSTEMS, Coding, split, system_name
+from heartline.processing.readers.codings import LOCAL, STANDARD_SYSTEMS, VISIT, Coding, split, system_name
 from heartline.processing.readers.meds import BIRTH, DEATH, FOLLOW_UP
 from heartline.processing.records.ingest import Survey
+from heartline.processing.records.naming import written_name
 from heartline.processing.study import Study
 
 MEDS_VERSION = "0.4.1"
@@ -34,10 +35,12 @@ def _spelt(system: str, code: str) -> str:
 def write_events(shard: Shard, eligible: Shards[Eligible], survey: Survey, study: Study, folder: Path) -> None:
     by_code: dict[str, list[Coding]] = {}
     names = []
-    for coding in survey.meanings.codings:
-        if meaning := survey.meanings.by_coding.get(coding.id):
-            name = _spelt(*meaning.code.split("/", 1)) if meaning.code else meaning.domain.upper()
-            if coding.answer and meaning.concepts:  # MEDS has no coded answers, so this is written as what it means
+    for coding in survey.types.codings:
+        if event_type := survey.types.by_coding.get(coding.id):
+            # An ICD-9 code stays one, since its counterpart may be on other lists than it is.
+            own = event_type.code if event_type.measurement else written_name(coding.domain, coding.system, coding.code)
+            name = _spelt(*own.split("/", 1)) if own else event_type.domain.upper()
+            if coding.answer and event_type.concepts:  # MEDS has no coded answers, so this is written as what it means
                 name = _spelt(*split(coding.answer)[0])
             by_code.setdefault(name, []).append(coding)
             names.append((coding.id, name))
@@ -86,9 +89,11 @@ def _data(shard: Shard, eligible: Eligible, subjects: pa.Table, names: list[tupl
         f"""SELECT position, subject_id, time::TIMESTAMP AS time, code, numeric_value, unit, "end"::TIMESTAMP AS "end",
             visit_id
         FROM (
-            SELECT patient, time, name AS code, value::FLOAT AS numeric_value,
+            -- MEDS has one time for a record, so that is when it became known. The outcome's must stay its onset.
+            SELECT patient, if(known > known_at(time) AND 'outcome' NOT IN concepts, known, time) AS time,
+                name AS code, value::FLOAT AS numeric_value,
                 if(value IS NULL, NULL, nullif(unit, '')) AS unit, until AS "end", (visit >> 1)::BIGINT AS visit_id
-            FROM events JOIN (SELECT DISTINCT meaning, coding, unit FROM meanings) USING (meaning)
+            FROM events JOIN (SELECT DISTINCT type_id, coding, unit, concepts FROM types) USING (type_id)
                 JOIN names USING (coding)
             UNION ALL BY NAME SELECT patient, birth AS time, '{BIRTH}' AS code FROM patients
             UNION ALL BY NAME SELECT patient, death AS time, '{DEATH}' AS code FROM patients WHERE is_possible(death)
@@ -106,6 +111,7 @@ def _parents(codings: list[Coding]) -> list[str] | None:
     """The other codes that every record of a code has, such as its ancestors in OMOP."""
     others = [
         {_spelt(system, code) for system, code in split(each.synonyms) if not each.answer and system not in ("", LOCAL)}
+        | ({_spelt(VISIT, each.setting)} if each.setting and each.system != VISIT else set())
         for each in codings
     ]
     return sorted(set.intersection(*others)) if others else None

@@ -8,19 +8,24 @@ from heartline.processing.build import Question
 from heartline.processing.engine.counts import EXAMPLES, Counts
 from heartline.processing.errors import HeartlineError
 from heartline.processing.features.outcomes import USUAL_CONFIRMATION_DAYS
+from heartline.processing.features.precursors import WITHIN_DAYS
 from heartline.processing.readers.events import ROWS_IN_TEXTS
 from heartline.processing.readers.extract import Source
 from heartline.processing.readers.names import listed
 from heartline.processing.records.codes import listed_codes
 from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage
+from heartline.processing.records.days import ALL
+from heartline.processing.records.event_types import EventTypes
+from heartline.processing.records.events import BAD_END
+from heartline.processing.records.feeds import EarlyEnd
 from heartline.processing.records.ingest import Survey
 from heartline.processing.records.lookalikes import like_the_outcome
-from heartline.processing.records.meanings import Meanings
-from heartline.processing.records.reasons import NO_VALUE, is_fault
+from heartline.processing.records.reasons import ABSURD, NO_VALUE, is_fault
 from heartline.processing.study import Study, load_study
 from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Concept
 
 FORMAT_VERSION = 2
+_MOST_FEEDS = 5  # that get a warning of their own
 
 
 def describe_records(source: Source, counts: Counts, survey: Survey, study: Study) -> dict[str, Any]:
@@ -28,23 +33,35 @@ def describe_records(source: Source, counts: Counts, survey: Survey, study: Stud
     present = [table for table in source.tables if counts["read", table] or source.format != "fhir"]
     tables = {table: _account(table, source, counts) for table in present}
     coverage = survey.coverage
+    stays: dict[str, Any] = {name: counts["stays", name] for name in ("stays", "joined", "without_discharge")}
+    stays["classes"] = {name: count for (name,), count in sorted(counts.under("stay class").items())}
+    absurd = {code: count for (code,), count in sorted(counts.under(ABSURD).items())}
     return {
         "format_version": FORMAT_VERSION,
         "source": source.format,
         "data_end": coverage.end.isoformat(),
+        "last_day": coverage.end.isoformat(),
+        "early_ends": [each._asdict() | {"day": each.day.isoformat()} for each in survey.feeds.early_ends],
         "history_start": coverage.first_day.isoformat(),
         "deaths": counts.total("deaths"),
+        "stays": stays,
+        "absurd_values": absurd,
         "tables": tables,
         "warnings": [
+            *_feed_warnings(survey.feeds.early_ends, coverage),
             *_coverage_warnings(coverage, study),
-            *_outcome_warnings(source, counts, survey.meanings, study),
-            *_record_warnings(tables, counts, survey.meanings, study),
-            *_code_warnings(survey.meanings, study),
+            *_outcome_warnings(source, counts, survey.types, study),
+            *_record_warnings(tables, counts, survey.types, study),
+            *_absurd_warnings(absurd),
+            *_code_warnings(survey.types, study),
+            *_stay_notes(stays, study),
         ],
     }
 
 
-def describe_study(quality: dict[str, Any], counts: Counts, survey: Survey, question: Question) -> dict[str, Any]:
+def describe_study(
+    quality: dict[str, Any], counts: Counts, survey: Survey, question: Question, precursors: list[str]
+) -> dict[str, Any]:
     """`quality` with how follow-up was decided and how sure the outcome's records are."""
     follow_up, study = survey.follow_up, question.study
     decided = {
@@ -58,11 +75,26 @@ def describe_study(quality: dict[str, Any], counts: Counts, survey: Survey, ques
     }
     outcome["confirm_within_days"] = study.outcome.confirm_within_days or USUAL_CONFIRMATION_DAYS
     return quality | {
-        "warnings": [*_index_warnings(quality, question), *quality["warnings"]],
+        "data_end": survey.feeds.outcomes_end().isoformat(),
+        "precursors": precursors,
+        "warnings": [
+            *_precursor_warnings(precursors, study),
+            *_index_warnings(quality, question),
+            *quality["warnings"],
+        ],
         "labels_from_file": question.has_labels,
         "follow_up": decided | quality["follow_up"],
         "outcome_quality": outcome if study.outcome.event == "diagnosis" and not question.has_labels else None,
     }
+
+
+def _precursor_warnings(precursors: list[str], study: Study) -> Iterator[str]:
+    if precursors:
+        yield (
+            f"The outcome, {study.outcome.name}, nearly always follows within {WITHIN_DAYS} days of a first record of "
+            f"{listed(precursors, 12)}. Such a code may be its treatment or its work-up, which is a leak that flatters "
+            "the model. If so, add it to `exclude` under [inputs], or set `gap_days`."
+        )
 
 
 def _index_warnings(quality: dict[str, Any], question: Question) -> Iterator[str]:
@@ -103,12 +135,54 @@ def _account(table: str, source: Source, counts: Counts) -> dict[str, Any]:
     }
 
 
+def _feed_warnings(early_ends: list[EarlyEnd], coverage: Coverage) -> Iterator[str]:
+    """Those that end follow-up come first. Where all of a site's records end, that says enough of each kind."""
+    whole = {each.site: each for each in early_ends if each.kind == ALL}
+    news = [
+        each
+        for each in sorted(early_ends, key=lambda each: not each.ends_follow_up)
+        if each.kind == ALL
+        or each.site not in whole
+        or (whole[each.site].day - each.day).days > 30
+        or each.ends_follow_up > whole[each.site].ends_follow_up
+    ]
+    for each in news[:_MOST_FEEDS]:
+        records = "records" if each.kind == ALL else f"{each.kind} records"
+        if each.site:
+            records += f" of the site {each.site}"
+        if each.has_stopped:
+            fact = f"The {records} stop on {each.day}, though others go on to {coverage.end}."
+        else:
+            fact = f"The {records} thin out after {each.day}, as if some had not yet arrived."
+        if not each.ends_follow_up:
+            yield f"{fact} What comes later lacks them."
+        elif each.site:
+            yield f"{fact} Its patients are followed for outcomes until then."
+        else:
+            yield f"{fact} Outcomes are followed until then. If the records are complete for longer, set `data_end`."
+    if len(news) > _MOST_FEEDS:
+        yield "More kinds of record or sites end early. quality.json lists them under `early_ends`."
+
+
+def _absurd_warnings(absurd: dict[str, int]) -> Iterator[str]:
+    if absurd:
+        codes = listed(sorted(absurd, key=absurd.__getitem__, reverse=True), 12)
+        yield (
+            f"Values that lie absurdly far from the others of their code were set aside ({sum(absurd.values()):,}), "
+            f"in {codes}. They may be placeholders such as 9999, or in another unit."
+        )
+
+
+def _stay_notes(stays: dict[str, Any], study: Study) -> Iterator[str]:
+    if study.needs_stays and stays["classes"]:
+        yield (
+            f"Visits of these classes counted as stays: {listed(list(stays['classes']), 12)}. Stays: "
+            f"{stays['stays']:,}; visits joined to an earlier one: {stays['joined']:,}; stays with no discharge: "
+            f"{stays['without_discharge']:,}. [stays] in the study changes this."
+        )
+
+
 def _coverage_warnings(coverage: Coverage, study: Study) -> list[str]:
-    if coverage.stopped_early and (coverage.last_record - coverage.end).days > STRAY_GAP_DAYS:
-        return [
-            f"The {coverage.stopped_early} records stop on {coverage.end}, though others go on to "
-            f"{coverage.last_record}. So the data is taken to end there. If it is complete for longer, set `data_end`."
-        ]
     if (coverage.end - coverage.last_record).days > STRAY_GAP_DAYS:
         return [
             f"The study's data_end, {coverage.end}, is long after the last {study.contact}, {coverage.last_record}. "
@@ -117,10 +191,10 @@ def _coverage_warnings(coverage: Coverage, study: Study) -> list[str]:
     return []
 
 
-def _outcome_warnings(source: Source, counts: Counts, meanings: Meanings, study: Study) -> list[str]:
+def _outcome_warnings(source: Source, counts: Counts, types: EventTypes, study: Study) -> list[str]:
     """What could make the labels wrong."""
     warnings = []
-    if codes := sorted({*like_the_outcome(meanings, study), *(code for (code,) in counts.under("like the outcome"))}):
+    if codes := sorted({*like_the_outcome(types, study), *(code for (code,) in counts.under("like the outcome"))}):
         warnings.append(
             f"These codes are described like {study.outcome.name}, but the study does not count them: "
             f"{listed(codes, 12)}. 'heartline codes' shows them. Add those that mean it to the outcome's `local_codes`."
@@ -134,14 +208,19 @@ def _outcome_warnings(source: Source, counts: Counts, meanings: Meanings, study:
     return warnings
 
 
-def _record_warnings(tables: dict[str, Any], counts: Counts, meanings: Meanings, study: Study) -> list[str]:
+def _record_warnings(tables: dict[str, Any], counts: Counts, types: EventTypes, study: Study) -> list[str]:
     warnings = []
-    matches = meanings.matches
-    unmatched = [each for each in meanings.codings if (m := matches.get(each.id)) and m.other_system and not m.listed]
+    matches = types.matches
+    unmatched = [each for each in types.codings if (m := matches.get(each.id)) and m.other_system and not m.listed]
     for table, account in tables.items():
         if faults := {reason: count for reason, count in account["set_aside"].items() if is_fault(reason)}:
             reasons = "; ".join(f"{reason}: {count:,}" for reason, count in faults.items())
             warnings.append(f"Rows of {table} were set aside ({reasons}). quality.json gives the first lines.")
+        if bad_ends := account["noted"].get(BAD_END):
+            warnings.append(
+                f"In {table}, stays have an end that cannot be read or is before their start ({bad_ends:,}). "
+                "They count as admissions with no discharge."
+            )
         if inside := account["noted"].get(ROWS_IN_TEXTS):
             warnings.append(
                 f"In {table}, lines with as many fields as a row stand inside quoted texts ({inside:,}), and were "
@@ -159,9 +238,9 @@ def _record_warnings(tables: dict[str, Any], counts: Counts, meanings: Meanings,
     return warnings
 
 
-def _code_warnings(meanings: Meanings, study: Study) -> list[str]:
+def _code_warnings(types: EventTypes, study: Study) -> list[str]:
     """The default lists are long, and no data has all their codes. So only the user's own are named one by one."""
-    matched = {each for match in meanings.matches.values() for each in match.listed}
+    matched = {each for match in types.matches.values() for each in match.listed}
     # The codes of a system that the data does not use at all are no news.
     systems = {system for _, system, _ in matched} | {ANY_SYSTEM}
     usual = {each for name, concept in _concepts(load_study()).items() for each in listed_codes(name, concept)}
@@ -171,13 +250,22 @@ def _code_warnings(meanings: Meanings, study: Study) -> list[str]:
         codes = listed_codes(name, concept)
         missed = [each for each in codes if each not in matched]
         if codes and len(missed) == len(codes):
-            absent.append(title)
+            # The default study's inputs were chosen for a diagnosis, and nobody expects them in another question.
+            if study.outcome.event == "diagnosis" or name == OUTCOME or not usual.issuperset(codes):
+                absent.append(title)
         elif own := [each.code for each in missed if each.system in systems and each not in usual]:
             unmatched.append(f"{listed(own)} ({title})")
-    return [
-        *[f"No row has any code of {listed(absent, 12)}. 'heartline codes' lists the data's codes."] * bool(absent),
-        *[f"These codes of the study match no row: {listed(unmatched, 12)}."] * bool(unmatched),
-    ]
+    warnings = []
+    if absent:
+        warnings.append(f"No row has any code of {listed(absent, 12)}. 'heartline codes' lists the data's codes.")
+    if unmatched:
+        warnings.append(f"These codes of the study match no row: {listed(unmatched, 12)}.")
+    if types.unmatched_exclusions:
+        warnings.append(
+            f"These patterns of [inputs] exclude match no record: {listed(types.unmatched_exclusions, 12)}. "
+            "'heartline codes' lists the inputs' names."
+        )
+    return warnings
 
 
 def _concepts(study: Study) -> dict[str, Concept]:

@@ -3,8 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+
+from heartline.processing.readers.statuses import SETTINGS, squashed
 
 CONDITION, READING, OBSERVATION, MEDICINE, PROCEDURE, VISIT = DOMAINS = (
     "condition",
@@ -14,12 +16,13 @@ CONDITION, READING, OBSERVATION, MEDICINE, PROCEDURE, VISIT = DOMAINS = (
     "procedure",
     "visit",
 )
-CODING = ("source", "domain", "system", "code", "synonyms", "answer", "unit", "fault")
+CODING = ("source", "domain", "system", "code", "synonyms", "answer", "unit", "status", "fault")
 Code = tuple[str, str]  # a system, which may be "", and a code in it
 
 LOCAL = "local"  # the system of a site's own spelling of a code that also has a standard one
 OMOP = "omop"  # the system under which a study names concept ids
 ANSWER = "answer"  # the system of an answer in words
+INGREDIENT = "ingredient:"  # before the system of a medicine's ingredient, while it is among the synonyms
 INPATIENT: Code = (VISIT, "inpatient")
 DISCHARGE: Code = (VISIT, "discharge")
 
@@ -32,7 +35,7 @@ _SYSTEMS = {
 }
 DIAGNOSIS = re.compile(r"(?i)[A-Z]\d\d\.?[0-9A-Z]{0,4}|\d{3}(\.\d\d?)?|\d{4,18}")  # in ICD or SNOMED CT
 STANDARD_SYSTEMS = tuple(_SYSTEMS)
-# Each class of visit in Synthea's words, HL7's ActCode, and OMOP's concept ids and codes.
+# Older models have their visits' inputs under these names, so this stays as it is. `statuses` knows many more classes.
 _VISIT_CLASSES = {
     "inpatient": "inpatient imp acute nonac ip erip i 9201 262 8717",
     "emergency": "emergency emer er ed e 9203 8870",
@@ -47,18 +50,40 @@ class Coding:
     domain: str
     system: str
     code: str
-    synonyms: str  # other codes that the event has or falls under, as `joined` writes them
-    answer: str  # its coded answer, written in the same way
-    unit: str
-    fault: str
-    description: str  # "" unless two patients share it, since it could be a note about one
-    rows: int
-    patients: tuple[int, int]  # the least and greatest patient's number, which differ if several patients have it
+    synonyms: str = ""  # other codes that the event has or falls under, as `joined` writes them
+    answer: str = ""  # its coded answer, written in the same way
+    unit: str = ""
+    status: str = ""  # see `statuses`
+    fault: str = ""
+    description: str = ""  # "" unless ten patients share it, since it could be a note about one
+    rows: int = 0
+    patients: tuple[int, ...] = ()  # the numbers of up to ten who have it
     wording: str = ""  # its commonest description, shared or not: to search in, and never to show
+    equivalents: str = ""  # the synonyms with as good a claim to name it as its own code, as FHIR's codings have
+    source_code: str = ""  # what the site wrote, where OMOP's vocabulary lacks the concept
+    broader: tuple[tuple[str, str, str], ...] = ()  # the system, code and name of its ingredients or its ICD codes
 
     @property
     def codes(self) -> list[Code]:
-        return [(self.system, self.code)] * bool(self.code) + split(self.synonyms)
+        own = [(self.system, self.code)] if self.code else []
+        return own + split(self.synonyms)
+
+    @property
+    def statuses(self) -> list[str]:
+        return self.status.split()
+
+    @property
+    def setting(self) -> str:
+        """A visit's care setting, or "" if its class is not one that we know."""
+        return next((word for word in self.statuses if word in SETTINGS), "")
+
+
+def with_ingredients(coding: Coding) -> Coding:
+    """The coding with the synonyms that are marked as its ingredients moved to `broader`."""
+    codes = split(coding.synonyms)
+    marked = [(system.removeprefix(INGREDIENT), code, "") for system, code in codes if system.startswith(INGREDIENT)]
+    others = joined(code for code in codes if not code[0].startswith(INGREDIENT))
+    return replace(coding, synonyms=others, broader=tuple(marked))
 
 
 def joined(codes: Iterable[Code]) -> str:
@@ -90,5 +115,5 @@ def system_name(spelling: str) -> str:
 
 
 def visit_class(spelling: str) -> str:
-    plain = re.sub(r"[\W_]|encounter|visit", "", unicodedata.normalize("NFKC", spelling).lower())
+    plain = squashed(spelling)
     return next((name for name, words in _VISIT_CLASSES.items() if plain in words.split()), plain)

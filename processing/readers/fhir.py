@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from heartline.processing.errors import InputError
 from heartline.processing.readers import tables
+from heartline.processing.readers.codings import VISIT, Coding, with_ingredients
 from heartline.processing.readers.extract import Block, Extract, Piece, Source
 from heartline.processing.readers.fhir_elements import Entry, entries
 from heartline.processing.readers.fhir_index import Indexer, ResourceIndex
@@ -103,7 +104,15 @@ def open_source(files: list[File], options: Options) -> Source:
             pieces += [piece([FhirPiece(file, first.number, first.label, a, b)], b - a) for a, b in ranges]
         else:
             pieces.append(piece([whole[each] for each in run], sum(each.size for each in run)))
-    return Source("fhir", TABLES, pieces)
+    return Source("fhir", TABLES, pieces, _explain)
+
+
+def _explain(codings: list[Coding]) -> list[Coding]:
+    """FHIR gives the order of a concept's codings no meaning. A visit's other codes are its types and reasons."""
+    return [
+        replace(each, equivalents=each.synonyms) if each.code and each.domain != VISIT else each
+        for each in map(with_ingredients, codings)
+    ]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from heartline.processing.readers.codings import STANDARD_SYSTEMS, Code, joined, system_name
+from heartline.processing.readers.codings import INGREDIENT, STANDARD_SYSTEMS, Code, joined, split, system_name
 
 Json = dict[str, Any]
 BY_IDENTIFIER = "?"  # starts a reference that gives an identifier, which no id can
@@ -123,6 +123,24 @@ def codes(concept: Json | None) -> list[Code]:
     if not all(isinstance(part, str) for code in found for part in code):
         raise TypeError
     return sorted((code for code in found if code[1]), key=lambda code: system_name(code[0]) not in STANDARD_SYSTEMS)
+
+
+def medication(resource: Json) -> Json:
+    """A Medication's codes, with those of its active ingredients among the synonyms."""
+    ingredients = resource.get("ingredient") or []
+    row = coded(resource.get("code") or next((each.get("itemCodeableConcept") for each in ingredients), None))
+    active = [codes(each.get("itemCodeableConcept")) for each in ingredients if each.get("isActive") is not False]
+    marked = [(INGREDIENT + system, code) for each in active for system, code in each[:1]]
+    return row | {"synonyms": joined([*split(row["synonyms"]), *marked])}
+
+
+def admitting_diagnoses(encounter: Json, nearby: Nearby) -> list[str]:
+    """The ids of the Conditions that an Encounter gives as the reason for admission."""
+    references = list(encounter.get("reasonReference") or [])
+    for each in encounter.get("diagnosis") or []:
+        if any(code == "AD" for _, code in codes(each.get("use") or each.get("role"))):
+            references.append(each.get("condition"))
+    return [id for each in references if (id := target(each, "Condition", nearby))]
 
 
 def coded(concept: Json | None) -> Json:

@@ -27,6 +27,7 @@ class ResourceIndex:
     births: dict[str, str] = field(default_factory=dict)
     visit_days: dict[str, str] = field(default_factory=dict)  # of the encounters on which undated records rely
     medications: dict[str, Json] = field(default_factory=dict)
+    admitting: set[str] = field(default_factory=set)  # the ids of the Conditions that were a visit's reason
 
 
 class _Version(NamedTuple):
@@ -90,10 +91,9 @@ class Indexer:
         elif kind == "Encounter":
             # Diagnoses are coded when a stay ends, so its start would show them too early.
             day = text_at(resource, "period", "end") or text_at(resource, "period", "start")
-            self._facts[kind].append((place, id, {"day": day}))
+            self._facts[kind].append((place, id, {"day": day, "reasons": fhir.admitting_diagnoses(resource, nearby)}))
         elif kind == "Medication":
-            ingredients = [each.get("itemCodeableConcept") for each in resource.get("ingredient") or []]
-            self._facts[kind].append((place, id, fhir.coded(resource.get("code") or next(iter(ingredients), None))))
+            self._facts[kind].append((place, id, fhir.medication(resource)))
 
     def index(self) -> ResourceIndex:
         dropped = dict(self._dropped())
@@ -109,6 +109,7 @@ class Indexer:
             {id: facts["birth"] for id, facts in patients.items()},
             {id: facts["day"] for id, facts in newest["Encounter"].items() if id in self._wanted},
             newest["Medication"],
+            {id for facts in newest["Encounter"].values() for id in facts["reasons"]},
         )
 
     def _dropped(self) -> Iterator[tuple[Place, str]]:

@@ -5,6 +5,7 @@ from datetime import date, timedelta
 
 from heartline.processing.notation import verbatim
 from heartline.processing.readers import fhir_elements as fhir
+from heartline.processing.readers import statuses
 from heartline.processing.readers.codings import (
     ANSWER,
     CONDITION,
@@ -37,6 +38,7 @@ _DOMAINS |= dict.fromkeys(_MEDICINES, MEDICINE)
 TABLES = ["Patient", *_DOMAINS, OTHER]
 _DID_NOT_HAPPEN = ("entered-in-error", "cancelled", "planned", "draft", "not-done", "not-taken", "declined")
 _NOT_VERIFIED = {"entered-in-error": WITHDRAWN, "refuted": WITHDRAWN, "differential": NO_DIAGNOSIS}
+_NOT_OVER = ("arrived", "triaged", "in-progress", "onleave")
 _DAYS = {"a": 365.25, "y": 365.25, "m": 30.4375, "w": 7, "d": 1}  # by the first letter of an age's unit
 
 # The CDC's codes for the OMB categories, which US Core's extensions use.
@@ -103,7 +105,7 @@ class Resources:
         nearby = fhir.with_contained(outer, nearby)
         # A contained visit only dates its container, and what a family's history contains is a relative's.
         inside = [each for each in inside if each.kind != "Encounter" and entry.kind != "FamilyMemberHistory"]
-        for each in [entry] * (entry.kind in _DOMAINS) + inside:
+        for each in [entry, *inside] if entry.kind in _DOMAINS else inside:
             resource = each.resource
             named = fhir.subject(resource, nearby) or fhir.subject(outer, nearby) or ""
             patient = self._index.patients.get(named, None if named.startswith(BY_IDENTIFIER) else named) or None
@@ -126,7 +128,8 @@ class Resources:
         row = fhir.coded(resource.get("code")) | {"visit": verbatim(fhir.encounter(resource, nearby))}
         if entry.kind == "Procedure":
             return [row | {"time": fhir.when(resource, "performed")}]
-        return [row | _condition(resource, self._index.births.get(patient or "", ""))]
+        birth = self._index.births.get(patient or "", "")
+        return [row | _condition(resource, birth, is_admitting=entry.id in self._index.admitting)]
 
     def _visit_day(self, resource: Json, nearby: Nearby) -> str | None:
         if visit := nearby.get(text_at(resource, "encounter", "reference")):
@@ -163,7 +166,7 @@ class Resources:
         if not (reference := resource.get("medicationReference")):
             return row | fhir.coded(resource.get("medicationCodeableConcept"))
         if medication := nearby.get(text_at(reference, "reference")):
-            return row | fhir.coded(medication.resource.get("code"))
+            return row | fhir.medication(medication.resource)
         id = fhir.target(reference, "Medication", nearby) or ""
         found = self._index.medications.get(id, {})
         return row | (found if found.get("code") else {"system": "Medication", "code": id})
@@ -177,9 +180,10 @@ class Resources:
             quantity, answer = part.get("valueQuantity") or {}, part.get("valueCodeableConcept")
             is_ucum = quantity.get("system", "http://unitsofmeasure.org") == "http://unitsofmeasure.org"
             words = (part.get("valueString") or text_at(answer, "text")).strip()
+            known_words = words if words.lower() in self._options.answers else ""
             row = {
                 "time": time,
-                "answer": joined([*fhir.codes(answer), (ANSWER, words * (words.lower() in self._options.answers))]),
+                "answer": joined([*fhir.codes(answer), (ANSWER, known_words)]),
                 "value": quantity.get("value") or part.get("valueInteger") or part.get("valueString"),
                 "unit": (quantity.get("code") if is_ucum else None) or quantity.get("unit") or quantity.get("code"),
                 "fault": NOT_MEASURED if part.get("dataAbsentReason") else None,
@@ -194,16 +198,23 @@ def _unreadable(text: str, fault: str) -> Json:
     return {"fault": fault, "synonyms": joined(("", code) for code in codes)}
 
 
-def _condition(condition: Json, birth: str) -> Json:
+def _condition(condition: Json, birth: str, is_admitting: bool) -> Json:
     status = condition.get("verificationStatus") or {}
-    statuses = [status] if isinstance(status, str) else [code for _, code in fhir.codes(status)]
+    verifications = [status] if isinstance(status, str) else [code for _, code in fhir.codes(status)]
     asserted = [each for each in condition.get("extension", []) if each.get("url", "").endswith("assertedDate")]
     recorded = condition.get("recordedDate") or condition.get("assertedDate")
     recorded = recorded or next((each.get("valueDateTime") for each in asserted), None)
     age = condition.get("onsetAge") or (condition.get("onsetRange") or {}).get("low")
+    holds = {
+        statuses.UNCONFIRMED: {"unconfirmed", "provisional"}.intersection(verifications),
+        statuses.ADMITTING: is_admitting,
+        statuses.RECORDED: recorded,
+    }
     return {
+        "until": recorded,
+        "status": " ".join(word for word in holds if holds[word]),
         "time": fhir.when(condition, "onset") or min(filter(None, (_day_at(age, birth), recorded)), default=None),
-        "fault": next((_NOT_VERIFIED[each] for each in statuses if each in _NOT_VERIFIED), None),
+        "fault": next((_NOT_VERIFIED[each] for each in verifications if each in _NOT_VERIFIED), None),
     }
 
 
@@ -222,12 +233,20 @@ def _day_at(age: Json | None, birth: str) -> str | None:
 def _encounter(encounter: Json) -> Json:
     period = encounter.get("period") or {}
     concepts = [*(encounter.get("type") or []), *(encounter.get("reasonCode") or [])]
-    kind = visit_class((encounter.get("class") or {}).get("code") or "unclassified")
+    written = encounter.get("class") or {}
+    kind = visit_class(written.get("code") or "unclassified")
+    # Some servers' classes are numbers of their own, which only the display explains.
+    setting = statuses.care_setting([kind]) or statuses.care_setting([text_at(written, "display")])
+    holds = {
+        statuses.ONGOING: encounter.get("status") in _NOT_OVER,
+        statuses.HOSPITALIZED: encounter.get("hospitalization"),
+    }
     return {
+        "status": " ".join([setting, *(word for word in holds if holds[word])]),
         "time": period.get("start"),
         "until": period.get("end"),
         "system": VISIT,
-        # A move to intensive care is part of a stay, and would otherwise pass for a readmission.
+        # Older models have an input of this name. For others, the status names the visit.
         "code": "transfer" if kind == "inpatient" and encounter.get("partOf") else kind,
         "synonyms": joined(code for concept in concepts for code in fhir.codes(concept)),
     }

@@ -24,6 +24,7 @@ from heartline.processing.readers.extract import UNDATED, Extract, Source
 from heartline.processing.readers.files import File
 from heartline.processing.readers.header import Columns, Options
 from heartline.processing.readers.rows import ParsedBlock
+from heartline.processing.readers.statuses import INPATIENT_CARE, NO_VISIT, care_setting, diagnosis_statuses, squashed
 from heartline.processing.readers.tables import open_parquet, table_pieces
 
 _SUBJECT = {"patient_id": ("subject_id", "patient_id")}
@@ -31,7 +32,7 @@ DATA = Columns(
     "data",
     _SUBJECT | {"time": ("time",), "code": ("code",)},
     {"value": ("numeric_value",), "text": ("text_value",), "unit": ("unit",), "until": ("end",)}
-    | {"visit": ("visit_id", "hadm_id")},
+    | {"visit": ("visit_id", "hadm_id"), "status": ("condition_status", "condition_status_concept_id")},
 )
 SPLITS = Columns("subject_splits", _SUBJECT | {"split": ("split",)})
 COLUMNS = (DATA, SPLITS)
@@ -58,6 +59,7 @@ _DOMAINS = {
     kinds.VISIT: r"visit|admission|discharge|encounter",
     kinds.READING: r"loinc|lab(?!el)|reading",
 }
+_GROUPING_SYSTEMS = ("icd9", "icd10", "rxnorm", "atc")
 _CLASSES = {
     INPATIENT: r"(hospital_|mimic_iv_)?admission(/.*)?|visit/+(ip|erip|inpatient)",
     DISCHARGE: r"(hospital_)?discharge(/.*)?|visit/+discharge",
@@ -115,6 +117,8 @@ def _as_events(rows: pa.Table, options: Options) -> pa.Table:
     # Converters put a result at a limit, such as >60, among the texts.
     is_limit = pc.and_(pc.equal(columns["value"], ""), pc.match_substring_regex(columns["text"], r"^[<>]=? ?[\d.]+$"))
     value = pc.if_else(is_limit, columns["text"], columns["value"])
+    if "status" in columns:
+        columns["status"] = diagnosis_statuses(columns["status"])
     domain = pc.if_else(pc.equal(value, ""), kinds.OBSERVATION, kinds.READING)
     return pa.table(columns | {"value": value, "domain": domain, "answer": known_answers(columns["text"], options)})
 
@@ -133,6 +137,14 @@ def _explain(files: list[File], codings: list[Coding]) -> list[Coding]:
     return [_explained(coding, metadata.get(coding.code, {})) for coding in codings]
 
 
+def _visit_status(codes: list[Code], is_admission: bool) -> str:
+    """A code such as Visit/OP is a visit of that class, and one such as Admission_Location/HOME is none."""
+    if is_admission:
+        return INPATIENT_CARE
+    classes = [code for system, code in codes if not squashed(system)]
+    return care_setting(classes) if classes else NO_VISIT
+
+
 def _explained(coding: Coding, metadata: dict) -> Coding:
     system, code = _parsed(coding.code)
     wholes = [coding.code, *(metadata.get("parent_codes") or [])]
@@ -141,12 +153,16 @@ def _explained(coding: Coding, metadata: dict) -> Coding:
     others = [(LOCAL, spelling) for spelling in (coding.code, f"{system}/{code}", f"{system}//{code}") if system]
     prefix = system_name(system or code)
     domain = next((name for name, form in _DOMAINS.items() if re.search(form, prefix)), coding.domain)
+    parents = [_parsed(each) for each in wholes[1:]]
+    if domain == kinds.VISIT:
+        coding = replace(coding, status=_visit_status([(system, code), *parents], INPATIENT in classes))
     return replace(
         coding,
+        broader=tuple((*each, "") for each in parents if system_name(each[0]) in _GROUPING_SYSTEMS),
         domain=kinds.READING if coding.domain == kinds.READING and domain == kinds.CONDITION else domain,
         system=system,
         code=code,
-        synonyms=joined([*others, *map(_parsed, wholes[1:]), *classes]),
+        synonyms=joined([*others, *parents, *classes]),
         answer=joined([as_answer(coding.answer)]),
         description=metadata.get("description") or "",
     )

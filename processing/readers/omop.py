@@ -6,13 +6,14 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heartline.processing.readers.arrays import texts
+from heartline.processing.readers.arrays import scalar, texts
 from heartline.processing.readers.codings import CONDITION, MEDICINE, OBSERVATION, PROCEDURE, READING, VISIT
 from heartline.processing.readers.events import Cells, EventTable, as_synonyms, known_answers, read_plain
 from heartline.processing.readers.extract import DENIED, NO_DIAGNOSIS, Source
 from heartline.processing.readers.files import File
 from heartline.processing.readers.header import Columns, Options
 from heartline.processing.readers.omop_vocabulary import CONCEPT, CONCEPT_ANCESTOR, concept_id, concept_names, explain
+from heartline.processing.readers.statuses import ONGOING, diagnosis_statuses
 from heartline.processing.readers.tables import Convert, table_pieces, whole_blocks
 
 
@@ -59,7 +60,9 @@ _RECORDS = (
     _columns(
         "visit_occurrence",
         {"code": "visit_concept_id", "time": "visit_start_date"},
-        {"clock": "visit_start_datetime", "until": "visit_end_date"} | _VISIT,
+        {"clock": "visit_start_datetime", "until": "visit_end_date", "until_clock": "visit_end_datetime"}
+        | {"visit_type": "visit_type_concept_id"}
+        | _VISIT,
     ),
 )
 COLUMNS = (*_RECORDS, CONCEPT, CONCEPT_ANCESTOR)
@@ -80,6 +83,7 @@ _PERSON_CONCEPTS = {
     "ethnicity": {"38003563": "hispanic", "38003564": "nonhispanic"},
 }
 _TO_BE_DIAGNOSED = r"^\s*32892([.,]0*)?\s*$"  # the status "Condition to be diagnosed by procedure"
+_STILL_PATIENT = r"^\s*32220([.,]0*)?\s*$"  # the type of a visit whose end is only the day of the export
 _NOT_THEIRS = r"(?i)rule[sd]?[-_ ]?out|^\s*r/o\b|suspect|differential|refuted|family[-_ ]?h|entered[-_ ]in[-_ ]error"
 _NO = r"(?i)^\s*(no?|false|never|absent|negative)\s*$"
 _CLOCK = r"^\S+?[T ](\d\d?:\d\d)"
@@ -142,11 +146,9 @@ def _events(options: Options, columns: Cells) -> Cells:
     columns["synonyms"] = as_synonyms(columns, ("source_code", "text"))
     columns["unit"] = as_synonyms(columns, ("unit_concept", "unit"))
     columns["fault"] = pa.nulls(len(columns["origin"]), pa.string())
-    if "clock" in columns:
-        # The day is the date column's, as written. The time only tells that day's records apart.
-        day = pc.replace_substring_regex(columns["time"], r"[T ]\d\d?:\d\d.*", "")
-        timed = pc.binary_join_element_wise(day, pc.replace_substring_regex(columns["clock"], _CLOCK, r"\1"), " ")
-        columns["time"] = pc.if_else(pc.match_substring_regex(columns["clock"], _CLOCK), timed, columns["time"])
+    for role, clock in (("time", "clock"), ("until", "until_clock")):
+        if role in columns and clock in columns:
+            columns[role] = _with_clock(columns[role], columns[clock])
     signs = {"answer_text": (_NO, DENIED), "status": (_TO_BE_DIAGNOSED, NO_DIAGNOSIS)}
     for role, (sign, fault) in (signs | {"status_text": (_NOT_THEIRS, NO_DIAGNOSIS)}).items():
         if role in columns:
@@ -154,4 +156,17 @@ def _events(options: Options, columns: Cells) -> Cells:
     if "answer_text" in columns:
         columns["answer_text"] = known_answers(columns["answer_text"], options).fill_null("")
         columns["answer"] = as_synonyms(columns, ("answer", "answer_text"))
+    if columns.keys() & _STATUS.keys():
+        columns["status"] = diagnosis_statuses(as_synonyms(columns, list(_STATUS)))
+    if "visit_type" in columns:
+        is_ongoing = pc.match_substring_regex(columns["visit_type"], _STILL_PATIENT)
+        columns["status"] = pc.if_else(is_ongoing, ONGOING, scalar(None))
     return columns
+
+
+def _with_clock(dates: pa.Array, times: pa.Array) -> pa.Array:
+    """The day is the date column's, as written. The time only tells that day's records apart."""
+    day = pc.replace_substring_regex(dates, r"[T ]\d\d?:\d\d.*", "")
+    timed = pc.binary_join_element_wise(day, pc.replace_substring_regex(times, _CLOCK, r"\1"), " ")
+    is_timed = pc.and_(pc.match_substring_regex(times, _CLOCK), pc.match_substring_regex(dates, r"\d"))
+    return pc.if_else(is_timed, timed, dates)

@@ -11,21 +11,35 @@ import pyarrow.compute as pc
 
 from heartline.processing.notation import is_null
 from heartline.processing.readers.arrays import texts
-from heartline.processing.readers.codings import LOCAL, OMOP, VISIT, Code, Coding, as_answer, joined, split, visit_class
+from heartline.processing.readers.codings import (
+    CONDITION,
+    LOCAL,
+    MEDICINE,
+    OMOP,
+    VISIT,
+    Code,
+    Coding,
+    as_answer,
+    joined,
+    split,
+    visit_class,
+)
 from heartline.processing.readers.extract import DENIED, TORN
 from heartline.processing.readers.files import File
 from heartline.processing.readers.header import Columns, Options
+from heartline.processing.readers.statuses import care_setting
 from heartline.processing.readers.tables import whole_blocks
 
 CONCEPT = Columns(
     "concept",
     {"id": ("concept_id",), "system": ("vocabulary_id",), "code": ("concept_code",)},
-    {"name": ("concept_name",)},
+    {"name": ("concept_name",), "class": ("concept_class_id",)},
     is_vocabulary=True,
 )
 CONCEPT_ANCESTOR = Columns("concept_ancestor", {"ancestor": ("ancestor_concept_id",), "id": ("descendant_concept_id",)})
 _HISTORY_OF = ("1340204", "4214956")  # the patient's own past: the condition is the row's value
 _FAMILY_HISTORY = ("4167217", "4210989", "4051255")
+_ICD_CODE = r"[A-Z]\d\d(\.?\d\w{0,3})?|[EV]?\d{2,3}\.\d\d?"
 _NO = ("4188540", "45878245", "4132135", "9189")  # the answers No (in SNOMED and LOINC), Absent and Negative
 
 
@@ -64,6 +78,13 @@ def _rows_of(ids: set[str], files: list[File], columns: Columns) -> Iterator[dic
         yield from block.filter(pc.is_in(pc.utf8_trim_whitespace(block["id"]), spellings)).to_pylist()
 
 
+def _is_ingredient(ancestor: dict[str, str]) -> bool:
+    """Without the classes of concepts, any ancestor in RxNorm has to pass for one."""
+    if "class" in ancestor:
+        return ancestor["class"].strip().lower() == "ingredient"
+    return ancestor["system"].strip().lower().startswith("rxnorm")
+
+
 @dataclass(frozen=True)
 class _Vocabulary:
     concepts: dict[str, dict[str, str]]
@@ -90,6 +111,7 @@ class _Vocabulary:
         answer, _, words = coding.answer.partition("\n")
         codes = self.codes(coding.code) + self.codes(source_concept)
         named = concept_id(coding.code) or concept_id(source_concept)
+        is_history = named in _FAMILY_HISTORY or named in _HISTORY_OF
         if named in _HISTORY_OF and concept_id(answer):
             codes, named = self.codes(answer) + codes, concept_id(answer)
         if named in _FAMILY_HISTORY:  # its source may be the code of the relative's condition
@@ -100,6 +122,9 @@ class _Vocabulary:
         if coding.domain == VISIT:
             classes = [visit_class(code) for system, code in codes if system == OMOP]
             codes.insert(0, (VISIT, next((each for each in classes if each.isalpha()), [*classes, "unclassified"][0])))
+            coding = replace(coding, status=f"{self._setting(named)} {coding.status}".strip())
+        elif not is_history:
+            coding = self._with_sources(coding, named, concept_id(source_concept), "" if is_null(text) else text)
         (system, code), *others = codes or [("", "")]
         return replace(
             coding,
@@ -111,6 +136,26 @@ class _Vocabulary:
             fault=DENIED if concept_id(answer) in _NO else coding.fault,
             description=self.concepts.get(named, {}).get("name", ""),
         )
+
+    def _setting(self, id: str) -> str:
+        concepts = [id, *sorted(self.ancestors.get(id, ()))]
+        return care_setting(word for each in concepts for word in (each, self.concepts.get(each, {}).get("name", "")))
+
+    def _with_sources(self, coding: Coding, id: str, source_id: str, source_value: str) -> Coding:
+        """The coding with what else can name it or put it in a group."""
+        source = self.codes(source_id)[0] if source_id in self.concepts else ("", source_value)
+        broader = []
+        if coding.domain == MEDICINE:
+            ancestors = (self.concepts[each] for each in sorted(self.ancestors.get(id, ())) if each in self.concepts)
+            broader = [
+                (each["system"].strip(), each["code"].strip(), each.get("name", ""))
+                for each in ancestors
+                if _is_ingredient(each)
+            ]
+        elif coding.domain == CONDITION and (source[0] or re.fullmatch(_ICD_CODE, source_value.strip())):
+            broader = [(*source, "")]
+        is_unknown = bool(id) and id not in self.concepts
+        return replace(coding, broader=tuple(broader), source_code=joined([source]) if is_unknown else "")
 
     def _unit(self, cell: str, written: str) -> str:
         concept = self.concepts.get(concept_id(cell))

@@ -14,7 +14,7 @@ from heartline.processing.readers.extract import TABLES, Block, Extract, Piece, 
 from heartline.processing.readers.files import File
 from heartline.processing.readers.tables import PARQUET_ROWS, open_parquet, row_group_runs
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "heartline-staged.json"
 FILES = {MANIFEST, *(f"{table}.parquet" for table in TABLES)}
 

@@ -1,5 +1,6 @@
 """Synthea's tables, and any export shaped like them."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -23,6 +24,7 @@ from heartline.processing.readers.events import Cells, EventTable, as_synonyms, 
 from heartline.processing.readers.extract import Source
 from heartline.processing.readers.files import File
 from heartline.processing.readers.header import Columns, Options
+from heartline.processing.readers.statuses import care_setting, diagnosis_statuses
 from heartline.processing.readers.tables import Convert, table_pieces
 
 _PATIENT = ("PATIENT", "PATIENT_ID")
@@ -45,9 +47,13 @@ COLUMNS = (
             }.items()
         },
     ),
-    Columns("conditions", {"time": ("START",), **_CODED}, _DETAILS | {"visit": ("ENCOUNTER",)}),
+    Columns(
+        "conditions",
+        {"time": ("START",), **_CODED},
+        _DETAILS | {"visit": ("ENCOUNTER",), "status": ("STATUS",), "verification": ("VERIFICATION_STATUS",)},
+    ),
     Columns("observations", {"time": ("DATE",), **_CODED, "value": ("VALUE",), "unit": ("UNITS", "UNIT")}, _DETAILS),
-    Columns("medications", {"time": _START, **_CODED}, _DETAILS),
+    Columns("medications", {"time": _START, **_CODED}, _DETAILS | {"synonyms": ("INGREDIENT",)}),
     Columns("procedures", {"time": _START, **_CODED}, _DETAILS | {"visit": ("ENCOUNTER",)}),
     Columns(
         "encounters",
@@ -65,7 +71,7 @@ def open_source(files: dict[str, list[File]], options: Options) -> Source:
         "patients": partial(read_plain, "people", "patients"),
         "encounters": EventTable("encounters", VISIT, _with_type_and_reason),
         # Every diagnosis is read, so that an unlisted code of the outcome can be pointed out.
-        "conditions": EventTable("conditions", CONDITION, has_lists=True),
+        "conditions": EventTable("conditions", CONDITION, _with_status, has_lists=True),
         "observations": EventTable("observations", READING, partial(_with_answers, options), options.wanted),
         "medications": EventTable("medications", MEDICINE, wanted=options.wanted),
         "procedures": EventTable("procedures", PROCEDURE, wanted=options.wanted, has_lists=True),
@@ -80,6 +86,12 @@ def open_source(files: dict[str, list[File]], options: Options) -> Source:
 
 def _with_type_and_reason(columns: Cells) -> Cells:
     return columns | {"synonyms": as_synonyms(columns, ("type", "reason"))}
+
+
+def _with_status(columns: Cells) -> Cells:
+    if not columns.keys() & {"status", "verification"}:
+        return columns
+    return columns | {"status": diagnosis_statuses(as_synonyms(columns, ("status", "verification")))}
 
 
 def _with_answers(options: Options, columns: Cells) -> Cells:
@@ -97,8 +109,11 @@ def _explain(codings: list[Coding]) -> list[Coding]:
 def _explained(coding: Coding) -> Coding:
     if coding.answer:
         return replace(coding, answer=joined([as_answer(coding.answer)]))
+    if coding.domain == MEDICINE and not coding.fault:
+        ingredients = (code.strip() for code in re.split("[;|+]", coding.synonyms) if not is_null(code))
+        return replace(coding, synonyms="", broader=tuple(("", code, "") for code in ingredients))
     if coding.domain != VISIT or coding.fault:
         return coding
     kind = "unclassified" if is_null(coding.code) else visit_class(coding.code)
     others = joined(code for code in split(coding.synonyms) if not is_null(code[1]))
-    return replace(coding, system=VISIT, code=kind, synonyms=others)
+    return replace(coding, system=VISIT, code=kind, synonyms=others, status=care_setting([coding.code]))

@@ -33,7 +33,8 @@ def in_runs(files: list[File], limit: int) -> Iterator[list[File]]:
             run, size = [], 0
         run.append(file)
         size += file.unpacked_size
-    yield from [run] * bool(run)
+    if run:
+        yield run
 
 
 def table_pieces(files: list[File], columns: Columns | None, convert: Convert) -> list[Piece]:
@@ -159,7 +160,8 @@ class SmallFiles:
                 text = stream.read()
             if not text.strip():  # Spark and Athena leave such parts
                 continue
-            text += b"\n" * (not text.endswith(b"\n"))
+            if not text.endswith(b"\n"):
+                text += b"\n"
             if header is None or not text.startswith(header):
                 layout = find_layout(text, file.name, self.columns)
                 header = text[: layout.start]

@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from functools import lru_cache, reduce
-from operator import or_
+from functools import lru_cache
 from typing import NamedTuple
 
 from heartline.processing.notation import is_null
@@ -25,19 +24,21 @@ from heartline.processing.readers.codings import (
     split,
     system_name,
 )
+from heartline.processing.records import icd
+from heartline.processing.records.icd import ICD, ICD9, ICD10
 from heartline.processing.study.index_kinds import INDEX
-from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Concept, Study
+from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Concept, Condition, Finding, Study
 
 ROUNDED = "code was rounded by a spreadsheet"
+ENDS = "+ends "  # before a condition's name, for the codes that end it
 
 # Without these, ICD-9's 428* would take in SNOMED's 428251008, which is a past appendectomy.
 SHAPES = {
     "loinc": r"\d{1,7}-\d",
     "snomed": r"\d{6,18}",
-    "icd10": r"[A-Z]\d[0-9A-Z]{1,5}",
-    "icd9": r"\d{3,5}|V\d{2,4}|E\d{3,4}",
+    **icd.SHAPES,
 }
-ICD = ("icd9", "icd10")
+_CASE_SENSITIVE = r"^read|ctv3"  # 137J. is a cigar smoker, and 137j. someone who gave up cigarettes
 # Systems whose numbers are known to mean something else, so that one which equals a listed code is no news.
 _NO_RIVALS = rf"^({LOCAL}|{OMOP}|apr|hcfa|ndc|rxnorm)$|drg|proc|pcs|cpt"
 
@@ -87,10 +88,14 @@ def listed_codes(name: str, concept: Concept) -> list[Listed]:
 
 
 class CodeBook:
-    """Looks up codes as files spell them."""
+    """Looks up codes as files spell them. Under `old_rules`, no letter case counts and no ICD code is translated."""
 
-    def __init__(self, concepts: Iterable[tuple[str, Concept]]) -> None:
+    def __init__(self, concepts: Iterable[tuple[str, Concept]], old_rules: bool = False) -> None:
         self.listed = [code for name, concept in concepts for code in listed_codes(name, concept)]
+        self._old_rules = old_rules
+        having = {system: {each.name for each in self.listed if each.system == system} for system in (*ICD, ANY_SYSTEM)}
+        # By revision: the concepts that have no list of its codes, and so take them by their counterparts.
+        self._lacking = {ICD9: (having[ICD10] | having[ANY_SYSTEM]) - having[ICD9], ICD10: having[ICD9] - having[ICD10]}
         self._known: dict[str, bool] = {}
         # Filed under the text before any wildcard, so that a look-up takes no longer in a long list.
         self._by_start: dict[str, dict[str, list[tuple[Listed, str]]]] = defaultdict(lambda: defaultdict(list))
@@ -108,6 +113,8 @@ class CodeBook:
             for each in found
             if (could_be_icd or each.system not in ICD) and (each.system != OMOP or system == OMOP)
         ]
+        if not self._old_rules:
+            found = [each for each in found if _case_agrees(each, system, code)]
         if not system:
             return Match(frozenset(found))
         listed = frozenset(each for each in found if each.system in (system, ANY_SYSTEM))
@@ -120,7 +127,21 @@ class CodeBook:
         return self._known[code]
 
     def match_any(self, codes: Iterable[Code], could_be_icd: bool = True) -> Match:
-        return reduce(or_, (self.match(code, system, could_be_icd) for system, code in codes), NO_MATCH)
+        found = NO_MATCH
+        for system, code in codes:
+            found |= self.match(code, system, could_be_icd)
+            if could_be_icd and not self._old_rules:
+                found |= self._match_counterpart(code, "" if is_null(system) else system_name(system))
+        return found
+
+    def _match_counterpart(self, code: str, system: str) -> Match:
+        for revision, other in ((ICD9, ICD10), (ICD10, ICD9)):
+            plain = plain_code(code, revision)
+            if self._lacking[revision] and system in ("", revision) and re.fullmatch(SHAPES[revision], plain):
+                translated = icd.dotted(other, icd.counterpart(revision, plain) or "")
+                found = self.match(translated, other).listed if translated else ()
+                return Match(frozenset(each for each in found if each.name in self._lacking[revision]))
+        return NO_MATCH
 
     def _in_system(self, code: str, system: str) -> list[Listed]:
         near = [each for end in range(len(code) + 1) for each in self._by_start[system].get(code[:end], ())]
@@ -140,6 +161,11 @@ class CodeBook:
         return Match(near, ROUNDED if near and digits <= number.adjusted() else None)
 
 
+def _case_agrees(listed: Listed, system: str, code: str) -> bool:
+    is_sensitive = re.search(_CASE_SENSITIVE, system) or re.search(_CASE_SENSITIVE, listed.system)
+    return not is_sensitive or fnmatchcase(code.strip().strip("'"), listed.code)
+
+
 def _within(cell: str) -> list[str]:
     """The diagnoses in a cell that holds more than a code: a list, `ICD10:I50.9`, `I50.9*` or `I50.9 Heart failure`."""
     found = re.fullmatch(
@@ -153,14 +179,18 @@ class Matcher:
     """All of a study's codes, each looked for in the kinds of record where it can mean what the study says."""
 
     def __init__(self, study: Study) -> None:
-        conditions = {OUTCOME: study.outcome, **study.conditions}
-        self._measurements = CodeBook(study.measurements.items())
-        self._conditions = CodeBook(conditions.items())
+        conditions: dict[str, Finding] = {OUTCOME: study.outcome, **study.conditions}
+        for name, each in study.conditions.items():
+            if any(each.ended_by.values()):
+                conditions[ENDS + name] = Condition(codes=each.ended_by, answer_to=each.answer_to)
+        old_rules = study.has_old_rules
+        self._measurements = CodeBook(study.measurements.items(), old_rules)
+        self._conditions = CodeBook(conditions.items(), old_rules)
         self._questions = CodeBook(
             (name, Concept(codes=each.answer_to)) for name, each in conditions.items() if any(each.answer_to.values())
         )
-        self._index = CodeBook([(INDEX, study.index)])
-        self._admissions = CodeBook([(OUTCOME, study.outcome)] * (study.outcome.event == "admission"))
+        self._index = CodeBook([(INDEX, study.index)], old_rules)
+        self._admissions = CodeBook([(OUTCOME, study.outcome)] if study.outcome.event == "admission" else [], old_rules)
         self._known: dict[str, bool] = {}
 
     def could_match(self, code: str) -> bool:
@@ -172,7 +202,8 @@ class Matcher:
 
     def listed_parts(self, code: str) -> list[str]:
         """The codes within a cell that the study could mean, without the rest of its text."""
-        return [each for each in _within(code) if self.could_match(each)] or [code] * self.could_match(code)
+        parts = [each for each in _within(code) if self.could_match(each)]
+        return parts or ([code] if self.could_match(code) else [])
 
     def match(self, coding: Coding) -> Match:
         codes, domain = coding.codes, coding.domain

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.errors import InputError
 from heartline.processing.readers import omop, synthea
-from heartline.processing.records.loading import Written
+from heartline.processing.records.loading import RawTables
 from heartline.processing.study import Study
 
 DATE_COLUMNS = {
@@ -38,19 +38,17 @@ def date_signs(shard: Shard, rows: Table, role: str, key: str) -> list[tuple]:
     )
 
 
-def find_signs(shard: Shard, written: Written, sources: Mapping[int, str]) -> Signs:
+def find_signs(shard: Shard, raw: RawTables, sources: Mapping[int, str]) -> Signs:
     """`sources` gives each coding's table."""
     signs = Signs()
     for table, roles in DATE_COLUMNS.items():
         for role in roles:
-            for key, sign in date_signs(
-                shard, getattr(written, table), role, "coding" if table == "events" else "source"
-            ):
+            for key, sign in date_signs(shard, getattr(raw, table), role, "coding" if table == "events" else "source"):
                 signs[sources.get(key, key), role, sign] += 1
     found = shard.run(
         """SELECT DISTINCT coding, decimal_mark(without_limit(cell(value)))
         FROM (SELECT DISTINCT coding, value FROM events WHERE contains(value, '.') OR contains(value, ','))""",
-        events=written.events,
+        events=raw.events,
     )
     signs.update((sources[coding], "value", mark) for coding, mark in found if mark and coding in sources)
     return signs

@@ -10,8 +10,9 @@ from itertools import pairwise
 
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.errors import InputError
-from heartline.processing.readers.codings import CONDITION, DOMAINS, PROCEDURE, READING, VISIT
+from heartline.processing.readers.codings import DOMAINS, PROCEDURE, READING, VISIT
 from heartline.processing.records.days import ALL, KINDS, MEASUREMENT
+from heartline.processing.records.profile import Profile
 from heartline.processing.study import Study
 
 STRAY_GAP_DAYS = 180
@@ -24,10 +25,9 @@ Days = Counter[date]
 @dataclass(frozen=True)
 class Coverage:
     start: date | None  # of the history, if older records are cut off
-    end: date
+    end: date  # of all the records together. `feeds` finds the kinds and sites that end before it
     first_day: date  # no index date comes before it
     last_record: date  # that is no stray
-    stopped_early: str | None  # the kind of record that moved the end by stopping before the others
     days: list[date]  # with records, between the start and the end
 
 
@@ -64,7 +64,15 @@ def count_days(shard: Shard, patients: Table, periods: Table, days: Table) -> di
     return {(what, kind): Days(dict(zip(dates, counts, strict=True))) for what, kind, dates, counts in found}
 
 
-def find_coverage(by_shard: Iterable[dict[tuple[str, str], Days]], study: Study) -> Coverage:
+def find_coverage(
+    by_shard: Iterable[dict[tuple[str, str], Days]],
+    study: Study,
+    trained: Profile | None,
+    *,
+    scoring: bool,
+    as_of: date | None,
+) -> Coverage:
+    """A model that was `trained` on histories of a limited length gets none longer."""
     days: dict[tuple[str, str], Days] = defaultdict(Days)
     for counts in by_shard:
         for key, counted in counts.items():
@@ -79,19 +87,21 @@ def find_coverage(by_shard: Iterable[dict[tuple[str, str], Days]], study: Study)
             else "The data has patients, but no usable record of theirs."
         )
     last = _last_real_day(seen, days["last", main])
-    stops = {kind: _early_stop(days, kind, last) for kind in (*DOMAINS, _DEATH)} if study.uses_unlisted_codes else {}
-    stop, kind = min(((day, kind) for kind, day in stops.items() if day), default=(None, None))
-    if main == ALL and not stop:
+    if main == ALL:
         last = _with_quiet_end(last, seen, days["last", "period"] + days["any", _DEATH])
-    end = study.data_end or stop or last
+    end = study.data_end or last
     last = max([last, *(day for day in seen if day <= end)])  # no record within the study's own dates is a stray
     if study.history_years:
         start: date | None = years_later(end, -study.history_years)
     else:
         starts = (_history_start(days["first, living", each], days["first, dead", each]) for each in DOMAINS)
         start = max((day for day in starts if day and day < end), default=None)
+    if trained:
+        # Old records that give a death away flatter an evaluation, but do no harm to a score.
+        found = [trained.history_start_for(as_of or end), None if scoring else start]
+        start = max(filter(None, found), default=None)
     inside = sorted(day for day in seen if (start or day) <= day <= min(end, last))
-    if not inside:
+    if not inside and not scoring:
         span = f"in the {study.history_years} years " if study.history_years else ""
         raise InputError(
             f"The study leaves no rows: no {study.contact} lies {span}up to its data_end, {end}. "
@@ -101,7 +111,7 @@ def find_coverage(by_shard: Iterable[dict[tuple[str, str], Days]], study: Study)
     with_contact = sum(days["last", kind].total() for kind in CONTACTS)
     has_contacts = main != ALL or 2 * with_contact >= days["last", ALL].total()
     contacts = [day for kind in CONTACTS for day in days["any", kind] if has_contacts]
-    return Coverage(start, end, start or min(contacts or seen), last, None if study.data_end else kind, inside)
+    return Coverage(start, end, start or min(contacts or seen), last, inside)
 
 
 def _between(days: Days, after: date, until: date) -> int:
@@ -139,22 +149,6 @@ def _with_quiet_end(last: date, seen: Days, endings: Days) -> date:
     """Sparse records can end well before the follow-up does. A period or a death then shows how far it goes."""
     reach = last + timedelta(_longest_recent_gap(seen, last))
     return max([last, *(day for day in endings if day <= reach)])
-
-
-def _early_stop(days: dict[tuple[str, str], Days], kind: str, end: date) -> date | None:
-    """The last day of one kind of record, if it stops long before the others and chance cannot explain that."""
-    own = Days({day: count for day, count in days["any", kind].items() if day <= end})
-    if len(own) < 10:
-        return None
-    stop = min(_last_real_day(days["any", kind], days["last", kind]), max(own))
-    gap = end - stop
-    # Outcomes are diagnoses, so even a short silence of theirs makes the risks too low.
-    if gap.days <= max(7 if kind == CONDITION else _YEAR.days, 2 * _longest_recent_gap(own, stop)):
-        return None
-    others = [days["any", each] for each in DOMAINS if each != kind]
-    before, after = (sum(_between(each, *span) for each in others) for span in ((stop - gap, stop), (stop, end)))
-    expected = _between(own, stop - gap, stop) * min(1, after / max(before, 1))
-    return stop if after >= before / 4 and expected >= 15 else None
 
 
 def _history_start(living: Days, dead: Days) -> date | None:

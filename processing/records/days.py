@@ -2,15 +2,22 @@
 
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.codings import DOMAINS
+from heartline.processing.study.schema import OUTCOME
 
-ALL, MEASUREMENT = "all", "measurement"
-KINDS = [ALL, MEASUREMENT, *DOMAINS]
+ALL, MEASUREMENT, ADMISSION = "all", "measurement", "admission"
+_TESTS = {
+    ALL: "true",
+    MEASUREMENT: "measurement IS NOT NULL",
+    **{domain: f"domain = '{domain}'" for domain in DOMAINS},
+    ADMISSION: "stay_nights = 0",
+    OUTCOME: f"'{OUTCOME}' IN concepts",
+}
+KINDS = list(_TESTS)
 # A day's kinds are bits, since grouping millions of events by text takes several times as long.
+_BITS = " | ".join(f"if({test}, {1 << bit}, 0)" for bit, test in enumerate(_TESTS.values()))
 _DAYS = f"""SELECT patient, time::DATE AS day, bit_or(kinds) AS kinds, bit_or(kinds) & 2 <> 0 AS has_reading,
         max(until)::DATE AS until, max(time) > day AS is_timed
-    FROM events JOIN (
-        SELECT meaning, 1 | if(measurement IS NULL, 0, 2) | (1 << (list_position({KINDS}, domain) - 1)) AS kinds
-        FROM meanings) USING (meaning)
+    FROM events JOIN (SELECT type_id, {_BITS} AS kinds FROM types) USING (type_id)
     GROUP BY patient, day"""
 
 
@@ -19,6 +26,6 @@ def has_kind(*kinds: str) -> str:
     return f"kinds & {sum(1 << KINDS.index(kind) for kind in kinds)} <> 0"
 
 
-def record_days(shard: Shard, events: Table, meanings: Table) -> Table:
+def record_days(shard: Shard, events: Table, types: Table) -> Table:
     """`patient`, `day`, `kinds`, `has_reading`, the latest `until` of that day's visits, and `is_timed`."""
-    return shard.make(_DAYS, events=events, meanings=meanings)
+    return shard.make(_DAYS, events=events, types=types)

@@ -23,6 +23,7 @@ from heartline.processing.records.reasons import (
 from heartline.processing.study import Study
 
 HASHES_AT_ONCE = 1 << 23
+BAD_END = "stay whose end cannot be read or is before its start, taken to have no discharge"
 _OUTSIDE_LIFE = "before birth or after death"
 # In the order in which they are looked for. A row stores its reason's position, which is much smaller than the words.
 _REASONS = {
@@ -33,8 +34,6 @@ _REASONS = {
     "is_set_aside": PATIENT_SET_ASIDE,
     "patients.patient IS NULL": UNKNOWN_PATIENT,
     "day <= DATE '1900-01-01' AND day < earliest_birth": NO_DATE,  # see `is_day_zero`
-    "is_stay AND has_odd_end": "end date cannot be read",
-    "is_stay AND until::DATE < day": "ends before it starts",
     # Such records are common and harmless: a death certificate is written days after the death.
     "NOT is_listed AND (day < earliest_birth OR day > death)": _OUTSIDE_LIFE,
     "is_measurement AND is_year": "date has no month",
@@ -51,22 +50,24 @@ _WORDS = [*_REASONS.values(), REPEATED]
 
 
 def check_events(
-    shard: Shard, written: Table, meanings: Table, people: People, conventions: Conventions, study: Study
+    shard: Shard, raw: Table, types: Table, people: People, conventions: Conventions, study: Study
 ) -> Table:
-    """The usable events: `patient`, `time`, `meaning`, `value`, `origin`, and for visits `until` and `visit`."""
-    events = _typed(shard, written, meanings, people, conventions, study)
-    repeats = _repeats(shard, events, meanings)
+    """The usable events: `patient`, `time`, `type_id`, `value`, `origin`, `until`, `visit` and `recorded`."""
+    events = _typed(shard, raw, types, people, conventions, study)
+    repeats = _repeats(shard, events, types)
     shard.run(
         f"UPDATE {events.name} SET reason = {_WORDS.index(REPEATED)} WHERE rowid IN (FROM repeats)", repeats=repeats
     )
-    for source, name, fault, note, reason, is_partial, count, origins in shard.run(
-        f"""SELECT source, {LISTED_AS}, fault, note, reason, is_partial, count, origins
-        FROM (SELECT meaning, false AS is_partial, count(*) AS count
-            FROM events WHERE reason IS NULL AND NOT is_partial GROUP BY meaning
-            UNION ALL BY NAME SELECT meaning, reason, is_partial, count(*) AS count, min(origin, {EXAMPLES}) AS origins
-            FROM events WHERE reason IS NOT NULL OR is_partial GROUP BY ALL) JOIN meanings USING (meaning)""",
+    for source, name, fault, note, reason, is_partial, has_bad_end, count, origins in shard.run(
+        f"""SELECT source, {LISTED_AS}, fault, note, reason, is_partial, has_bad_end, count, origins
+        FROM (SELECT type_id, count(*) AS count
+            FROM events WHERE reason IS NULL AND NOT is_partial AND NOT has_bad_end GROUP BY type_id
+            UNION ALL BY NAME
+            SELECT type_id, reason, is_partial, has_bad_end, count(*) AS count, min(origin, {EXAMPLES}) AS origins
+            FROM events WHERE reason IS NOT NULL OR is_partial OR has_bad_end GROUP BY ALL)
+            JOIN types USING (type_id)""",
         events=events,
-        meanings=meanings,
+        types=types,
     ):
         words = None if reason is None else _WORDS[reason] or fault
         if words == _OUTSIDE_LIFE:
@@ -75,24 +76,25 @@ def check_events(
         count_rows(shard.counts, source, name, words, count, origins)
         if not words and (is_partial or note):
             shard.counts.add("noted", source, "partial date, completed" if is_partial else note, count=count)
+        if not words and has_bad_end:
+            shard.counts.add("noted", source, BAD_END, count=count)
     shard.run(f"DELETE FROM {events.name} WHERE reason IS NOT NULL")
-    for column in ("reason", "is_partial", "hash"):
+    for column in ("reason", "is_partial", "has_bad_end", "hash"):
         shard.run(f"ALTER TABLE {events.name} DROP {column}")
     return events
 
 
-def _typed(
-    shard: Shard, written: Table, meanings: Table, people: People, conventions: Conventions, study: Study
-) -> Table:
+def _typed(shard: Shard, raw: Table, types: Table, people: People, conventions: Conventions, study: Study) -> Table:
     rules = shard.make(
-        """SELECT meaning, coding, identity, is_stay, factor, low, high, fault IS NOT NULL AS is_faulty,
+        """SELECT type_id, coding, identity, stay_nights = 0 AS is_stay, has_recorded_date, factor, low, high,
+            fault IS NOT NULL AS is_faulty,
             measurement IS NOT NULL AS is_measurement, is_measurement OR concepts <> [] AS is_listed,
             'outcome' IN concepts OR (is_measurement AND $readings_are_contacts) AS takes_first_day,
             list_contains($day_first::VARCHAR[], source || '.time') AS day_first,
             list_contains($day_first::VARCHAR[], source || '.until') AS until_day_first,
             coalesce(($marks::VARCHAR[])[list_position($sources::VARCHAR[], source)], '') AS marks
-        FROM meanings""",
-        meanings=meanings,
+        FROM types""",
+        types=types,
         readings_are_contacts=study.contact == "reading",  # then a reading of the data's last month must lie within it
         day_first=conventions.day_first,
         sources=list(conventions.decimal_marks),
@@ -104,11 +106,11 @@ def _typed(
         patients=people.patients,
         unreadable=people.unreadable,
     )
-    return shard.make(_CHECKED, written=written, rules=rules, patients=patients)
+    return shard.make(_CHECKED, raw=raw, rules=rules, patients=patients)
 
 
 # Texts are slow to read as dates and numbers, so each distinct one is read once.
-_PARSED = """WITH rows AS NOT MATERIALIZED (FROM written JOIN rules USING (coding)),
+_PARSED = """WITH rows AS NOT MATERIALIZED (FROM raw JOIN rules USING (coding)),
     times AS (
         SELECT *, moment(time, day_first) AS read, date_precision(time) AS precision,
             given(time) IS NOT NULL AS is_given
@@ -128,11 +130,14 @@ _PARSED = """WITH rows AS NOT MATERIALIZED (FROM written JOIN rules USING (codin
     FROM rows LEFT JOIN times USING (time, day_first) LEFT JOIN ends USING (until, until_day_first)
         LEFT JOIN numbers USING (value, marks)"""
 _CHECKED = f"""SELECT * EXCLUDE (identity), hash({_SAME}) AS hash FROM (
-    SELECT parsed.patient, meaning, origin, visit, identity, is_partial,
+    SELECT parsed.patient, type_id, origin, visit, identity, is_partial,
         -- With a partial date, a record counts once it has surely been made, and the outcome as soon as it may.
         CASE WHEN takes_first_day OR NOT is_partial THEN moment
             ELSE last_possible_day(day, if(is_year, 'year', 'month')) END AS time,
-        CASE WHEN until::DATE >= day AND is_possible(until) THEN until END AS until,
+        CASE WHEN NOT has_recorded_date AND parsed.until::DATE >= day AND is_possible(parsed.until)
+            THEN parsed.until END AS until,
+        CASE WHEN has_recorded_date AND is_possible(parsed.until) THEN parsed.until END AS recorded,
+        coalesce(is_stay AND (has_odd_end OR parsed.until::DATE < day), false) AS has_bad_end,
         CASE WHEN abs(value) < 1e20 THEN value END AS value,
         CASE {" ".join(f"WHEN {test} THEN {n}" for n, test in enumerate(_REASONS))} END::TINYINT AS reason
     FROM (SELECT *, moment::DATE AS day,
@@ -140,7 +145,7 @@ _CHECKED = f"""SELECT * EXCLUDE (identity), hash({_SAME}) AS hash FROM (
         LEFT JOIN patients USING (patient))"""
 
 
-def _repeats(shard: Shard, events: Table, meanings: Table) -> Table:
+def _repeats(shard: Shard, events: Table, types: Table) -> Table:
     """The `rowid`, as `n`, of each sound event that repeats an earlier one."""
     # Repeats are rare, so a short hash finds the few rows that need an exact comparison. NumPy sorts those several
     # times as fast as DuckDB groups them, and a long table is taken in parts to bound the memory.
@@ -152,8 +157,8 @@ def _repeats(shard: Shard, events: Table, meanings: Table) -> Table:
     return shard.make(
         f"""SELECT n FROM (
             SELECT rowid AS n, * FROM {events.name} WHERE reason IS NULL AND {short_hash} IN (FROM shared))
-            JOIN meanings USING (meaning)
-        QUALIFY row_number() OVER (PARTITION BY {_SAME} ORDER BY origin, meaning) > 1""",
-        meanings=meanings,
+            JOIN types USING (type_id)
+        QUALIFY row_number() OVER (PARTITION BY {_SAME} ORDER BY recorded NULLS FIRST, origin, type_id) > 1""",
+        types=types,
         shared=pa.table({"hash": from_numpy(np.concatenate(shared))}),
     )

@@ -1,26 +1,30 @@
 """The first stage: from what was read to typed records, with all that needs a look at every patient."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial, reduce
 from operator import add
 
-from heartline.processing.engine.counts import EXAMPLES, Counts, summed
+from heartline.processing.engine.counts import Counts, summed
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Source
-from heartline.processing.records import limits
+from heartline.processing.records import absurd_values, follow_up, known_times, limits
 from heartline.processing.records.conventions import Conventions, decide_conventions, find_signs
-from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage, Days, count_days, find_coverage
+from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage, count_days, find_coverage
 from heartline.processing.records.days import record_days
+from heartline.processing.records.event_types import EventTypes, find_event_types
 from heartline.processing.records.events import check_events
-from heartline.processing.records.follow_up import FollowUp, count_attendance, decide_follow_up, sightings, spells
-from heartline.processing.records.loading import Written
-from heartline.processing.records.meanings import Meanings, find_meanings
+from heartline.processing.records.feeds import Feeds, count_daily, find_feeds
+from heartline.processing.records.follow_up import FollowUp
+from heartline.processing.records.loading import RawTables
 from heartline.processing.records.patients import People, check_patients
-from heartline.processing.records.reasons import LISTED_AS, STRAY, leave_out
+from heartline.processing.records.profile import Profile
+from heartline.processing.records.reasons import ABSURD, STRAY, leave_out
+from heartline.processing.records.stays import make_stays
 from heartline.processing.study import Study
 
 
@@ -28,8 +32,15 @@ from heartline.processing.study import Study
 class Checked:
     people: People
     events: Table
-    meanings: Table
+    types: Table
     days: Table
+
+
+@dataclass(frozen=True)
+class Covered(Checked):
+    """The records within the dates that the data covers."""
+
+    stays: Table
 
 
 @dataclass(frozen=True)
@@ -39,8 +50,9 @@ class Records:
     patients: Table  # see `People`
     periods: Table
     spells: Table  # see `follow_up.spells`
-    events: Table  # patient, time, until, meaning, value, visit, origin
-    meanings: Table  # see `Meaning`: an event's domain, code and unit, and what the study makes of it
+    events: Table  # patient, time, known, until, type_id, value, visit, origin
+    types: Table  # see `EventType`: an event's domain, code and unit, and what the study makes of it
+    stays: Table  # see `make_stays`
     days: Table  # see `record_days`
     used: Table
     unreadable: Table
@@ -50,98 +62,151 @@ class Records:
 class Survey:
     """What was learnt from all the patients together."""
 
-    meanings: Meanings
+    types: EventTypes
     coverage: Coverage
+    feeds: Feeds
     follow_up: FollowUp
+    profile: Profile  # as it was applied. Later stages add the windows
     counts: Counts  # of reading, to which each shard's own are added for the report
 
 
 def ingest(
     source: Source,
-    loaded: tuple[Shards[Written], list[Coding], Counts],
+    loaded: tuple[Shards[RawTables], list[Coding], Counts],
     study: Study,
-    known_units: Mapping[str, str],
+    trained: Profile | None = None,
+    known_units: Mapping[str, str] | None = None,
+    *,
+    scoring: bool = False,
     as_of: date | None = None,
 ) -> tuple[Shards[Records], Survey]:
-    """Records after the data's end are left out, or with `as_of`, those after that day."""
-    written, codings, read = loaded
+    """Records after the data's end are left out, or with `as_of`, those after that day.
+
+    With the profile of the records that a model was `trained` on, no patient's inputs depend on another patient.
+    A model with no profile remembers only its `known_units`.
+    """
+    raw, codings, read = loaded
     counts = summed([source.counts, read])
     limits.check_needed_tables(source, counts, study)
-    meanings = find_meanings(codings, study, known_units)
+    types = find_event_types(codings, study, trained, known_units, [name for (name,) in counts.under("heading")])
     for coding in codings:
-        counts.add("not in study", coding.source, count=coding.rows * (coding.id not in meanings.by_coding))
-    sources = {coding.id: coding.source for coding in codings}
-    signs = written.collect(partial(find_signs, sources=sources))
+        counts.add("not in study", coding.source, count=coding.rows * (coding.id not in types.by_coding))
+    signs = raw.collect(partial(find_signs, sources={coding.id: coding.source for coding in codings}))
     conventions = decide_conventions(reduce(add, signs), study)
 
-    checked = written.map(partial(_check, meanings=meanings, conventions=conventions, study=study)).kept()
+    checked = raw.map(partial(_check, types=types, conventions=conventions, study=study)).kept()
     limits.check_faults(source, summed([counts, checked.counts()]), study)
-    coverage = find_coverage(checked.collect(_count_days), study)
-    covered = checked.map(partial(_cover, coverage=coverage, study=study, as_of=as_of)).kept()
-    limits.check_faults(source, summed([counts, covered.counts()]), study)  # again, now that strays are known
+    days = checked.collect(lambda shard, held: count_days(shard, held.people.patients, held.people.periods, held.days))
+    coverage = find_coverage(days, study, trained, scoring=scoring, as_of=as_of)
+    profile = trained or _survey(checked, types, coverage, study)
+    covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, as_of=as_of)).kept()
+    so_far = summed([counts, covered.counts()])
+    limits.check_faults(source, so_far, study)  # again, now that strays are known
 
-    attendance = covered.collect(lambda shard, held: count_attendance(shard, held[1], held[0].people.periods))
-    follow_up = decide_follow_up(reduce(add, attendance), study)
-    records = covered.map(partial(_follow, follow_up=follow_up, end=coverage.end))
-    return records, Survey(meanings, coverage, follow_up, counts)
+    # Periods and contacts are traits of an export, which a few patients may fail to show.
+    known = profile if scoring else Profile()
+    records, feeds, followed = _follow(covered, min(as_of or date.max, coverage.end), coverage, types, study, known)
+    if not trained:
+        found = {
+            "stay_classes": sorted(name for (name,) in so_far.under("stay class")),
+            "periods_end_on_records": followed.ends_on_records,
+            "diagnoses_are_contacts": followed.diagnoses_are_contacts,
+        }
+        profile = profile.model_copy(update=found)
+    return records, Survey(types, coverage, feeds, followed, profile, counts)
 
 
-def _check(shard: Shard, written: Written, meanings: Meanings, conventions: Conventions, study: Study) -> Checked:
-    table = meanings.table(shard)
-    people = check_patients(shard, written, table, conventions.day_first)
-    events = check_events(shard, written.events, table, people, conventions, study)
+def _check(shard: Shard, raw: RawTables, types: EventTypes, conventions: Conventions, study: Study) -> Checked:
+    table = types.table(shard)
+    people = check_patients(shard, raw, table, conventions.day_first)
+    events = check_events(shard, raw.events, table, people, conventions, study)
     return Checked(people, events, table, record_days(shard, events, table))
 
 
-def _count_days(shard: Shard, checked: Checked) -> dict[tuple[str, str], Days]:
-    return count_days(shard, checked.people.patients, checked.people.periods, checked.days)
+def _survey(checked: Shards[Checked], types: EventTypes, coverage: Coverage, study: Study) -> Profile:
+    def look(shard: Shard, held: Checked) -> tuple[absurd_values.Sizes, known_times.RecordingDays]:
+        return absurd_values.count_sizes(shard, held.events), known_times.count_recording_days(shard, held.events)
+
+    sizes, recording_days = zip(*checked.collect(look), strict=True)
+    return Profile(
+        headings=types.headings,
+        ingredients=types.ingredients,
+        value_limits={} if study.has_old_rules else absurd_values.find_limits(sizes, types),
+        migration_days=known_times.find_migrations(sum(recording_days, Counter())),
+        history_start=coverage.start,
+        history_days=(coverage.end - coverage.start).days if coverage.start else None,
+    )
 
 
 def _cover(
-    shard: Shard, checked: Checked, coverage: Coverage, study: Study, as_of: date | None
-) -> tuple[Checked, Table]:
-    """The records within the dates that the data covers, and the patients' `sightings` in them."""
-    events, meanings = _without_strays(shard, checked.events, checked.meanings, coverage, study), checked.meanings
-    patients = _with_dated_deaths(shard, checked.people.patients, events)
-    last, why = (as_of, "after the scoring date") if as_of else (coverage.end, "after the data's end")
-    outside = {why: "time > end_of($last)"}
-    if coverage.start:
-        outside["before the history window"] = "time < $start AND (measurement IS NOT NULL OR concepts = [])"
-    events = leave_out(shard, events, meanings, outside, last=last, start=coverage.start)
-    days = record_days(shard, events, meanings)
-    seen = sightings(shard, patients, days, coverage.end, study)
-    return Checked(replace(checked.people, patients=patients), events, meanings, days), seen
-
-
-def _without_strays(shard: Shard, events: Table, meanings: Table, coverage: Coverage, study: Study) -> Table:
-    given = {"events": events, "meanings": meanings, "last": coverage.last_record}
-    is_stray = f"time > end_of($last + {STRAY_GAP_DAYS})"
+    shard: Shard, checked: Checked, coverage: Coverage, profile: Profile, study: Study, as_of: date | None
+) -> Covered:
+    types = absurd_values.with_limits(shard, checked.types, profile.value_limits)
+    last_real_day = f"(DATE '{coverage.last_record}' + {STRAY_GAP_DAYS})"
+    is_stray, is_real_day = f"time > end_of({last_real_day})", f"day <= {last_real_day}"
     if study.contact == "reading":  # the last record is then the last reading, which others may well follow
         is_stray += " AND measurement IS NOT NULL"
-    rows = f"events JOIN meanings USING (meaning) WHERE ({is_stray})"
-    strays = shard.run(
-        f"SELECT source, {LISTED_AS}, count(*), min(origin, {EXAMPLES}) FROM {rows} GROUP BY ALL", **given
-    )
-    for source, name, count, origins in strays:
-        shard.counts.add("set aside", source, name, STRAY, count=count, origins=origins)
-    return shard.make(f"SELECT events.* FROM {rows} IS NOT true", **given) if strays else events
+        is_real_day += " OR NOT has_reading"
+    last, why = (as_of, "after the scoring date") if as_of else (coverage.end, "after the data's end")
+    reasons = {STRAY: is_stray, why: f"time > end_of('{last}')"}
+    if coverage.start:
+        is_old = f"time < TIMESTAMP '{coverage.start}' AND (measurement IS NOT NULL OR concepts = [])"
+        reasons["before the history window"] = is_old
+    inside = leave_out(shard, checked.events, types, reasons | {ABSURD: absurd_values.IS_ABSURD})
+    stays = make_stays(shard, inside, types, study.stays.join_days)
+    events = known_times.with_known_times(shard, inside, types, stays, profile.migration_days, not study.has_old_rules)
+    real_days = shard.view(f"FROM days WHERE {is_real_day}", days=checked.days)
+    people = replace(checked.people, patients=_with_dated_deaths(shard, checked.people.patients, real_days))
+    return Covered(people, events, checked.types, record_days(shard, events, types), stays)
 
 
-def _with_dated_deaths(shard: Shard, patients: Table, events: Table) -> Table:
+def _with_dated_deaths(shard: Shard, patients: Table, days: Table) -> Table:
     """A death with no date is taken to follow the last record."""
     return shard.make(
         """SELECT patients.* REPLACE (coalesce(death, if(undated_death, coalesce(last_day, birth), NULL)) AS death)
-        FROM patients LEFT JOIN (
-            SELECT patient, max(time)::DATE AS last_day FROM events
-            WHERE patient IN (SELECT patient FROM patients WHERE undated_death) GROUP BY ALL) USING (patient)""",
+        FROM patients LEFT JOIN (SELECT patient, max(day) AS last_day FROM days GROUP BY ALL) USING (patient)""",
         patients=patients,
-        events=events,
+        days=days,
     )
 
 
-def _follow(shard: Shard, covered: tuple[Checked, Table], follow_up: FollowUp, end: date) -> Records:
-    checked, seen = covered
-    people = checked.people
-    followed = spells(shard, people.patients, people.periods, seen, follow_up, end)
-    known = checked.events, checked.meanings, checked.days
-    return Records(people.patients, people.periods, followed, *known, people.used, people.unreadable)
+def _follow(
+    covered: Shards[Covered], last_day: date, coverage: Coverage, types: EventTypes, study: Study, known: Profile
+) -> tuple[Shards[Records], Feeds, FollowUp]:
+    """The records with each patient's spells of follow-up, and the decisions behind those."""
+    end = coverage.end
+
+    def look(shard: Shard, held: Covered) -> tuple:
+        tables = held.people.patients, held.people.periods, held.days
+        return count_daily(shard, *tables, last_day), follow_up.count_period_ends(shard, *tables, end)
+
+    daily, period_ends = zip(*covered.collect(look), strict=True)
+    ends_on_records = study.infer_follow_up and (
+        known.periods_end_on_records or follow_up.periods_end_on_records(sum(period_ends, Counter()))
+    )
+    feeds = find_feeds(daily, last_day, types, study, periods_are_real=not ends_on_records)
+
+    def with_contacts(shard: Shard, held: Covered) -> tuple[Covered, Table, Table]:
+        ends = feeds.of_patients(shard, held.people.patients)
+        return held, ends, follow_up.contacts(shard, held.people.patients, held.days, ends, end, study)
+
+    seen = covered.map(with_contacts)
+    attendance = seen.collect(lambda shard, held: follow_up.count_attendance(shard, held[2], held[0].people.periods))
+    decided = follow_up.decide_follow_up(reduce(add, attendance), study, ends_on_records, known.diagnoses_are_contacts)
+    return seen.map(partial(_with_spells, decided=decided, end=end)), feeds, decided
+
+
+def _with_spells(shard: Shard, held: tuple[Covered, Table, Table], decided: FollowUp, end: date) -> Records:
+    covered, ends, contacts = held
+    people = covered.people
+    return Records(
+        patients=people.patients,
+        periods=people.periods,
+        spells=follow_up.spells(shard, people.patients, people.periods, contacts, ends, decided, end),
+        events=covered.events,
+        types=covered.types,
+        stays=covered.stays,
+        days=covered.days,
+        used=people.used,
+        unreadable=people.unreadable,
+    )

@@ -7,6 +7,7 @@ from heartline.processing.errors import InputError
 from heartline.processing.readers.extract import MALFORMED, TORN, Source
 from heartline.processing.readers.names import listed
 from heartline.processing.records.codes import ROUNDED
+from heartline.processing.records.event_types import EventTypes
 from heartline.processing.records.reasons import (
     CONFLICTING_BIRTH,
     NO_DATE,
@@ -37,7 +38,7 @@ def _where(origins: Iterable[int], source: Source, counts: Counts) -> str:
     lines: dict[str, list[str]] = {}
     for each in found:
         lines.setdefault(each["file"], []).append(str(each["line"]))
-    return "; ".join(f"{file}, line{'s' * (len(at) > 1)} {', '.join(at)}" for file, at in lines.items())
+    return "; ".join(f"{file}, {'lines' if len(at) > 1 else 'line'} {', '.join(at)}" for file, at in lines.items())
 
 
 def check_needed_tables(source: Source, counts: Counts, study: Study) -> None:
@@ -58,6 +59,20 @@ def check_needed_tables(source: Source, counts: Counts, study: Study) -> None:
             )
         if not counts["read", table]:
             raise InputError(f"The {table} table is empty. Export it again.")
+
+
+def check_some_stays(counts: Counts, types: EventTypes, study: Study) -> None:
+    if not study.needs_stays or counts["stays", "stays"]:
+        return
+    classes = sorted({each.visit_class for each in types.by_coding.values() if each.visit_class and each.source})
+    if study.stays.classes is None:
+        cause = "none is of an inpatient class, or is in a hospital and spans two midnights"
+    else:
+        cause = "none is of a class that the study names"
+    raise InputError(
+        f"The study needs stays in hospital, and no visit is one: {cause}. The visits' classes are: "
+        f'{listed(classes, 30) or "none"}. Name those that are stays in the study, as in [stays] classes = ["3"].'
+    )
 
 
 def check_faults(source: Source, counts: Counts, study: Study) -> None:

@@ -6,6 +6,7 @@ Each patient's id becomes a number. So does each event's coding, whose text is k
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from heartline.processing.readers.arrays import integers, taken, to_numpy
 from heartline.processing.readers.codings import CODING, Coding
 from heartline.processing.readers.extract import TABLES, Source
 from heartline.processing.readers.scan import scan, schema
+from heartline.processing.small_counts import MIN_PATIENTS
 
 _ZONED = (
     r"^([\d-]{10}[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)\d*(?:Z|[-+][\d:]+)?$"  # the time as written, without its zone
@@ -37,7 +39,7 @@ _NUMBERS = {"patient": pa.uint64(), "coding": pa.uint64(), "moment": pa.timestam
 
 
 @dataclass(frozen=True)
-class Written:
+class RawTables:
     """The readers' `TABLES` with `patient` for `patient_id`, which only `people` keeps."""
 
     people: Table
@@ -48,7 +50,7 @@ class Written:
 
 
 def shrunk(table: str) -> str:
-    """The query that turns a reader's `rows` of this table, events once `numbered`, into those of `Written`."""
+    """The query that turns a reader's `rows` of this table, events once `numbered`, into those of `RawTables`."""
     if table == "events":
         return _EVENTS
     cleaned = "SELECT * REPLACE (clean_id(patient_id) AS patient_id) FROM rows"
@@ -78,19 +80,20 @@ def _by_runs(shard: Shard, query: str, cells: pa.ChunkedArray) -> pa.ChunkedArra
     return found.take(integers(np.repeat(np.arange(len(lengths)), lengths)))
 
 
-def empty_tables(shard: Shard) -> Written:
+def empty_tables(shard: Shard) -> RawTables:
     schemas = {name: schema(name) for name in TABLES}
     schemas["events"] = pa.unify_schemas([schemas["events"], pa.schema(_NUMBERS)])
     no_rows = {name: pa.Table.from_batches([], each) for name, each in schemas.items()}
-    return Written(*(shard.make(shrunk(field.name), rows=no_rows[field.name]) for field in fields(Written)))
+    return RawTables(*(shard.make(shrunk(field.name), rows=no_rows[field.name]) for field in fields(RawTables)))
 
 
 def list_codings(shard: Shard, events: pa.Table) -> list[tuple]:
     """A line for each coding and description in `numbered` events, for `merge_codings`."""
     # By number, and with the texts from one row of each group, which is twice as fast as grouping by the texts.
     groups = shard.run(
-        """SELECT min(n), count(*), min(coalesce(patient, 0)), max(coalesce(patient, 0))
-        FROM events GROUP BY coding, hash(description) ORDER BY 1""",
+        f"""SELECT min(n), sum(count), min(patient, {MIN_PATIENTS}) FROM (
+            SELECT coding, hash(description) AS text, patient, min(n) AS n, count(*) AS count FROM events GROUP BY ALL)
+        GROUP BY coding, text ORDER BY 1""",
         events=events.append_column("n", integers(np.arange(len(events)))),
     )
     found = taken(
@@ -103,35 +106,35 @@ def list_codings(shard: Shard, events: pa.Table) -> list[tuple]:
 def merge_codings(lines: Iterable[tuple]) -> list[Coding]:
     rows: dict[tuple, Counter[str]] = defaultdict(Counter)
     patients: dict[tuple, set[int]] = defaultdict(set)
-    for *key, description, count, least, greatest in lines:
+    for *key, description, count, some_patients in lines:
         text = (description or "").strip()
         rows[tuple(key)][text] += count
-        patients[*key, text] |= {least, greatest}
+        patients[*key, text].update(some_patients or ())
     codings = []
     for (number, *cells), by_text in sorted(rows.items(), key=lambda item: item[0][0]):
         having = {text: patients[number, *cells, text] for text in by_text}
-        shared = sorted(text for text in by_text if text and len(having[text]) > 1)
-        everyone = set().union(*having.values())
+        shared = sorted(text for text in by_text if text and len(having[text]) >= MIN_PATIENTS)
+        texts: dict[str, Any] = {name: cell or "" for name, cell in zip(CODING, cells, strict=True)}
         codings.append(
             Coding(
                 number,
-                **{name: cell or "" for name, cell in zip(CODING, cells, strict=True)},
+                **texts,
                 description=max(shared, key=by_text.__getitem__, default=""),
                 rows=by_text.total(),
-                patients=(min(everyone), max(everyone)),
+                patients=tuple(sorted(set().union(*having.values()))[:MIN_PATIENTS]),
                 wording=max(sorted(filter(None, by_text)), key=by_text.__getitem__, default=""),
             )
         )
     return codings
 
 
-def load(shard: Shard, source: Source) -> tuple[Written, list[Coding], Counts]:
+def load(shard: Shard, source: Source) -> tuple[RawTables, list[Coding], Counts]:
     """Read a whole source into one shard."""
-    written, counts, lines = empty_tables(shard), Counts(), []
+    raw, counts, lines = empty_tables(shard), Counts(), []
     for table, rows in scan(source, counts):
         if table == "events" and not source.is_staged:
             rows = numbered(shard, rows)
             lines += list_codings(shard, rows)
         query = "FROM rows" if source.is_staged else shrunk(table)
-        shard.run(f"INSERT INTO {getattr(written, table).name} BY NAME {query}", rows=rows)
-    return written, source.explain(merge_codings(lines)), counts
+        shard.run(f"INSERT INTO {getattr(raw, table).name} BY NAME {query}", rows=rows)
+    return raw, source.explain(merge_codings(lines)), counts

@@ -3,7 +3,8 @@
 import re
 
 from heartline.processing.readers.codings import CONDITION, OBSERVATION
-from heartline.processing.records.meanings import Meanings, input_name, is_shown_freely
+from heartline.processing.records.event_types import EventTypes, input_name
+from heartline.processing.records.naming import is_standard, shared
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME
 
@@ -18,12 +19,12 @@ def _words(text: str) -> set[str]:
     return {each for word in words for each in _SAME_WORDS.get(word, word).split()} - _EMPTY_WORDS
 
 
-def like_the_outcome(meanings: Meanings, study: Study) -> list[str]:
+def like_the_outcome(types: EventTypes, study: Study) -> list[str]:
     """Their names. A description is alike if it has all the words of the outcome's name, or of its commonest code's."""
     if study.outcome.event != "diagnosis":
         return []
-    diagnoses = [each for each in meanings.codings if each.domain in (CONDITION, OBSERVATION)]
-    counted = {each.id: each for each in diagnoses if OUTCOME in meanings.matches[each.id].names}
+    diagnoses = [each for each in types.codings if each.domain in (CONDITION, OBSERVATION)]
+    counted = {each.id: each for each in diagnoses if OUTCOME in types.matches[each.id].names}
     commonest = max(counted.values(), key=lambda each: each.rows, default=None)
     phrases = [_words(study.outcome.name), _words(commonest.description if commonest else "")]
     alike = [
@@ -36,6 +37,7 @@ def like_the_outcome(meanings: Meanings, study: Study) -> list[str]:
             _NOT_THE_PATIENTS, re.sub(r"(?i)not elsewhere|not otherwise", "", each.description or each.wording)
         )
     ]
-    # A code that only one patient has could be a note in the wrong column.
-    named = (input_name(each) for each in alike if len(set(each.patients)) > 1 or is_shown_freely(input_name(each)))
-    return sorted(set(filter(None, named)))
+    # A code that few patients have could be a note in the wrong column.
+    common = shared((input_name(each, study), each.patients) for each in diagnoses)
+    names = filter(None, (input_name(each, study) for each in alike))
+    return sorted({name for name in names if name in common or is_standard(name)})

@@ -6,7 +6,7 @@ from heartline.processing.engine.counts import EXAMPLES
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.extract import TRAITS, UNDATED
 from heartline.processing.records import demographics
-from heartline.processing.records.loading import Written
+from heartline.processing.records.loading import RawTables
 from heartline.processing.records.reasons import (
     CONFLICTING_BIRTH,
     NO_PATIENT,
@@ -27,15 +27,15 @@ class People:
     unreadable: Table  # patient_id, fault: those who have no usable row
 
 
-def check_patients(shard: Shard, written: Written, meanings: Table, day_first: list[str]) -> People:
-    people = _typed_people(shard, written.people, day_first)
+def check_patients(shard: Shard, raw: RawTables, types: Table, day_first: list[str]) -> People:
+    people = _typed_people(shard, raw.people, day_first)
     known = shard.make(
         """SELECT patient, arg_min(patient_id, origin) AS patient_id, min(origin) AS origin, min(birth) AS birth,
             min(earliest_birth) AS earliest_birth
         FROM people WHERE fault IS NULL GROUP BY patient""",
         people=people,
     )
-    details = _typed_details(shard, written, known, day_first)
+    details = _typed_details(shard, raw, known, day_first)
     rows = shard.make(
         """SELECT people.* REPLACE (coalesce(fault, if(people.origin <> known.origin, $repeated, NULL)) AS fault),
             fault IS NULL AS is_sound
@@ -47,7 +47,7 @@ def check_patients(shard: Shard, written: Written, meanings: Table, day_first: l
         repeated=REPEATED,
     )
     sound = _standardised(shard, shard.make("FROM rows WHERE is_sound", rows=rows))
-    sound = _without_disproved_deaths(shard, sound, written.events, meanings, day_first)
+    sound = _without_disproved_deaths(shard, sound, raw.events, types, day_first)
     _count(shard, rows, sound)
     agreed = [f"CASE WHEN min({trait}) = max({trait}) THEN min({trait}) END AS {trait}" for trait in TRAITS]
     patients = shard.make(
@@ -84,7 +84,9 @@ def _with_days(table: str, *roles: str) -> str:
         for role in roles
     ]
     # Unix's day zero is a likely birthday, but no day of death for someone with electronic records.
-    empty = {role: f"is_day_zero({role}_day)" + " OR death_day = '1970-01-01'" * (role == "death") for role in roles}
+    empty = {role: f"is_day_zero({role}_day)" for role in roles}
+    if "death" in empty:
+        empty["death"] += " OR death_day = '1970-01-01'"
     real = [f"if({empty[role]}, NULL, {role}{end}) AS {role}{end}" for role in roles for end in ("", "_day")]
     return f"(SELECT * REPLACE ({', '.join(real)}) FROM (SELECT *, {', '.join(days)} FROM ({words})))"
 
@@ -119,7 +121,7 @@ def _typed_people(shard: Shard, people: Table, day_first: list[str]) -> Table:
     )
 
 
-def _typed_details(shard: Shard, written: Written, known: Table, day_first: list[str]) -> Table:
+def _typed_details(shard: Shard, raw: RawTables, known: Table, day_first: list[str]) -> Table:
     """Deaths, periods and traits, where they are rows of their own, as in OMOP and MEDS."""
     facts = ", ".join(("death", "undated_death", "follow_start", "follow_end", *TRAITS))
     return shard.make(
@@ -143,9 +145,9 @@ def _typed_details(shard: Shard, written: Written, known: Table, day_first: list
                 WHEN row_number() OVER (PARTITION BY patient, {facts} ORDER BY dated.origin) > 1 THEN $repeated
             END AS fault
         FROM dated LEFT JOIN known USING (patient)""",
-        deaths=written.deaths,
-        periods=written.periods,
-        traits=written.traits,
+        deaths=raw.deaths,
+        periods=raw.periods,
+        traits=raw.traits,
         known=known,
         day_first=day_first,
         undated=UNDATED,
@@ -155,7 +157,7 @@ def _typed_details(shard: Shard, written: Written, known: Table, day_first: list
     )
 
 
-def _without_disproved_deaths(shard: Shard, rows: Table, events: Table, meanings: Table, day_first: list[str]) -> Table:
+def _without_disproved_deaths(shard: Shard, rows: Table, events: Table, types: Table, day_first: list[str]) -> Table:
     """Of a patient's several deaths, the earliest stands that no later record disproves."""
     several = shard.make(
         "SELECT patient, max(death) AS last_death FROM rows GROUP BY patient HAVING min(death) < max(death)", rows=rows
@@ -165,13 +167,13 @@ def _without_disproved_deaths(shard: Shard, rows: Table, events: Table, meanings
             SELECT patient, last_death,
                 max(coalesce(moment, moment(time, list_contains($day_first::VARCHAR[], source || '.time'))))::DATE
                     AS last_seen
-            FROM events JOIN several USING (patient) JOIN meanings USING (coding)
+            FROM events JOIN several USING (patient) JOIN types USING (coding)
             WHERE fault IS NULL GROUP BY ALL) USING (patient)
         WHERE death < last_death AND death + {_PAPERWORK_DAYS} < last_seen""",
         rows=rows,
         several=several,
         events=events,
-        meanings=meanings,
+        types=types,
         day_first=day_first,
     )
     for source, count in shard.run("SELECT source, count(*) FROM disproved GROUP BY source", disproved=disproved):

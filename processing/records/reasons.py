@@ -1,9 +1,8 @@
 """Why a row is set aside or left out, and counting it."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from heartline.processing.engine.counts import Counts
+from heartline.processing.engine.counts import EXAMPLES, Counts
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.extract import (
     DATE_UNKNOWN,
@@ -23,6 +22,7 @@ NO_VALUE = "no value"  # as of a test that was only ordered
 NO_DATE = "no date"
 UNREADABLE_DATE = "date cannot be read"
 STRAY = "stray date, long after all the rest"
+ABSURD = "value absurdly far from the others of its code"
 CONFLICTING_BIRTH = "conflicting birth dates"
 BY_STEP = "left out by the step"
 # What the limits on faults call an event: its measurement or its conditions, or null if the study lists neither.
@@ -42,6 +42,7 @@ def is_fault(reason: str) -> bool:
         SUPERSEDED,
         DELETED,
         PATIENT_SET_ASIDE,
+        ABSURD,  # one unlisted code's values must not stop a build. They get a warning of their own
     )
     return reason not in harmless and not reason.startswith(BY_STEP)
 
@@ -59,17 +60,26 @@ def count_left_out(counts: Counts, source: str, why: str, count: int) -> None:
     counts.add("noted", source, why, count=count)
 
 
-def leave_out(shard: Shard, events: Table, meanings: Table, reasons: Mapping[str, str], **given: Any) -> Table:
-    """The events that meet none of the SQL conditions in `reasons`.
+def leave_out(shard: Shard, events: Table, types: Table, reasons: Mapping[str, str], **tables: Table) -> Table:
+    """A view of the events that meet none of the SQL conditions in `reasons`.
 
-    The others are sound, and are counted as not in the study, under the first reason whose condition they meet.
+    The others are counted under the first reason whose condition they meet. Strays and absurd values are set aside.
+    The rest are sound, and only not in the study.
     """
     tests = " ".join(f"WHEN {condition} THEN {number}" for number, condition in enumerate(reasons.values()))
-    reason, rows = f"CASE {tests} END", "events JOIN meanings USING (meaning)"
-    given |= {"events": events, "meanings": meanings}
-    found = shard.run(
-        f"SELECT source, {reason} AS reason, count(*) FROM {rows} WHERE reason IS NOT NULL GROUP BY ALL", **given
-    )
-    for source, number, count in found:
-        count_left_out(shard.counts, source, list(reasons)[number], count)
-    return shard.make(f"SELECT events.* FROM {rows} WHERE {reason} IS NULL", **given) if found else events
+    reason, rows = f"CASE {tests} END", "events JOIN types USING (type_id)"
+    tables |= {"events": events, "types": types}
+    for source, name, code, number, count, origins in shard.run(
+        f"""SELECT source, {LISTED_AS}, code, reason, count, origins FROM (
+            SELECT type_id, {reason} AS reason, count(*) AS count, min(origin, {EXAMPLES}) AS origins
+            FROM {rows} WHERE reason IS NOT NULL GROUP BY ALL) JOIN types USING (type_id)""",
+        **tables,
+    ):
+        why = list(reasons)[number]
+        if why in (STRAY, ABSURD):
+            shard.counts.add("set aside", source, name, why, count=count, origins=origins)
+        else:
+            count_left_out(shard.counts, source, why, count)
+        if why == ABSURD:
+            shard.counts.add(ABSURD, code, count=count)
+    return shard.view(f"SELECT events.* FROM {rows} WHERE {reason} IS NULL", **tables)

@@ -20,7 +20,7 @@ from heartline.processing.errors import HeartlineError
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Piece, Source, located
 from heartline.processing.readers.scan import batches
-from heartline.processing.records.loading import Written, empty_tables, list_codings, merge_codings, numbered, shrunk
+from heartline.processing.records.loading import RawTables, empty_tables, list_codings, merge_codings, numbered, shrunk
 
 SHARD_BYTES = 256 << 20  # of input, for one shard
 GZIP_RATIO = 10
@@ -151,7 +151,7 @@ def release(persisted: list[Any]) -> None:
 
 def load(
     session: Any, driver: Shard, source: Source, persisted: list[Any]
-) -> tuple[Cluster[Written], list[Coding], Counts]:
+) -> tuple[Cluster[RawTables], list[Coding], Counts]:
     context = session.sparkContext
     size = sum(piece.size * (GZIP_RATIO if piece.label.lower().endswith(".gz") else 1) for piece in source.pieces)
     count = max(2, context.defaultParallelism, -(-size // SHARD_BYTES))
@@ -163,7 +163,7 @@ def load(
     counts, codings = zip(*(_raising(report) for _, report in sorted(reports, key=lambda each: each[0])), strict=True)
     assemble = partial(_assemble, room=room_for_shard())
     shards = parts.mapPartitionsWithIndex(lambda number, found: [assemble(found)] if number < count else [])
-    cluster: Cluster[Written] = Cluster(session, driver, None, persisted).with_shards(shards)
+    cluster: Cluster[RawTables] = Cluster(session, driver, None, persisted).with_shards(shards)
     return cluster, source.explain(merge_codings(line for lines in codings for line in lines)), summed(counts)
 
 
@@ -194,11 +194,11 @@ def _read(pieces: Iterable[tuple[int, Piece]], shards: int, is_staged: bool) -> 
 
 
 def _assemble(parts: Iterable[tuple[int, tuple[str, bytes]]], room: int) -> Any:
-    def fill(shard: Shard, nothing: None) -> Written:
-        written = empty_tables(shard)
+    def fill(shard: Shard, nothing: None) -> RawTables:
+        raw = empty_tables(shard)
         for _, (table, data) in parts:
-            shard.append(getattr(written, table), unpacked(data))
-        return written
+            shard.append(getattr(raw, table), unpacked(data))
+        return raw
 
     return worked(StoredShard(), (fill, store), room)
 

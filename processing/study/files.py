@@ -25,6 +25,10 @@ _FORMS = {
     "steps": "written [[steps]], with two brackets",
     "population.require": 'a list of conditions, such as ["diabetes"]',
     "population.exclude": 'a list of conditions, such as ["diabetes"]',
+    "stays.classes*": 'a list of classes or concept ids, such as ["inpatient", "8870"]',
+    "inputs.exclude*": 'a list of inputs\' names, such as ["icd10/Z51.5", "procedure/*"]',
+    "inputs.windows_days*": "a list of up to 8 positive numbers of days, such as [0.25, 30]",
+    "inputs.delay_days": "given for each table, as in delay_days.conditions = 30",
     "*codes": 'a list in quotes, such as ["I50*"]',
     "*codes.*": 'a list with each code in quotes, such as ["428.0"]',
     "*.factors*": 'a table of units and positive numbers, such as {"mmol/L" = 38.67}',
@@ -33,6 +37,8 @@ _FORMS = {
 _ABOUT_THE_FILES = {"columns", "date_order", "data_end", "max_set_aside", "max_reading_age_years"}
 # A study that the first release stored has none of these keys. With these values it asks for the rows that it had.
 _FIRST_RELEASE = {"infer_follow_up": False, "index": {"at": "measured_quarters"}, "inputs": {"all_codes": False}}
+# Nor has one of release 0.2 this key. The defaults of the other keys that it lacks change none of its inputs.
+_SECOND_RELEASE = {"rules_version": 1}
 STAGED_INDEX = "index.parquet"
 Naming = TypeVar("Naming", bound=UserFunction)
 
@@ -93,7 +99,7 @@ def write_study(study: Study, folder: Path) -> None:
 
 def migrated(stored: dict[str, Any]) -> Study:
     """The study that a model or a run's record holds, whichever release wrote it."""
-    return _checked(_FIRST_RELEASE | stored, "The model's study")
+    return _checked(_FIRST_RELEASE | _SECOND_RELEASE | stored, "The model's study")
 
 
 def stored_study(
@@ -116,6 +122,8 @@ def stored_study(
     return study.model_copy(
         update={
             **{key: getattr(own, key) for key in stated},
+            # Another site has classes of visit of its own.
+            "stays": study.stays.model_copy(update={"classes": own.stays.classes or study.stays.classes}),
             "index": own.index if own.index.file and study.index.file else study.index,
             "outcome": _with_local_codes(
                 study.outcome, own.outcome if own.outcome.name == study.outcome.name else None
@@ -186,10 +194,16 @@ def _merged(defaults: dict[str, Any], changes: dict[str, Any], origin: str) -> d
             merged[group] = concepts = dict(defaults[group])
             for name, change in changes[group].items():
                 if change is not False:
-                    concepts[name] = concepts.get(name, {}) | change if isinstance(change, dict) else change
+                    concepts[name] = _changed(concepts.get(name, {}), change) if isinstance(change, dict) else change
                 elif concepts.pop(name, None) is None:
                     raise InputError(f"{origin} drops '{group}.{name}', which the default study lacks.")
     return merged
+
+
+def _changed(concept: dict[str, Any], change: dict[str, Any]) -> dict[str, Any]:
+    """With other codes it may be another condition, which the default's `ended_by` need not end."""
+    kept = {key: value for key, value in concept.items() if key != "ended_by" or "codes" not in change}
+    return kept | change
 
 
 def _checked(values: dict[str, Any], origin: str) -> Study:

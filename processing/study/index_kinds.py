@@ -1,11 +1,11 @@
 """The kinds of index: when a study makes its predictions. A new kind is one more entry in `INDEX_KINDS`.
 
-Each kind's SQL gives `patient` and `day`. It may use the tables of `Records`, and the parameters that
-`features.index.index_rows` passes, such as `$last`: the data's end, or the scoring date.
+Each kind's SQL gives `patient` and `day`, and `cutoff` too if it `is_timed`. It may use the tables of `Records`, and
+the parameters that `features.index.index_rows` passes, such as `$last`: the data's end, or the scoring date.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 INDEX = "+index"  # the name under which `[index] codes` match; no condition can have it
 Contact = Literal["record", "reading"]
@@ -21,7 +21,9 @@ class IndexKind:
     contact: Contact = "record"  # what shows that a patient was seen
     is_regular: bool = False  # the rows lie at fixed intervals
     can_precede_history: bool = True  # a row may fall before the history's start, where it would lack inputs
+    is_timed: bool = False  # a row has a time of day, and knows nothing after it
     needs_visits: bool = False
+    needs_stays: bool = False
     needs_codes: bool = False
 
     @property
@@ -29,7 +31,7 @@ class IndexKind:
         return self.training_sql is None
 
 
-_EVENTS = "FROM events JOIN meanings USING (meaning)"
+_EVENTS = "FROM events JOIN types USING (type_id)"
 _EVERYONE_TODAY = "SELECT patient, $last::DATE AS day FROM patients"
 _QUARTERS_WITH_A_READING = "SELECT patient, quarter_end(day) AS day FROM days WHERE has_reading"
 # Only for as long as a row could pass the rules, which spares shifted dates decades of rows.
@@ -59,17 +61,14 @@ def _by_calendar(dates: str, months_apart: int) -> IndexKind:
     )
 
 
-def _by_event(
-    dates: str, patients: str, occasion: str, sql: str, needs_visits: bool = False, needs_codes: bool = False
-) -> IndexKind:
+def _by_event(dates: str, patients: str, occasion: str, sql: str, **traits: Any) -> IndexKind:
     return IndexKind(
         dates=dates,
         patients=patients,
         training_sql=sql,
         scoring_sql=f"FROM ({sql}) WHERE day <= $last",
         occasion=occasion,
-        needs_visits=needs_visits,
-        needs_codes=needs_codes,
+        **traits,
     )
 
 
@@ -97,9 +96,21 @@ INDEX_KINDS = {
         dates="the day of each discharge",
         patients="With a discharge from an inpatient stay",
         occasion="a discharge",
-        sql=f"""SELECT patient, if(is_discharge, time, until)::DATE AS day {_EVENTS}
-            WHERE is_discharge OR (is_stay AND until IS NOT NULL)""",
-        needs_visits=True,
+        sql="SELECT patient, discharged::DATE AS day FROM stays WHERE discharged IS NOT NULL",
+        needs_stays=True,
+    ),
+    "admissions": _by_event(
+        dates="the start of each stay, or the study's hours after it",
+        patients="In hospital at the study's time after an admission",
+        occasion="an admission",
+        # An admission with no time of day gives a row at the end of the day on which those hours pass.
+        sql="""SELECT patient, cutoff::DATE AS day, cutoff FROM (
+                SELECT *, admitted + to_seconds($after_hours * 3600) AS moment,
+                    if(admitted = admitted::DATE, end_of(moment), moment) AS cutoff
+                FROM stays WHERE admitted IS NOT NULL)
+            WHERE $after_hours = 0 OR coalesce(known_at(discharged) > cutoff, true)""",
+        is_timed=True,
+        needs_stays=True,
     ),
     "events": _by_event(
         dates="each day with one of the index codes",

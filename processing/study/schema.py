@@ -6,7 +6,16 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, StringConstraints, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PrivateAttr,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from heartline.processing.columns import NOT_INPUTS, input_columns
 from heartline.processing.study.index_kinds import INDEX_KINDS, Contact, IndexKind
@@ -23,6 +32,10 @@ def _code_as_text(code: Any) -> Any:
     return str(code) if type(code) is int else code
 
 
+def _whole_if_possible(days: float) -> int | float:
+    return int(days) if days == int(days) else days
+
+
 def _by_system(codes: Any) -> Any:
     return {ANY_SYSTEM: codes} if isinstance(codes, list) else codes
 
@@ -32,6 +45,14 @@ Code = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), Be
 Codes = Annotated[dict[str, list[Code]], BeforeValidator(_by_system)]
 QuestionName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$")]
 Days = Annotated[int, Field(ge=1, le=36500, strict=True)]
+Delay = Annotated[int, Field(ge=0, le=3650, strict=True)]
+# A whole number stays one, since it is part of inputs' names.
+Window = Annotated[
+    float,
+    Field(ge=0.001, le=36500, strict=True),
+    PlainSerializer(_whole_if_possible),
+    AfterValidator(_whole_if_possible),
+]
 
 
 class Concept(Section):
@@ -53,11 +74,15 @@ class Concept(Section):
         return self
 
 
-class Condition(Concept):
+class Finding(Concept):
     answer_to: Codes = Field(default_factory=dict)
 
 
-class Outcome(Condition):
+class Condition(Finding):
+    ended_by: Codes = Field(default_factory=dict)
+
+
+class Outcome(Finding):
     name: str = "the outcome"
     event: Literal["diagnosis", "admission", "death"] = "diagnosis"
     confirm_within_days: Days | None = None
@@ -80,6 +105,7 @@ class Index(Concept):
 
     at: str = "years"
     file: str | None = None
+    after_hours: float = Field(0, ge=0, le=8760, strict=True)
     # Private, so that no stored study can point at a file on this machine.
     _path: Path | None = PrivateAttr(None)
 
@@ -104,6 +130,8 @@ class Index(Concept):
             raise ValueError('`file` and at = "table" go together: give both')
         if self.has_codes and not self.needs_codes:
             raise ValueError('`codes` go with at = "events"')
+        if self.after_hours and not self.kind.is_timed:
+            raise ValueError('`after_hours` goes with at = "admissions"')
         return self
 
     @property
@@ -122,12 +150,34 @@ class Population(Section):
     max_age: int | None = Field(None, ge=0, le=150, strict=True)
 
 
+class Stays(Section):
+    classes: tuple[Code, ...] | None = Field(None, min_length=1)
+    join_days: int = Field(0, ge=0, le=365, strict=True)
+
+
+class Delays(Section):
+    """For how many days each table's records are unknown to inputs."""
+
+    conditions: Delay = 0
+    observations: Delay = 0
+    medications: Delay = 0
+    procedures: Delay = 0
+    encounters: Delay = 0
+
+
 class Inputs(Section):
     all_codes: bool = True
-    windows_days: tuple[Days, ...] = Field((365,), max_length=8)
-    # At least two, so that a code which only one patient has, and which could be free text, is never shown.
+    windows_days: tuple[Window, ...] = Field((), max_length=8)
+    chooses_windows: bool = False  # to suit the history's length, where the study gives none
+    exclude: tuple[Code, ...] = ()
+    delay_days: Delays = Field(default_factory=Delays)
     min_patients: int = Field(10, ge=2, strict=True)
     max_codes: int = Field(1000, ge=1, le=20_000, strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _absent_windows_are_chosen(cls, keys: Any) -> Any:
+        return keys | {"chooses_windows": True} if isinstance(keys, dict) and "windows_days" not in keys else keys
 
 
 class Measurement(Concept):
@@ -177,6 +227,8 @@ class Study(Section):
     max_set_aside: float = Field(ge=0, le=1)
     date_order: Literal["day-first", "month-first"] | None = None
     columns: dict[str, dict[str, str]] = Field(default_factory=dict)
+    rules_version: Literal[1, 2] = 2  # see `has_old_rules`
+    stays: Stays = Field(default_factory=Stays)
     index: Index = Field(default_factory=Index)
     population: Population = Field(default_factory=Population)
     outcome: Outcome
@@ -221,7 +273,7 @@ class Study(Section):
     def horizon(self) -> str:
         """In words, such as "5 years"."""
         number, unit = (self.horizon_days, "day") if self.horizon_days else (self.horizon_years, "year")
-        return f"{number} {unit}{'s' * (number != 1)}"
+        return f"{number} {unit}" if number == 1 else f"{number} {unit}s"
 
     @property
     def question_name(self) -> str:
@@ -242,7 +294,19 @@ class Study(Section):
 
     @property
     def needs_visits(self) -> bool:
-        return self.index.kind.needs_visits or self.outcome.event == "admission"
+        return self.index.kind.needs_visits or self.needs_stays
+
+    @property
+    def needs_stays(self) -> bool:
+        return self.index.kind.needs_stays or self.outcome.event == "admission"
+
+    @property
+    def has_old_rules(self) -> bool:
+        """Whether inputs are made as release 0.2 made them, for a model that was trained on such inputs.
+
+        Each is then named by its record's first code as written, counts from its record's date, and takes every value.
+        """
+        return self.rules_version == 1
 
     @property
     def uses_unlisted_codes(self) -> bool:

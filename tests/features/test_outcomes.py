@@ -174,7 +174,10 @@ def test_death_after_each_mimic_admission_equals_pandas(build, shared):
 def test_readmission_equals_pandas(build, shared, name, file, columns, inpatient):
     folder = shared / f"data/{name}-all-tables"
     visits = pd.read_csv(folder / file, dtype=str)[columns].set_axis(["patient_id", "start", "stop", "kind"], axis=1)
-    stays = visits[visits.kind == inpatient].assign(start=lambda v: day(v.start), index_date=lambda v: day(v.stop))
+    is_long_emergency = visits.kind.isin(["emergency", "9203"]) & ((day(visits.stop) - day(visits.start)).dt.days >= 2)
+    stays = visits[(visits.kind == inpatient) | is_long_emergency].assign(
+        start=lambda v: day(v.start), index_date=lambda v: day(v.stop)
+    )
     pairs = stays[["patient_id", "index_date"]].merge(stays[["patient_id", "start"]])
     pairs["happened"] = (pairs.start - pairs.index_date).dt.days.between(1, 30)
     built = build(folder, (EXAMPLES / "readmission.toml").read_text())

@@ -98,7 +98,7 @@ def test_mimics_shapes(build, new_folder):
         {
             "resourceType": "Medication",
             "id": "m",
-            "code": {"coding": [{"system": system + "medication-ndc", "code": "0054"}]},
+            "code": {"coding": [{"system": "http://www.nlm.nih.gov/research/umls/rxnorm", "code": "0054"}]},
         }
     ]
     for id, code in {"ill": "42823", "well": "4019"}.items():
@@ -123,7 +123,7 @@ def test_mimics_shapes(build, new_folder):
     built = build(folder, study)
     assert built.of("ill", "event", "days") == {"2180-05-09": ("outcome", 365)}
     assert built.of("well", "event", "has_hypertension")["2180-05-09"] == ("none", 0)
-    assert "0054" in built.code_inputs.to_csv() and "visit/transfer" in built.code_inputs.to_csv()
+    assert "0054" in built.code_inputs.to_csv() and built.quality["stays"]["joined"] == 6
 
 
 def test_deep_json_gets_a_message(build, new_folder):

@@ -1,0 +1,274 @@
+"""Each coding as a type of event: the inputs that it feeds, the study's concepts that it stands for, and its unit."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
+from fnmatch import fnmatchcase
+
+from heartline.processing.engine.shard import Shard, Table
+from heartline.processing.notation import is_null
+from heartline.processing.readers.codings import (
+    CONDITION,
+    DISCHARGE,
+    DOMAINS,
+    INPATIENT,
+    MEDICINE,
+    OBSERVATION,
+    PROCEDURE,
+    READING,
+    VISIT,
+    Coding,
+    split,
+)
+from heartline.processing.readers.extract import DATE_UNKNOWN
+from heartline.processing.readers.statuses import ADMITTING, INPATIENT_CARE, ONGOING, RECORDED
+from heartline.processing.records import naming, units
+from heartline.processing.records.codes import Match, Matcher, listed_codes
+from heartline.processing.records.icd import with_revision
+from heartline.processing.records.profile import Profile
+from heartline.processing.records.stays import nights_for_a_stay
+from heartline.processing.study import Study
+from heartline.processing.study.schema import ANY_SYSTEM, Measurement
+
+STAY_TYPE = 0  # the `type_id` of a whole stay, which no event has
+_STAY = Coding(0, "", VISIT, *INPATIENT, status=INPATIENT_CARE, description="Stay in hospital")
+_TABLES = {
+    CONDITION: "conditions",
+    READING: "observations",
+    OBSERVATION: "observations",
+    MEDICINE: "medications",
+    PROCEDURE: "procedures",
+    VISIT: "encounters",
+}
+
+
+@dataclass(frozen=True)
+class EventType:
+    coding: int
+    source: str
+    domain: str
+    code: str | None  # its name as an input, such as loinc/8480-6
+    inputs: list[str]  # those that it feeds: its own, and its groups
+    is_excluded: bool  # from all inputs, the listed ones too
+    delay_days: int  # before inputs know of it
+    measurement: str | None
+    concepts: list[str]  # the conditions that it stands for, with the outcome and the index codes
+    stay_nights: int | None  # the midnights that make such a visit a stay, if any number does
+    visit_class: str | None
+    is_discharge: bool
+    is_ongoing: bool
+    reasons: list[str]  # the names of the diagnoses that a visit was for
+    is_admitting: bool  # a diagnosis that was the reason for admission
+    has_recorded_date: bool
+    identity: int  # two events repeat each other only if this is equal
+    fault: str | None
+    unit: str  # that its values are converted to
+    factor: float | None  # None if they cannot be
+    low: float | None
+    high: float | None
+    note: str | None
+
+
+_SQL_TYPES: dict[object, str] = {
+    bool: "BOOLEAN",
+    int: "INTEGER",
+    int | None: "INTEGER",
+    float | None: "DOUBLE",
+    str: "VARCHAR",
+    str | None: "VARCHAR",
+    list[str]: "VARCHAR[]",
+}
+_COLUMNS = {each.name: _SQL_TYPES[each.type] for each in fields(EventType)} | {"coding": "UBIGINT"}
+
+
+@dataclass(frozen=True)
+class EventTypes:
+    by_coding: dict[int, EventType]  # those that matter to the study, in the order of their `type_id`
+    codings: list[Coding]  # all of them, each with the code that names it
+    matches: dict[int, Match]
+    headings: list[str]
+    ingredients: dict[str, list[str]]  # by medicine
+    descriptions: dict[str, str]  # by input
+    unmatched_exclusions: list[str]
+
+    def table(self, shard: Shard) -> Table:
+        """One row for each `EventType`, with `type_id`, a small number that events refer to it by."""
+        rows = [(number, *vars(each).values()) for number, each in enumerate(self.by_coding.values())]
+        return shard.make_from({"type_id": "INTEGER", **_COLUMNS}, rows)
+
+    @property
+    def units(self) -> dict[str, str]:
+        return {each.code: each.unit for each in self.by_coding.values() if each.code}
+
+
+def input_name(coding: Coding, study: Study) -> str | None:
+    """The name of a coding of `EventTypes`, unless it is a measurement's."""
+    name = naming.written_name if study.has_old_rules else naming.concept_name
+    return name(coding.domain, coding.system, coding.code)
+
+
+def private_units(codings: list[Coding]) -> set[str]:
+    """Units that we do not know and that under ten patients have, which could be notes in the wrong column."""
+    rare = {each.unit for each in codings} - naming.shared((each.unit, each.patients) for each in codings)
+    return {unit for unit in rare if not is_null(unit) and not units.is_known(unit)}
+
+
+def find_event_types(
+    codings: list[Coding],
+    study: Study,
+    profile: Profile | None = None,
+    known_units: Mapping[str, str] | None = None,
+    staged_headings: Collection[str] = (),
+) -> EventTypes:
+    """What the study makes of each coding. Headings, ingredients and units are the `profile`'s, or else surveyed.
+
+    `known_units` are those of a model with no profile, by input.
+    """
+    headings: list[str] = []
+    if not study.has_old_rules:
+        headings = profile.headings if profile else sorted({*naming.find_headings(codings), *staged_headings})
+        codings = [naming.standardised(coding, set(headings)) for coding in codings]
+    matcher, everything = Matcher(study), [_STAY, *codings]
+    matches = {coding.id: matcher.match(coding) for coding in codings if coding.domain in DOMAINS}
+    names = {coding.id: input_name(coding, study) for coding in everything}
+    groups = {coding.id: {} if study.has_old_rules else naming.group_names(coding) for coding in everything}
+    common = naming.shared((names[coding.id], coding.patients) for coding in codings)
+    ingredients = profile.ingredients if profile else _ingredients(codings, names, groups, common)
+    usual_units = _commonest_units(codings, names) | dict(profile.units if profile else known_units or {})
+    typing = _Typing(study, usual_units, common)
+    types = {}
+    for coding in everything:
+        match, name = Match() if coding is _STAY else matches.get(coding.id), names[coding.id]
+        # A line that cannot be read is counted as a fault whatever it was about.
+        is_unreadable = coding.fault and not coding.code
+        if match is not None and (coding is _STAY or match.listed or study.uses_unlisted_codes or is_unreadable):
+            types[coding.id] = typing.of(coding, match, name, {*groups[coding.id], *ingredients.get(name or "", ())})
+    descriptions = {name: words for each in groups.values() for name, words in each.items() if words}
+    for coding in sorted(everything, key=lambda each: (each.rows, each.description)):
+        if coding.id in types and coding.description:
+            descriptions[types[coding.id].code or ""] = coding.description
+    unmatched = [pattern for pattern in study.inputs.exclude if pattern not in typing.matched_exclusions]
+    return EventTypes(types, codings, matches, headings, ingredients, descriptions, unmatched)
+
+
+def _ingredients(
+    codings: list[Coding], names: Mapping[int, str | None], groups: Mapping[int, Mapping[str, str]], common: set[str]
+) -> dict[str, list[str]]:
+    """What some records say of a common medicine holds for its other records too."""
+    medicines = [coding for coding in codings if coding.domain == MEDICINE]
+    common_groups = naming.shared((group, coding.patients) for coding in medicines for group in groups[coding.id])
+    found: dict[str, set[str]] = defaultdict(set)
+    for coding in medicines:
+        if (name := names[coding.id]) and name in common:
+            found[name] |= common_groups.intersection(groups[coding.id]) - {name}
+    return {name: sorted(each) for name, each in sorted(found.items()) if each}
+
+
+def _commonest_units(codings: list[Coding], names: Mapping[int, str | None]) -> dict[str, str]:
+    written: dict[str, Counter[str]] = defaultdict(Counter)
+    private = private_units(codings)
+    for coding in codings:
+        if not is_null(coding.unit) and coding.unit not in private:
+            written[names[coding.id] or ""][coding.unit.strip()] += coding.rows
+    return {name: max(sorted(rows), key=rows.__getitem__) for name, rows in written.items()}
+
+
+class _Typing:
+    """Makes each coding's `EventType`, and keeps what they have in common."""
+
+    def __init__(self, study: Study, usual_units: Mapping[str, str], common_names: set[str]) -> None:
+        self._study, self._usual_units, self._common_names = study, usual_units, common_names
+        self._identities: dict[tuple, int] = {}
+        self.matched_exclusions: set[str] = set()
+
+    def of(self, coding: Coding, match: Match, code: str | None, groups: set[str]) -> EventType:
+        study = self._study
+        name = next((name for name in study.measurements if name in match.names), None)
+        concepts = [each for each in match.names if each not in study.measurements]
+        if name:
+            unit, (low, high) = study.measurements[name].unit, study.measurements[name].plausible
+            code = _measurement_name(study.measurements[name]) or code
+        else:
+            unit, low, high = self._usual_units.get(code or "", ""), None, None
+        factor, note = _conversion(coding, unit, study.measurements[name] if name else None)
+        inputs = sorted(groups | {code} if code else groups)
+        is_excluded = self._is_excluded(coding, [*inputs, name, *(f"has_{each}" for each in concepts)])
+        if study.has_old_rules:
+            feeds_inputs, statuses = coding is not _STAY, []
+        else:
+            feeds_inputs, statuses = coding is _STAY or not naming.only_marks_a_stay(coding), coding.statuses
+        is_visit, nights = coding.domain == VISIT, nights_for_a_stay(coding, study.stays.classes)
+        # Whether a diagnosis has a date of recording makes it no other diagnosis.
+        key = (name,) if name else (code, *inputs, *concepts, nights, *sorted(set(statuses) - {RECORDED}))
+        shown_class = coding.code if code in self._common_names else "other"
+        return EventType(
+            coding=coding.id,
+            source=coding.source,
+            domain=coding.domain,
+            code=code,
+            inputs=inputs if feeds_inputs and not is_excluded else [],
+            is_excluded=is_excluded,
+            delay_days=getattr(study.inputs.delay_days, _TABLES[coding.domain]),
+            measurement=name,
+            concepts=concepts,
+            stay_nights=nights,
+            visit_class=coding.setting or shown_class if is_visit else None,
+            is_discharge=DISCHARGE in coding.codes,
+            is_ongoing=ONGOING in coding.statuses,
+            reasons=_reasons(coding) if nights is not None else [],
+            is_admitting=ADMITTING in statuses,
+            has_recorded_date=RECORDED in coding.statuses,
+            identity=self._identities.setdefault(key, len(self._identities)),
+            # A date that is known to be missing is harmless, except on a record that the study asks for.
+            fault=None if coding.fault == DATE_UNKNOWN and match.listed else coding.fault or match.fault,
+            unit=unit,
+            factor=factor,
+            low=low,
+            high=high,
+            note=note,
+        )
+
+    def _is_excluded(self, coding: Coding, inputs: list[str | None]) -> bool:
+        """A pattern may name any input that the record feeds, its code as written, or its kind, as `procedure/*`."""
+        if not self._study.inputs.exclude:
+            return False
+        written = naming.written_name(coding.domain, coding.system, coding.code)
+        names = {_comparable(name) for name in (*inputs, written, f"{coding.domain}/{coding.code.strip()}") if name}
+        patterns = self._study.inputs.exclude
+        found = {each for each in patterns if any(fnmatchcase(name, _comparable(each)) for name in names)}
+        self.matched_exclusions |= found
+        return bool(found)
+
+
+def _comparable(name: str) -> str:
+    """Dots tell no ICD codes apart, and letter case only Read codes."""
+    if name.lower().startswith("icd"):
+        return name.replace(".", "").lower()
+    return name if name.startswith(("read", "ctv3")) else name.lower()
+
+
+def _reasons(visit: Coding) -> list[str]:
+    codes = (with_revision(system, code) for system, code in split(visit.synonyms) if system != VISIT)
+    return sorted(filter(None, {naming.concept_name(CONDITION, *code) for code in codes}))
+
+
+def _measurement_name(measurement: Measurement) -> str | None:
+    """All of a measurement's codes are one input, so that a model works at a site that uses another of them."""
+    listed = [each for each in listed_codes("", measurement) if not re.search(r"[*?\[]", each.code)]
+    # LOINC first, whatever the order in which a stored study has its systems.
+    for each in sorted(listed, key=lambda each: (each.system != "loinc", each.system == ANY_SYSTEM, each.system)):
+        return naming.written_name(READING, "" if each.system == ANY_SYSTEM else each.system, each.code)
+    return None
+
+
+def _conversion(coding: Coding, wanted: str, listed: Measurement | None) -> tuple[float | None, str | None]:
+    """The factor to the wanted unit, and what the quality report notes of it."""
+    if is_null(coding.unit):
+        return 1.0, "no unit, taken to be the study's" if listed else None
+    # Only the row's own code, or the measurement's, can tell the analyte. Staging keeps no other.
+    codes = [coding.code, *(code for codes in (listed.codes.values() if listed else ()) for code in codes)]
+    factor = units.factor(coding.unit, wanted, codes, listed.factors if listed else {}) if wanted else 1.0
+    if factor is None:
+        return None, "value not used: its unit is not the code's usual one"
+    return factor, None if factor == 1 else f"converted to the {'study' if listed else 'code'}'s unit"

@@ -1,0 +1,210 @@
+"""Where each feed ends. A feed is one kind of record, at one site or at all of them.
+
+A feed has ended early if it stops while other records go on, or if it thins out in its last months, as claims do
+while they are still arriving. Follow-up ends with the feeds that the outcome comes from. No record is lost by it.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import NamedTuple
+
+import numpy as np
+
+from heartline.processing.engine.shard import Shard, Table
+from heartline.processing.readers.arrays import to_numpy
+from heartline.processing.readers.codings import CONDITION, DOMAINS, VISIT
+from heartline.processing.records.days import ADMISSION, ALL, KINDS
+from heartline.processing.records.event_types import EventTypes
+from heartline.processing.study import Study
+from heartline.processing.study.schema import OUTCOME
+
+DEATH = "death"
+_PATIENTS, _LEAVING = "patients", "leaving"
+_FEEDS = (ALL, *DOMAINS, ADMISSION, DEATH)
+_MONTH, _LOOK_BACK_DAYS = 30, 730
+_FEWEST_MISSING = 15  # records, for their absence to be more than chance
+_FEWEST_DAYS = 10  # with records. A table that was filled on a few days, as at a study's baseline, is no feed
+Daily = dict[tuple[str | None, str], tuple[np.ndarray, np.ndarray]]  # by site and kind: days before the last; patients
+
+
+class EarlyEnd(NamedTuple):
+    site: str | None  # None for all the sites together
+    kind: str
+    day: date  # the last on which it is complete
+    has_stopped: bool  # and has not just thinned out
+    ends_follow_up: bool
+
+
+@dataclass(frozen=True)
+class Feeds:
+    last_day: date
+    early_ends: list[EarlyEnd]
+
+    def outcomes_end(self, site: str | None = None) -> date:
+        """The last day on which an outcome would have been recorded."""
+        ends = (each.day for each in self.early_ends if each.ends_follow_up and each.site in (None, site))
+        return min(ends, default=self.last_day)
+
+    def records_end(self, site: str | None = None) -> date:
+        """The last day on which a patient who came would have left some record."""
+        ends = (each.day for each in self.early_ends if each.kind == ALL and each.site in (None, site))
+        return min(ends, default=self.last_day)
+
+    def of_patients(self, shard: Shard, patients: Table) -> Table:
+        """`patient`, `outcomes_end` and `records_end`."""
+        sites = {each.site for each in self.early_ends} - {None}
+        return shard.make(
+            """SELECT patient, coalesce(outcomes_end, $outcomes) AS outcomes_end,
+                coalesce(records_end, $records) AS records_end
+            FROM patients LEFT JOIN sites USING (site)""",
+            patients=patients,
+            sites=shard.make_from(
+                {"site": "VARCHAR", "outcomes_end": "DATE", "records_end": "DATE"},
+                [(site, self.outcomes_end(site), self.records_end(site)) for site in sites],
+            ),
+            outcomes=self.outcomes_end(),
+            records=self.records_end(),
+        )
+
+
+def count_daily(shard: Shard, patients: Table, periods: Table, days: Table, last_day: date) -> Daily:
+    """The patients with a record of each kind on each day, and those whose follow-up ends then."""
+    found = shard.arrow(
+        f"""WITH bits AS (SELECT unnest({KINDS}) AS kind, 1 << unnest(range({len(KINDS)})) AS bit),
+        ends AS (SELECT patient, max(coalesce(last_day, $last)) AS last_day FROM periods GROUP BY ALL),
+        seen AS (
+            SELECT site, kind, day, count
+            FROM (SELECT site, day, kinds, count(*) AS count FROM days JOIN patients USING (patient) GROUP BY ALL)
+                JOIN bits ON kinds & bit <> 0
+            UNION ALL SELECT site, '{DEATH}', death, 1 FROM patients
+            UNION ALL SELECT site, '{_PATIENTS}', $last, 1 FROM patients
+            UNION ALL SELECT site, '{_LEAVING}', least(death, last_day), 1
+            FROM patients LEFT JOIN ends USING (patient))
+        SELECT site, kind, list($last - day) AS ago, list(count) AS count
+        FROM (SELECT site, kind, day, sum(count)::BIGINT AS count FROM seen
+            WHERE is_possible(day) AND day <= $last GROUP BY ALL)
+        GROUP BY ALL""",
+        patients=patients,
+        periods=periods,
+        days=days,
+        last=last_day,
+    )
+    return {
+        (site.as_py(), kind.as_py()): (to_numpy(ago.values).copy(), to_numpy(count.values).copy())
+        for site, kind, ago, count in zip(*found.columns, strict=True)
+    }
+
+
+def find_feeds(
+    by_shard: Iterable[Daily], last_day: date, types: EventTypes, study: Study, periods_are_real: bool
+) -> Feeds:
+    """The feeds that end before `last_day`. Unless `periods_are_real`, their ends do not explain a thinning."""
+    parts: dict[tuple[str | None, str], list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+    for daily in by_shard:
+        for (site, kind), counts in daily.items():
+            for key in {(None, kind), (site, kind)}:
+                parts[key].append(counts)
+    length = 1 + max((int(ago.max()) for counts in parts.values() for ago, _ in counts), default=0)
+
+    def series(site: str | None, kind: str) -> np.ndarray:
+        """A count for each day, in the calendar's order."""
+        counts = (np.bincount(ago, count, length) for ago, count in parts.get((site, kind), ()))
+        return sum(counts, np.zeros(length))[::-1]
+
+    outcome_feeds, found = _outcome_feeds(types, study), list[EarlyEnd]()
+    outcome_kind = {"diagnosis": OUTCOME, "admission": ADMISSION, "death": DEATH}[study.outcome.event]
+    whole = {kind: series(None, kind) for kind in _FEEDS}
+    sizes = {site: sum(count.sum() for _, count in counts) for (site, kind), counts in parts.items() if kind == ALL}
+    for site in [None, *sorted(site for site, size in sizes.items() if site and size >= 2 * _FEWEST_MISSING)]:
+        leaving = series(site, _LEAVING if periods_are_real else DEATH)
+        followed = series(site, _PATIENTS).sum() - np.cumsum(leaving) + leaving
+        for kind in _FEEDS:
+            own = series(site, kind)
+            others = sum((whole[each] for each in DOMAINS), np.zeros(length)) if kind != ALL else whole[ALL]
+            stop = _stop(own, others if kind == DEATH else np.maximum(others - own, 0))
+            end = _thinning(own[: stop + 1], followed[: stop + 1])
+            day = last_day - timedelta(length - 1 - end)
+            # A site is named only for what is not true of them all.
+            general = [each.day for each in found if each.site is None and each.kind == kind]
+            if day >= min(general, default=last_day) - timedelta(_MONTH if general else 0):
+                continue
+            # A study's `data_end` says that the records are complete until then, though not that each site lasted.
+            is_overruled = study.data_end is not None and site is None
+            matters = kind in outcome_feeds and not _outcomes_go_on(own, series(site, outcome_kind), end)
+            found.append(EarlyEnd(site, kind, day, stop < length - 1, matters and not is_overruled))
+    return Feeds(last_day, found)
+
+
+def _outcome_feeds(types: EventTypes, study: Study) -> set[str]:
+    if study.outcome.event == "death":
+        return {ALL, DEATH}
+    rows = Counter[str]()
+    for coding in types.codings:
+        if coding.id in types.by_coding and OUTCOME in types.by_coding[coding.id].concepts:
+            rows[coding.domain] += coding.rows
+    # A table with a small share of the outcome's records must not cost the others their years.
+    coded = {domain for domain, count in rows.items() if 4 * count >= rows.total()}
+    if study.outcome.event == "admission":
+        return {ALL, VISIT, ADMISSION, *coded}
+    return {ALL, *(coded or [CONDITION])}
+
+
+def _longest_recent_gap(counts: np.ndarray) -> int:
+    """The days between deliveries, where records are dated by the week or the month."""
+    return int(np.diff(np.flatnonzero(counts)[-30:]).max(initial=1))
+
+
+def _stop(own: np.ndarray, others: np.ndarray) -> int:
+    """The position of the day after which a feed all but vanishes while others go on, or else of the last day."""
+    last, days = len(own) - 1, np.flatnonzero(own)
+    cuts = days[_FEWEST_DAYS - 1 :]
+    cuts = cuts[cuts < last - 7]
+    if not cuts.size:
+        return last
+    own_sum, others_sum = np.append(0, np.cumsum(own)), np.append(0, np.cumsum(others))
+    starts = np.maximum(cuts - _LOOK_BACK_DAYS, days[0])
+    before, others_before = (sums[cuts + 1] - sums[starts] for sums in (own_sum, others_sum))
+    after, others_after = (sums[-1] - sums[cuts + 1] for sums in (own_sum, others_sum))
+    by_time, by_others = (last - cuts) / (cuts + 1 - starts), others_after / np.maximum(others_before, 1)
+    expected = before * np.minimum(by_time, by_others)
+    is_stop = (expected >= _FEWEST_MISSING) & (after <= expected / 10) & (by_others >= by_time / 4)
+    if not is_stop.any():
+        return last
+    # Of those days, the one that best splits the usual rate from the trickle after it, by a cumulative sum.
+    first = np.flatnonzero(is_stop)[0]
+    usual = before[first] / (cuts[first] + 1 - starts[first])
+    cut = int(cuts[np.argmax(np.where(is_stop, own_sum[cuts + 1] - usual / 3 * cuts, -np.inf))])
+    return cut if last - cut > 2 * _longest_recent_gap(own[: cut + 1]) else last
+
+
+def _thinning(own: np.ndarray, followed: np.ndarray) -> int:
+    """The position of the last day before a feed thins out, or else of its last day.
+
+    The change point is the peak of a cumulative sum (Page, Biometrika, 1954) of what is missing from four fifths of
+    the usual rate. Where delays are exponential, going back twice as far leaves 96% of the records in.
+    """
+    last, days = len(own) - 1, np.flatnonzero(own)
+    months = min(12, (last - days[0]) // _MONTH) if days.size >= _FEWEST_DAYS else 0
+    if months < 4:
+        return last
+    counts, patients = own[::-1][: months * _MONTH], followed[::-1][: months * _MONTH]
+    monthly, patient_days = (each.reshape(months, _MONTH).sum(axis=1) for each in (counts, patients))
+    # The median, so that neither the thin months nor an epidemic set the usual rate.
+    expected = np.cumsum(np.median(monthly / np.maximum(patient_days, 1)) * patients)
+    seen, spans = np.cumsum(counts), np.arange(1, len(counts) + 1)
+    missing = expected - seen
+    # Holidays thin out a week or two. Four standard deviations of a Poisson count rule out chance.
+    is_thin = (seen <= 0.6 * expected) & (missing >= np.maximum(4 * np.sqrt(expected), _FEWEST_MISSING))
+    if not is_thin[spans > max(20, 2 * _longest_recent_gap(own))].any():
+        return last
+    thin_days = int(np.argmax(0.8 * expected - seen)) + 1
+    return max(last - 2 * thin_days, int(days[0]))
+
+
+def _outcomes_go_on(feed: np.ndarray, outcomes: np.ndarray, end: int) -> bool:
+    """Whether more outcomes follow a feed's end than its own fall explains, as when a register supplies them."""
+    recent = slice(max(0, end - _LOOK_BACK_DAYS), end + 1)
+    expected = feed[end + 1 :].sum() * outcomes[recent].sum() / max(feed[recent].sum(), 1)
+    return bool(outcomes[end + 1 :].sum() > 1.5 * expected + 3 * np.sqrt(expected) + 2)

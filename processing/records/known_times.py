@@ -1,0 +1,75 @@
+"""When each record became known, which for a diagnosis is often later than its date.
+
+Inputs count a record from then on. The outcome keeps the record's own date.
+"""
+
+import statistics
+from collections import Counter
+from datetime import date
+
+from heartline.processing.engine.shard import Shard, Table
+from heartline.processing.readers.codings import CONDITION
+from heartline.processing.records.stays import belongs_to_stay
+from heartline.processing.small_counts import MIN_PATIENTS
+
+# SQL for the moment from which inputs count an event, over its columns and its type's.
+KNOWN_TO_INPUTS = "(known + to_days(delay_days))"
+ENDLESS_STAY_DAYS = 30  # a stay with no discharge is taken to be over this long after its last recorded day
+_BACKDATED_DAYS = 30
+RecordingDays = Counter[tuple[date, bool]]  # patients, by day and by whether an old diagnosis was recorded then
+
+_WITH_KNOWN = f"""WITH diagnoses AS (
+        SELECT events.*, code, is_admitting,
+            greatest(time, if(list_contains($migrations::DATE[], recorded::DATE), NULL, recorded)) AS written
+        FROM events JOIN types USING (type_id) WHERE domain = '{CONDITION}' AND $delays_diagnoses),
+    ended AS (
+        SELECT patient, visits, first_day, coalesce(discharged, last_day + {ENDLESS_STAY_DAYS}) AS ending,
+            flatten(list(reasons)) AS reasons
+        FROM (SELECT *, unnest(coalesce(type_ids, [NULL])) AS type_id FROM stays) LEFT JOIN types USING (type_id)
+        GROUP BY ALL),
+    coded_at_discharge AS (
+        SELECT patient, origin, type_id, time, max(known_at(ending)) AS known FROM diagnoses JOIN ended USING (patient)
+        WHERE {belongs_to_stay("written::DATE", "ending::DATE")} AND NOT is_admitting AND (code IN reasons) IS NOT true
+        GROUP BY ALL)
+    SELECT events.* EXCLUDE (recorded), known_at(time) AS known FROM events
+    WHERE type_id IN (SELECT type_id FROM types WHERE NOT (domain = '{CONDITION}' AND $delays_diagnoses))
+    UNION ALL BY NAME
+    SELECT diagnoses.* EXCLUDE (recorded, code, is_admitting, written), greatest(known_at(written), known) AS known
+    FROM diagnoses LEFT JOIN coded_at_discharge USING (patient, origin, type_id, time)"""
+
+
+def count_recording_days(shard: Shard, events: Table) -> RecordingDays:
+    found = shard.run(
+        f"""SELECT day, is_backdated, count(*) FROM (
+            SELECT patient, recorded::DATE AS day, day - min(time)::DATE > {_BACKDATED_DAYS} AS is_backdated
+            FROM events WHERE recorded IS NOT NULL GROUP BY patient, day)
+        GROUP BY ALL""",
+        events=events,
+    )
+    return Counter({(day, is_backdated): count for day, is_backdated, count in found})
+
+
+def find_migrations(recorded: RecordingDays) -> list[date]:
+    """The days on which old diagnoses were recorded for far more patients than any are on a usual day.
+
+    They were copied from another system then, and had been known since their onset.
+    """
+    backdated = {day: count for (day, is_backdated), count in recorded.items() if is_backdated}
+    daily = [recorded[day, True] + recorded[day, False] for day in {day for day, _ in recorded}]
+    # Where there are hardly any other days, the usual day has no recording.
+    usual = statistics.median(daily + [0] * (10 - len(daily)))
+    least = max(MIN_PATIENTS, 10 * usual, sum(backdated.values()) / 50)
+    return sorted(day for day, count in backdated.items() if count >= least)
+
+
+def with_known_times(
+    shard: Shard, events: Table, types: Table, stays: Table, migrations: list[date], delays_diagnoses: bool
+) -> Table:
+    """The events with `known` in place of `recorded`.
+
+    A diagnosis is known once it was recorded, and a stay's diagnosis at its end, unless it was the reason for
+    admission. Without `delays_diagnoses`, each record is known from its own date.
+    """
+    return shard.make(
+        _WITH_KNOWN, events=events, types=types, stays=stays, migrations=migrations, delays_diagnoses=delays_diagnoses
+    )

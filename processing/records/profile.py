@@ -1,0 +1,59 @@
+"""The profile: what was decided from a look at all the training records, and bears on each patient's inputs.
+
+A model stores it. Applying it in place of a new survey gives a patient the same inputs alone as in any cohort. It
+holds nothing about a single patient: its codes are inputs, or are shared by ten, and its limits are coarse.
+"""
+
+from datetime import date, timedelta
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from heartline.processing.errors import InputError
+
+
+class ValueLimits(BaseModel):
+    """The sizes, whatever their sign, past which a code's values are absurd."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    any_value: float
+    placeholder: float  # for a value such as 999
+
+
+class Profile(BaseModel):
+    """A later release may add a field with a default. Any other change needs a new version, and a migration."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    format_version: Literal[1] = 1
+    headings: list[str] = Field(default_factory=list)  # codes that name no input
+    ingredients: dict[str, list[str]] = Field(default_factory=dict)  # by medicine
+    units: dict[str, str] = Field(default_factory=dict)  # by input; "" where its values have none
+    value_limits: dict[str, ValueLimits] = Field(default_factory=dict)  # by input
+    migration_days: list[date] = Field(default_factory=list)  # on which old diagnoses were copied in
+    # The classes of visit that gave stays. Each visit is judged by itself, so these only show what has changed.
+    stay_classes: list[str] = Field(default_factory=list)
+    history_start: date | None = None  # if older records were cut off
+    history_days: int | None = None  # from then to the data's end
+    windows_days: list[int | float] = Field(default_factory=list)
+    periods_end_on_records: bool = False
+    diagnoses_are_contacts: bool = False
+
+    @classmethod
+    def stored(cls, content: dict[str, Any]) -> Self:
+        """The profile that a model holds, as `quality.json` had it."""
+        try:
+            return cls.model_validate(content)
+        except ValidationError:
+            raise InputError(
+                "The model's profile of its training records is damaged, or is of a later release. Upgrade Heartline, "
+                "or train the model again."
+            ) from None
+
+    def history_start_for(self, day: date) -> date | None:
+        """The first day whose records count on `day`, so that no history is longer than those in training."""
+        if self.history_start is None or self.history_days is None:
+            return None
+        rolling = day - timedelta(self.history_days)
+        return max(rolling, self.history_start) if day >= self.history_start else rolling
