@@ -1,8 +1,9 @@
-"""Opening, comparing, stopping and retrying runs of the pipelines."""
+"""Opening, comparing, exporting, stopping and retrying runs of the pipelines."""
 
 import json
 from collections.abc import Sequence
 from functools import cached_property, partial
+from os import fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from heartline.pipeline.api.progress import tell
 from heartline.pipeline.api.results import Evaluation, facts_table, shown
 from heartline.pipeline.local.history import LocalHistory
 from heartline.pipeline.local.launcher import retry_locally
-from heartline.pipeline.runs import comparing
+from heartline.pipeline.runs import comparing, mlflow_export
 from heartline.pipeline.runs.history import History, find_run, latest_trainings, recent_runs
 from heartline.pipeline.runs.models import APPROVED, find_version
 from heartline.pipeline.runs.records import ModelVersion, RunRecord
@@ -111,6 +112,20 @@ class Run:
         if not self.record.evaluated:
             raise InputError(f"Run {self.id} has no whole set of results to copy: its status is {self.status}.")
         publish(self.folder, Path(out))
+
+    def export(self, mlflow: Location, *, experiment: str | None = None) -> mlflow_export.MlflowRun:
+        """Record the study, metrics, report and model at the tracking URI `mlflow`, and no patient's row.
+
+        The `experiment` is by default the question's name. A run that is there already is not recorded twice.
+
+        >>> heartline.open_run().export("sqlite:///mlflow.db").experiment
+        'heart-failure-5y'
+        """
+        if self.record.kind == "scoring":
+            raise InputError(f"Run {self.id} is a scoring run, whose results are patients' rows. Name a training run.")
+        if not self.record.evaluated:
+            raise InputError(f"Run {self.id} has no whole set of results to export: its status is {self.status}.")
+        return mlflow_export.export(self.record, self.folder, fspath(mlflow), experiment)
 
     def stop(self) -> None:
         if not self.record.active:

@@ -1,5 +1,6 @@
 """`heartline runs`."""
 
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +12,9 @@ from heartline.pipeline.commands.following import conclude, telling_notes
 from heartline.pipeline.commands.options import AwsOption, JsonOption, StackOption
 
 app = typer.Typer()
-runs = typer.Typer(no_args_is_help=True, help="See, compare, stop and retry runs.\n\nExample: heartline runs list")
+runs = typer.Typer(
+    no_args_is_help=True, help="See, compare, export, stop and retry runs.\n\nExample: heartline runs list"
+)
 app.add_typer(runs, name="runs")
 
 
@@ -120,6 +123,30 @@ def compare(
     screens.print_comparison(ids, values)
     for note in notes:
         screens.print_labelled("Note: ", note)
+
+
+@runs.command(short_help="Record a training run in MLflow.")
+def export(
+    mlflow: Annotated[str, typer.Option(metavar="URI", help="MLflow's tracking URI: a server, database or folder.")],
+    run: RunArgument = "latest",
+    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the question's name.")] = None,
+    aws: AwsOption = False,
+    stack: StackOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Record a training run's study, metrics, report and model in MLflow. No patient's row is sent.
+
+    Example: heartline runs export latest --mlflow sqlite:///mlflow.db
+    """
+    from heartline.pipeline.api.runs import open_run
+
+    opened = open_run(run, aws=aws, stack=stack)
+    made = opened.export(mlflow, experiment=experiment)
+    if as_json:
+        screens.print_json(asdict(made))
+    else:
+        when = "now" if made.is_new else "already"
+        print(f"Run {opened.id} is {when} in MLflow, as run {made.mlflow_run} of the experiment {made.experiment}.")
 
 
 @runs.command()

@@ -19,6 +19,12 @@ def python_module(name: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", name, *arguments]
 
 
+def code_path() -> str:
+    """The PYTHONPATH by which a child process finds this code, from any working folder."""
+    paths = [str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    return os.pathsep.join([*paths, str(_CODE_ROOT)])
+
+
 def offline_environment() -> dict[str, str]:
     kept = {
         name: value
@@ -26,9 +32,8 @@ def offline_environment() -> dict[str, str]:
         if not name.upper().startswith(("AWS_", "SAGEMAKER_", "BOTO", "MOTO_", "S3_", "MLFLOW_"))
         and not name.upper().endswith("_PROXY")
     }
-    paths = [str(Path(entry).absolute()) for entry in kept.get("PYTHONPATH", "").split(os.pathsep) if entry]
     return kept | {
-        "PYTHONPATH": os.pathsep.join([*paths, str(_CODE_ROOT)]),
+        "PYTHONPATH": code_path(),
         "AWS_ACCESS_KEY_ID": secrets.token_hex(16),  # the local S3 server answers to this key alone
         "AWS_SECRET_ACCESS_KEY": "local",
         "AWS_DEFAULT_REGION": REGION,
