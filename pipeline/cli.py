@@ -1,6 +1,5 @@
 """The `heartline` command: gathers the commands and turns failures into one message and an exit status."""
 
-import re
 import sys
 from typing import Any
 
@@ -9,14 +8,9 @@ from typer.core import TyperGroup
 
 from heartline.pipeline.api.options import OptionError
 from heartline.pipeline.commands import codes, cohort, features, history, modelling, registry, run, score
+from heartline.pipeline.storage.addresses import without_passwords
 from heartline.processing.errors import HeartlineError
 from heartline.processing.scratch import sweep, unwind_on_signals
-
-
-def without_passwords(message: str) -> str:
-    """A database's URL that was given in the wrong place would be quoted back, perhaps as a path."""
-    message = re.sub(r"(\w:/+)[^\s/:]*:\S*@", r"\1***@", message)
-    return re.sub(r"(?i)([?&]\w*(password|pwd|token|secret|key)\w*=)[^\s&]+", r"\1***", message)
 
 
 class _Commands(TyperGroup):
@@ -25,7 +19,7 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except Exception as error:
             if hasattr(error, "format_message"):  # wrong usage, which Typer prints itself
-                error.message = without_passwords(error.message)  # type: ignore[attr-defined]
+                error.message = without_passwords(error.message, sys.argv)  # type: ignore[attr-defined]
             raise
 
 
@@ -48,9 +42,9 @@ def main() -> None:
         app(prog_name="heartline")
     except HeartlineError as error:
         message = error.for_command if isinstance(error, OptionError) else error
-        print(without_passwords(f"Error: {message}"), file=sys.stderr)
+        print(without_passwords(f"Error: {message}", sys.argv), file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
         message = f"Error: {error.filename or 'A file operation failed'}: {error.strerror or error}."
-        print(without_passwords(message), file=sys.stderr)
+        print(without_passwords(message, sys.argv), file=sys.stderr)
         sys.exit(1)

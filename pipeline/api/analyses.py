@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from heartline.pipeline.api.arguments import Location
 from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.api.results import draw, facts_table
+from heartline.pipeline.storage.addresses import refuse_address
 from heartline.processing.analysis.analyze import analyze as run_analyses
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import check_replaceable, whole_file, whole_files
@@ -60,6 +61,7 @@ def analyze(
     """
     if isinstance(table, Mapping):
         raise InputError("`analyze` takes one table: a DataFrame, or a CSV or Parquet file.")
+    refuse_address(table, "table")
     inputs = [] if isinstance(table, pd.DataFrame) else [Path(table)]
     if out:
         check_replaceable(Path(out), ["analysis.json", "report.html"], "analyze", inputs)

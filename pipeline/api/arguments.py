@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from heartline.pipeline.api.options import check_options
 from heartline.pipeline.runs.variant import SAMPLE_METHODS
-from heartline.pipeline.storage.locations import local_data
+from heartline.pipeline.storage.addresses import refuse_address
+from heartline.pipeline.storage.locations import data_location, local_data
 from heartline.processing import study as studies
 from heartline.processing.errors import InputError
 from heartline.processing.sampling import Sample
@@ -32,6 +33,7 @@ Day = date | str | None
 def as_keys(study: StudyKeys) -> Path | Mapping[str, Any] | None:
     if not isinstance(study, str | PathLike | Mapping | None):
         raise InputError(f"A study is a TOML file's path or a dict of its keys, not a {type(study).__name__}.")
+    refuse_address(study, "study file")
     return Path(study) if isinstance(study, str | PathLike) else study
 
 
@@ -75,7 +77,7 @@ def as_day(day: Day) -> date | None:
 def located(data: Data) -> Iterator[str]:
     """Yield DATA as a command takes it. DataFrames become a private, temporary folder of tables."""
     if isinstance(data, str | PathLike | None):
-        yield fspath(SAMPLE_DATA if data is None else data)
+        yield data_location(fspath(SAMPLE_DATA if data is None else data))
         return
     if not isinstance(data, Mapping):
         raise InputError(

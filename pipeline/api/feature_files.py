@@ -16,6 +16,7 @@ from heartline.pipeline.api.arguments import (
 )
 from heartline.pipeline.api.options import check_options
 from heartline.pipeline.api.progress import showing_progress
+from heartline.pipeline.storage.addresses import refuse_password_in_out
 from heartline.pipeline.storage.locations import is_database, is_s3, local_data, whole_objects
 from heartline.processing.errors import InputError
 from heartline.processing.features.flow import check_enough_outcomes
@@ -59,6 +60,7 @@ def write_features(
             and format == "meds",
         }
     )
+    refuse_password_in_out(out)
     if feature_group:
         from heartline.pipeline.aws import feature_store  # boto3 is slow to import
 

@@ -30,6 +30,7 @@ from heartline.pipeline.runs.results import check_out, check_scores_out, publish
 from heartline.pipeline.runs.scoring_request import ScoringRequest
 from heartline.pipeline.runs.training_request import Request
 from heartline.pipeline.runs.variant import Variant, definition_json
+from heartline.pipeline.storage.addresses import refuse_address
 from heartline.processing.errors import InputError
 from heartline.processing.step import check_engine
 from heartline.processing.study import Study, stored_study
@@ -124,6 +125,7 @@ def run_scoring(
             _NOTHING_YET: out and not wait,
         }
     )
+    refuse_address(study, "study file")
     file = Path(out) if out else None
     if file:
         check_scores_out(file)

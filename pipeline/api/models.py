@@ -24,6 +24,7 @@ from heartline.pipeline.runs.models import (
 )
 from heartline.pipeline.runs.records import ModelVersion
 from heartline.pipeline.runs.results import check_scores_out
+from heartline.pipeline.storage.addresses import refuse_password_in_out
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import check_replaceable, whole_file, whole_files
 from heartline.processing.scratch import scratch_folder
@@ -185,6 +186,7 @@ class Model:
         from heartline.training.evaluation.evaluate import validate  # Matplotlib is slow to import
 
         if out:
+            refuse_password_in_out(out)
             check_replaceable(Path(out), _EVALUATION_FILES, "evaluate")
         model, applied = self._model, self._applied(study, data_end)
         dates = {"first": as_day(first), "last": as_day(last)}

@@ -14,6 +14,7 @@ from heartline.pipeline.local import registry
 from heartline.pipeline.runs.records import ModelStatus, ModelVersion, RunRecord, now
 from heartline.pipeline.runs.results import locked
 from heartline.pipeline.runs.state import home, remove, state_folder
+from heartline.pipeline.storage.addresses import holds_password
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import file_digest
 
@@ -67,6 +68,8 @@ class RunFolder:
             run.end_running_steps()
         elif run.active and self.stop_request.exists():
             run.status = "stopping"
+        if holds_password(run.data):  # release 0.2 took some addresses for folders, and kept them
+            run.data, run.failure = "an address that is not shown", run.failure and "The records could not be read."
         run.results = str(self.results)
         return run
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from heartline.pipeline.runs.records import ModelStatus, ModelVersion, RunRecord
+from heartline.pipeline.storage.addresses import refuse_address
 from heartline.processing.errors import InputError
 from heartline.processing.study import migrated
 
@@ -43,6 +44,7 @@ def recent_runs(history: History, limit: int | None) -> list[RunRecord]:
 
 def find_run(history: History, name: str) -> RunRecord:
     """The run with this id, or whose id ends so, or the `latest`."""
+    refuse_address(name, "run")
     matches = []
     for run_id in history.run_ids():
         if name in (run_id, "latest"):

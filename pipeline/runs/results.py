@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from heartline.pipeline.storage.addresses import refuse_password_in_out
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import check_replaceable, whole_files
 from heartline.training.scoring.file_names import score_files
@@ -50,6 +51,7 @@ def locked(path: Path, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 def check_out(out: Path) -> None:
     """Find out before the run, not after it, that the results cannot go here."""
+    refuse_password_in_out(out)
     if str(out).startswith("s3:/"):
         raise InputError("A run's --out is a folder on this machine. To keep results in S3, run with --aws.")
     check_replaceable(out, RESULT_FILES, "run")
@@ -68,6 +70,7 @@ def publish(results: Path, out: Path) -> None:
 
 def check_scores_out(out: Path) -> None:
     """The same for a file of scores and its companions."""
+    refuse_password_in_out(out)
     if str(out).startswith("s3:/"):
         raise InputError("--out is a file on this machine. The pipeline keeps scores in S3: add --aws.")
     check_replaceable(out.parent, score_files(out), "score")

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
+from heartline.pipeline.storage.addresses import HOW_TO_WRITE, could_be_address, holds_password, refuse_address
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import LEDGER, full_temporary_disk, is_full_disk, read_ledger, whole_files
 from heartline.processing.scratch import scratch_folder
@@ -22,10 +24,35 @@ def is_database(location: str) -> bool:
     return bool(scheme and scheme[1].lower() not in _FILE_SYSTEMS)
 
 
+def data_location(data: str) -> str:
+    """DATA as the rest of the code takes it: a folder, a file system's URI, or a database's URL.
+
+    Anything else that could be an address is refused here, before a message or the history can quote it.
+    """
+    if not could_be_address(data):
+        kind = _kind_of_database(Path(data)) if Path(data).is_file() else None
+        return f"{kind}:///{quote(str(Path(data).absolute()))}" if kind else data
+    address = data.strip().strip("'\"")  # as it is pasted from a file of settings
+    if is_database(address) or (re.match(r"\w+://", address) and not holds_password(address)):
+        return address
+    raise InputError(
+        "DATA is no folder here, and no address that Heartline reads. It is not repeated, since it could hold a "
+        f"password. {HOW_TO_WRITE}"
+    )
+
+
+def _kind_of_database(file: Path) -> str | None:
+    with file.open("rb") as stream:
+        start = stream.read(16)
+    if start == b"SQLite format 3\0":
+        return "sqlite"
+    return "duckdb" if start[8:12] == b"DUCK" else None
+
+
 def describe_data(data: str) -> str:
     """DATA as the history keeps it: a whole path, and never a password."""
     if is_database(data):
-        from heartline.pipeline.storage.warehouse import shown
+        from heartline.pipeline.storage.databases.urls import shown
 
         return shown(data)
     return data if is_s3(data) else str(Path(data).absolute())
@@ -87,7 +114,8 @@ def stand_in_for(unread: list[str], folder: Path) -> None:
 @contextmanager
 def local_file(location: str) -> Iterator[Path]:
     """Yield `location` as a path, or a private, temporary copy of an s3:// object."""
-    if not is_s3(location):
+    if not is_s3(location) or holds_password(location):
+        refuse_address(location, "model")
         yield Path(location)
         return
     from heartline.pipeline.storage import objects

@@ -7,11 +7,14 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import duckdb
 import pandas as pd
 import psycopg
 import pytest
 import sqlalchemy as sa
+from pyarrow import parquet
 
+import heartline
 from heartline.pipeline.storage import warehouse
 from heartline.pipeline.storage.locations import describe_data, local_data
 from tests.pipeline.support import SURNAME, contents, load_postgres
@@ -48,7 +51,7 @@ def test_postgres_gives_the_csv_files_rows_to_a_user_who_may_not_see_names(postg
         address = url.set(username=reader, password=SECRET, query={"schema": "cdm"}).render_as_string(False)
         try:
             denied = project.heartline("features", address, "--out", "out", status=1).stderr
-            assert "the table patients" in denied and "InsufficientPrivilege" in denied
+            assert "the table patients" in denied and "may not read it" in denied
             allowed = pd.read_csv(population / "patients.csv", nrows=0).columns.drop("LAST")
             connection.execute(f"GRANT SELECT ({', '.join(allowed)}) ON cdm.patients TO {reader}")
             project.heartline("features", address, "--out", "out")
@@ -69,11 +72,6 @@ def test_postgres_is_read_through_a_cursor_a_batch_at_a_time(postgres, populatio
     assert not any(SURNAME in table.to_csv() for table in tables)
     assert not copy.exists()
 
-    # Redshift gets the cursor in SQL, which PostgreSQL speaks too.
-    monkeypatch.setattr(warehouse, "_NEED_A_CURSOR", ["postgresql"])
-    with local_data(postgres) as copy:
-        assert sorted(len(pd.read_parquet(file)) for file in copy.iterdir()) == sorted(map(len, tables))
-
 
 def test_omop_in_sqlite_gives_its_csv_files_rows(shared, project):
     folder = shared / "data" / "omop-all-tables"
@@ -82,6 +80,73 @@ def test_omop_in_sqlite_gives_its_csv_files_rows(shared, project):
     for data, out in ((folder, "files"), (address, "database")):
         project.heartline("features", data, "--out", out)
     assert_same_rows(project.folder / "files", project.folder / "database")
+
+
+@pytest.mark.parametrize(("case", "file"), [("duckdb-file", "cdm.duckdb"), ("sqlite-epoch", "cdm.sqlite")])
+def test_ohdsis_files_are_read_by_their_url_or_their_path(shared, project, case, file):
+    case = shared / "faults" / "hospital" / case
+    expected = json.loads((case / "expect.json").read_text())
+    copy = shutil.copyfile(case / "records" / file, project.folder / "100% of a=b?.db")
+    for data in (expected["data"].format(case=case), copy):
+        rows = heartline.features(data, study=case / "study.toml", quiet=True)
+        own = rows[rows["patient_id"] == "1"].astype({"index_date": str})
+        assert len(rows) == expected["n_rows"]
+        assert own[["index_date", "label"]].to_numpy().tolist() == [["2019-03-05", 1], ["2019-03-18", 0]]
+
+
+def test_duckdb_gives_the_csv_files_rows_and_is_left_as_it_was(population, first, project):
+    file = project.folder / "cdm.duckdb"
+    with duckdb.connect(file) as connection:
+        connection.execute("CREATE SCHEMA cdm")
+        for table in population.glob("*.csv"):
+            connection.execute(f"CREATE TABLE cdm.cdm.{table.stem} AS FROM read_csv(?, sample_size = -1)", [str(table)])
+    before = file.read_bytes()
+    project.heartline("features", "duckdb:///cdm.duckdb?schema=cdm", "--out", "out")
+    assert_same_rows(project.folder / "out", first.out)
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("stored", "read"),
+    [
+        ([1551744000.0, -907372800.0, None], ["2019-03-05", "1941-04-01", None]),
+        ([1551781800, "2019-03-06"], ["2019-03-05 10:30:00", "2019-03-06"]),
+        ([0.0, 86400.0], ["1970-01-01", "1970-01-02"]),
+        ([20190305, 20190306.0], ["20190305", "20190306"]),
+    ],
+)
+def test_a_sqlite_date_is_seconds_since_1970_only_where_it_can_be_nothing_else(tmp_path, stored, read):
+    with closing(sqlite3.connect(tmp_path / "cdm.db")) as connection, connection:
+        connection.executescript(
+            """CREATE TABLE person (person_id, year_of_birth, gender_concept_id);
+            CREATE TABLE concept (concept_id, concept_name, vocabulary_id, concept_code);
+            CREATE TABLE death (person_id, death_date)"""
+        )
+        connection.executemany("INSERT INTO death VALUES (1551744000, ?)", [[each] for each in stored])
+    with local_data(f"sqlite:///{tmp_path}/cdm.db") as copy:
+        deaths = parquet.read_table(copy / "death.parquet").to_pydict()
+    assert (deaths["death_date"], set(deaths["person_id"])) == (read, {"1551744000"})
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("pg_terminate_backend(pg_backend_pid())::text", "connection was lost"),
+        ("pg_cancel_backend(pg_backend_pid())::text || pg_sleep(5)::text", "stopped the query"),
+        ("last::integer::text", "check its casts"),
+    ],
+)
+def test_a_failure_is_put_down_to_its_own_cause_and_quotes_no_record(postgres, project, cell, message):
+    with psycopg.connect(postgres, autocommit=True) as connection:
+        connection.execute(
+            f"""CREATE TABLE people AS SELECT '{SURNAME}' AS last;
+            CREATE VIEW patients AS SELECT {cell} AS id, '1950-01-01' AS birthdate, '' AS deathdate, 'F' AS gender
+                FROM people;
+            CREATE TABLE conditions (start date, patient text, code text);
+            CREATE TABLE observations (date date, patient text, code text, value text, units text)"""
+        )
+    words = project.heartline("features", postgres, "--out", "out", status=1).stderr
+    assert message in words and "may not" not in words and SURNAME not in words
 
 
 def test_a_full_temporary_disk_is_named(population, project, monkeypatch):
@@ -141,3 +206,47 @@ def test_a_failure_names_its_cause_and_never_the_password(project, arguments, me
 )
 def test_the_history_keeps_where_the_records_are_and_no_more(address, shown):
     assert describe_data(address) == shown
+
+
+OTHER_TOOLS_ADDRESSES = [
+    f"jdbc:postgresql://127.0.0.1:9/ehr?user=me&password={SECRET}",
+    f"jdbc:sqlserver://127.0.0.1:9;user=me;password={SECRET}",
+    f"jdbc:oracle:thin:me/{SECRET}@127.0.0.1:9:ehr",
+    f"host=127.0.0.1 port=9 dbname=ehr password='a {SECRET}'",
+    f"Driver={{SQL Server}};Server=127.0.0.1,9;Uid=me;Pwd={SECRET}",
+    f" postgresql://me:{SECRET}@127.0.0.1:9/ehr",
+    f"'postgresql://me:{SECRET}@127.0.0.1:9/ehr'\n",
+    f"DATABASE_URL=postgresql://me:{SECRET}@127.0.0.1:9/ehr",
+    f"postgresql:/me:{SECRET}@127.0.0.1:9/ehr",
+    f"postgresql://127.0.0.1:9/ehr;password={SECRET}",
+    f"postgresql://127.0.0.1:9/ehr password={SECRET}",
+    f"postgresql://127.0.0.1:9/ehr?schema=cdm;password={SECRET}",
+    f"sqlserver://127.0.0.1;user=me;password={SECRET}",
+    f"me:{SECRET}@127.0.0.1:9/ehr",
+    f"me/{SECRET}@127.0.0.1:9/ehr",
+    f"s3://KEY:a/{SECRET}@bucket/records",
+    f'{{"host": "127.0.0.1", "password": "{SECRET}"}}',
+]
+
+
+@pytest.mark.parametrize("address", OTHER_TOOLS_ADDRESSES, ids=range(len(OTHER_TOOLS_ADDRESSES)))
+def test_no_address_is_quoted_back_wherever_it_is_given(project, monkeypatch, address):
+    for command in ("features ? --out out", "score ? data --out s.csv", "features data ? --out out", "runs show ?"):
+        screen = project.heartline(*(address if word == "?" else word for word in command.split()), status=2)
+        assert SECRET not in screen.stdout + screen.stderr
+
+    monkeypatch.chdir(project.folder)
+    calls = [heartline.features, heartline.codes, heartline.load_model, heartline.load_study, heartline.open_run]
+    calls += [heartline.run_scoring, lambda table: heartline.analyze(table, "label")]
+    for call in calls:
+        with pytest.raises(heartline.InputError) as refusal:
+            call(address)
+        assert SECRET not in str(refusal.value)
+    assert not project.home.exists()
+
+
+def test_an_address_that_an_earlier_release_kept_as_a_folder_is_not_shown(again):
+    [file] = again.home.glob("runs/*/run.json")
+    kept = f"/home/jdbc:postgresql:/127.0.0.1/ehr?password={SECRET}"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"data": kept, "failure": f"There is no {kept}."}))
+    assert SECRET not in again.heartline("runs", "show").stdout + str(again.json("runs", "list"))

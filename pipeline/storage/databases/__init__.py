@@ -1,0 +1,1 @@
+"""Reading tables from each kind of database, behind one interface."""

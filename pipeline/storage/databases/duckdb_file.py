@@ -1,0 +1,50 @@
+"""A DuckDB file, opened read-only."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+import sqlalchemy as sa
+
+from heartline.pipeline.storage.databases.interface import Batches, Database, Selection, quoted
+
+
+class DuckDbFile:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, schema: str) -> None:
+        self._connection, self._schema = connection, schema
+        self._catalog = connection.execute("SELECT current_database()").fetchall()[0][0]
+
+    def table_names(self) -> set[str]:
+        query = "SELECT table_name FROM information_schema.tables WHERE table_catalog = ? AND table_schema = ?"
+        return {name for [name] in self._connection.execute(query, [self._catalog, self._schema]).fetchall()}
+
+    def column_names(self, table: str) -> list[str]:
+        return list(self._types(table))
+
+    def batches(self, selection: Selection, size: int) -> Batches:
+        types = self._types(selection.table)
+        columns = ", ".join(_as_text(name, types[name]) for name in selection.columns)
+        result = self._connection.execute(f"SELECT {columns} FROM {self._named(selection.table)}")
+        while rows := result.fetchmany(size):
+            yield rows
+
+    def _types(self, table: str) -> dict[str, str]:
+        return {name: kind for name, kind, *_ in self._connection.execute(f"DESCRIBE {self._named(table)}").fetchall()}
+
+    def _named(self, table: str) -> str:
+        """With its catalogue, since cdm.person is ambiguous in a file cdm.duckdb that has a schema cdm."""
+        return quoted(self._catalog, self._schema, table)
+
+
+def _as_text(column: str, kind: str) -> str:
+    text = f"CAST({quoted(column)} AS VARCHAR)"
+    # R keeps ids and codes in columns of floats.
+    return rf"regexp_replace({text}, '\.0$', '')" if kind in ("FLOAT", "DOUBLE") else text
+
+
+@contextmanager
+def connect(url: sa.URL) -> Iterator[Database]:
+    # A view could otherwise have DuckDB download an extension.
+    with duckdb.connect(str(url.database), read_only=True, config={"autoinstall_known_extensions": False}) as opened:
+        opened.execute("SET enable_progress_bar = false")
+        yield DuckDbFile(opened, str(url.query.get("schema", "main")))
