@@ -69,17 +69,24 @@ def _too_deep(file: Path) -> InputError:
     return InputError(f"{file} is nested more than {_DEEPEST} levels deep. Check that it is the right file.")
 
 
-def write_json(file: Path, value: Any) -> None:
-    """Give each item of a list a line of its own: easy to search and compare, and far faster than indenting."""
+def write_json(file: Path, value: Any, lists: dict[int, list[str]]) -> None:
+    """Give each item of a list a line of its own: easy to search and compare, and far faster than indenting.
+
+    `lists` keeps each list's lines by its identity, for the next file that holds the same list.
+    """
+    # One encoder serves every item. A packet is built afresh as a tree, so it cannot hold itself.
+    encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
     def text(value: Any, indent: str) -> str:
         inner = indent + "  "
         if value and isinstance(value, list):
-            return "[\n" + ",\n".join(inner + json.dumps(item, ensure_ascii=False) for item in value) + f"\n{indent}]"
+            if id(value) not in lists:
+                lists[id(value)] = list(map(encode, value))
+            return f"[\n{inner}" + f",\n{inner}".join(lists[id(value)]) + f"\n{indent}]"
         if value and isinstance(value, dict):
             lines = (f"{inner}{json.dumps(key)}: {text(item, inner)}" for key, item in value.items())
             return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
-        return json.dumps(value, ensure_ascii=False)
+        return encode(value)
 
     file.write_text(text(value, "") + "\n", "utf-8")
 

@@ -94,8 +94,12 @@ def summarise(problems: Iterable[Problem], most: int = 8) -> list[str]:
     """A line for each kind of problem, with its first place and how often it recurs."""
     kinds: dict[tuple[str, ...], list[Problem]] = {}
     for problem in problems:
-        field = problem.get("field", "").rpartition(".")[2]
-        kind = problem["message"], problem.get("rule", ""), field, problem.get("mapping_fault", "")
+        field = problem.get("field", "")
+        kind = (
+            problem["message"],
+            problem.get("rule", ""),
+            field if "mapping_fault" in problem else field.split(".")[-1],
+        )
         kinds.setdefault(kind, []).append(problem)
     lines = [describe(first) + (f", and {len(rest):,} more like it" if rest else "") for first, *rest in kinds.values()]
     return lines[:most] + ([f"{len(lines) - most:,} other kinds are in the report"] if len(lines) > most else [])

@@ -52,10 +52,14 @@ class Results:
         }
         files: dict[str, Any] = self.files | {f"{self.prefix}report.json": report}
         files[f"{self.prefix}losses.json"] = self.losses
+        lists: dict[int, list[str]] = {}
         with whole_files(out, command, inputs) as draft:
             for name, content in files.items():
                 (draft / name).parent.mkdir(exist_ok=True)
-                (write_json if name.endswith(".json") else write_table)(draft / name, content)
+                if name.endswith(".json"):
+                    write_json(draft / name, content, lists)
+                else:
+                    write_table(draft / name, content)
             for name, data in self.attachments.items():
                 (draft / name).write_bytes(data)
 

@@ -34,6 +34,7 @@ _OF_ONE_CELL = [
     for name in ("single_val", "integer", "floating", "boolean", "iso_date", "single_date", "numeric_not_available")
 ]
 _OF_ONE_CELL += [mappings.set_neg_99_blank_int, mappings.set_neg_99_blank_float]
+_OF_ONE_CELL += [mappings.pipe_delim, mappings.date_interval]  # These give a plain value only for a blank.
 # The fields, of any target, that are or count from the date of a birth, a diagnosis or a death.
 _PAST = {"date_of_birth", "birth_date", "date_of_death", "death_date", "date_of_diagnosis", "reference_date"}
 _PAST |= {"age_at_diagnosis", "survival_time"}
@@ -59,7 +60,7 @@ class Call:
     constant: bool
     translates: bool  # its value is of the mapping's making, and so is a fault in that value
     past_only: bool
-    # For a built-in that depends on one cell alone: what each cell gave, if it gave no problem. Most cells recur.
+    # For a built-in that depends on one cell alone: the plain value that each cell gave with no problem. Cells recur.
     known: dict[str | None, Any] | None = None
 
 

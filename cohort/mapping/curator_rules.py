@@ -134,16 +134,16 @@ def years_between(start: Argument, end: Argument) -> int | None:
 
 
 def _whole_dates(start: Argument, end: Argument) -> tuple[values.Parts, values.Parts] | None:
-    last = mappings.iso_date(end)
-    first = mappings.iso_date(start) if last else None
+    last = mappings._one_date(end)
+    first = mappings._one_date(start) if last else None
     if last and not first:
         mappings.warn("has no date to count from, so the field is left out")
     if not first or not last:
         context.nothing_lost = not last
         return None
-    if min(len(first), len(last)) < len("2020-04-25"):
+    if min(len(first), len(last)) < 3:
         raise MappingError("needs whole dates")
-    return values.parse_date(first, None), values.parse_date(last, None)
+    return first, last
 
 
 class Form(NamedTuple):

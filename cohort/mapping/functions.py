@@ -71,18 +71,18 @@ class Functions:
 
 def as_json(value: Any) -> Any:
     """A function's result as plain JSON values."""
-    if type(value) is str and value.isascii():  # as nearly all are
+    if value is None or isinstance(value, int) or (type(value) is str and value.isascii()):  # as nearly all are
         return value
-    if value is None or value is BLANK:
+    if value is BLANK:
         return None
-    if isinstance(value, str) and not value.isascii():
-        value.encode()  # Half a character would otherwise fail only when all is written.
-    if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
-        return value
     if isinstance(value, dict):
         return {str(key): as_json(item) for key, item in value.items() if item is not BLANK}
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
+    if isinstance(value, str) and not value.isascii():
+        value.encode()  # Half a character would otherwise fail only when all is written.
+    if isinstance(value, str) or (isinstance(value, float) and math.isfinite(value)):
+        return value
     if isinstance(value, date):
         return value.isoformat()
     kind = value if isinstance(value, float) else f"a {type(value).__name__}"

@@ -63,7 +63,7 @@ class Individual:
     def report(self, finding: Finding) -> None:
         """Trace a fault in the packet back to its rule and cells."""
         path = finding.path
-        if any(path[:length] in self.failed for length in range(len(path) + 1)):
+        if self.failed and any(path[:length] in self.failed for length in range(len(path) + 1)):
             return  # Its cause has been reported.
         length = next(length for length in range(len(path), -1, -1) if path[:length] in self._origins)
         node, row, self._enclosing = self._origins[path[:length]]
@@ -143,6 +143,8 @@ class Individual:
     def _list(self, node: Node, path: FieldPath, parent: SheetRow | None) -> list[dict[str, Any]]:
         elements: list[dict[str, Any]] = []
         for block in node.blocks:
+            if not block.call or block.call.sources[0].sheet not in self._numbers:
+                continue
             column, groups = self._index(block, path)
             if not groups or parent is None:
                 continue
@@ -186,16 +188,16 @@ class Individual:
         return self._indexes[block]
 
     def _call(self, call: Call, path: FieldPath, row: SheetRow | None) -> Any:
-        if call.known is None or not row or call.sources[0].sheet != row.sheet:
+        if call.known is None or not row or (source := call.sources[0]).sheet != row.sheet:
             return self._run(call, path, row)
-        cell = self._columns[row.sheet][call.sources[0].column][row.position]
+        cell = self._columns[source.sheet][source.column][row.position]
         if cell is not None and type(cell) is not str:  # It is more than its text.
             return self._run(call, path, row)
         if cell in call.known:
             return call.known[cell]
         noted = len(self.problems), len(self.dropped)
         value = self._run(call, path, row)
-        if noted == (len(self.problems), len(self.dropped)):
+        if noted == (len(self.problems), len(self.dropped)) and not isinstance(value, list | dict):
             call.known[cell] = value
         return value
 

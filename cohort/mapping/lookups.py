@@ -36,7 +36,7 @@ def _table(file: Path) -> dict[str, Any]:
     for number, row in rows:
         if any(cell for position, cell in enumerate(row) if position not in header):
             raise InputError(f"{file}, row {number} has a cell outside the header's columns.")
-        key, *cells = marked(["".join(row[at : at + 1]) for at in header], ".", stated=False, is_identifier=True)
+        key, *cells = marked([row[at] if at < len(row) else "" for at in header], ".", stated=False, is_identifier=True)
         if fault := next((cell.fault for cell in (key, *cells) if isinstance(cell, Spoilt)), None):
             raise InputError(f"{file}, row {number}: a cell {fault}.")
         filled = {name: cell for name, cell in zip(names, cells, strict=False) if cell}

@@ -160,10 +160,7 @@ def numeric_not_available(argument: Argument) -> bool | None:
 @built_in
 def iso_date(argument: Argument) -> str | None:
     """The one date, to the day where the cell gives the day."""
-    found = set(_dates(argument))
-    if len(found) > 1:
-        raise MappingError("has several different dates, where the rule takes one")
-    return values.iso(found.pop()) if found else None
+    return values.iso(parts) if (parts := _one_date(argument)) else None
 
 
 @built_in
@@ -195,13 +192,13 @@ def earliest_date(argument: Argument) -> dict[str, str] | None:
 
 @built_in
 def date_interval(argument: Argument) -> dict[str, int] | None:
-    text = iso_date(argument)
-    if text is None:
+    end = _one_date(argument)
+    if end is None:
         return None
     reference = context.calculated.get("REFERENCE_DATE", [None])[0]
     if not isinstance(reference, dict) or "offset" not in reference:
         raise MappingError("has no reference date to count from: see reference_date in the manifest")
-    start, end = values.parse_date(reference["offset"], None), values.parse_date(text, None)
+    start = values.parse_date(reference["offset"], None)
     if len(start) == 1 or len(end) == 1:
         raise MappingError("or the reference date has no month, so the interval is unknown")
     interval: dict[str, int] = {"month_interval": values.month_interval(start, end)}
@@ -299,6 +296,13 @@ def _answer(text: str | None) -> str | None:
 
 def _dates(argument: Argument) -> list[values.Parts]:
     return [_parts(text) for text in map(str, _filled(argument)) if _answer(text)]
+
+
+def _one_date(argument: Argument) -> values.Parts | None:
+    found = set(_dates(argument))
+    if len(found) > 1:
+        raise MappingError("has several different dates, where the rule takes one")
+    return found.pop() if found else None
 
 
 def _parts(text: str) -> values.Parts:

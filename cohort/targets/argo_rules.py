@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from heartline.cohort.problems import NOT_MAPPED, FieldPath, Finding
+from heartline.cohort.problems import NOT_MAPPED, FieldPath, Finding, Level
 
 _RULES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 OWNERS: dict[str, str] = _RULES["owners"]
@@ -139,11 +139,10 @@ class DonorRules:
     def _specimens(self) -> Iterator[Finding]:
         samples = self._tables["sample_registration"]
         if not samples:
-            why = "ARGO takes a donor's data only once a sample is registered"
-            if "sample_registration" in self._mapped:
-                yield self._donor.finding("submitter_donor_id", f"has no row in sample_registration: add one, as {why}")
-            else:  # The samples may have gone to the portal earlier.
-                yield Finding(("sample_registration",), f"has no row, and {why}", "warning")
+            # If no donor has any, the samples may have gone to the portal earlier.
+            level: Level = "error" if "sample_registration" in self._mapped else "warning"
+            message = "has no row, and ARGO takes a donor's data only once a sample is registered"
+            yield Finding(("sample_registration",), message, level)
             return
         key = "submitter_specimen_id"
         kinds = {row.cells.get(key): row.cells.get("tumour_normal_designation") for row in reversed(samples)}

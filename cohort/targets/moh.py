@@ -35,7 +35,7 @@ class MohEntity:
         validator = Draft202012Validator(document, registry=Registry())
         self.schema = schema
         self._fields = {key: validator.evolve(schema=field) for key, field in schema["properties"].items()}
-        self._faults: dict[tuple[str, str], str | None] = {}
+        self._faults: dict[tuple[str, object], str | None] = {}
         self._lists: dict[str, MohEntity] = {}
         for key, field in schema["properties"].items():
             field = resolved(field, document)
@@ -61,7 +61,7 @@ class MohEntity:
                 yield Finding((*path, key), fault)
 
     def _fault(self, key: str, value: Any) -> str | None:
-        seen = key, repr(value)
+        seen = key, value if type(value) is str else (repr(value),)
         if seen not in self._faults:
             error = best_match(self._fields[key].iter_errors(value))
             self._faults[seen] = _wording(error) if error else None
@@ -111,10 +111,11 @@ class Moh(Target):
                 yield from moh_rules.check_version_3(kind, path, entity)
                 gaps = [key for key in moh_rules.CORE[kind] if entity.get(key) in (None, "Not available")]
                 self._totals[kind] += 1
-                self._missing.update((kind, key) for key in gaps)
                 complete &= not gaps
-                # CanDIG's packets leave such a field out.
-                self._removed.update((kind, key) for key in gaps if entity.pop(key, None))
+                for gap in gaps:
+                    self._missing[kind, gap] += 1
+                    if entity.pop(gap, None):  # CanDIG's packets leave such a field out.
+                        self._removed[kind, gap] += 1
         if not complete:
             self._incomplete.append(str(packet.get("submitter_donor_id")))
 

@@ -85,23 +85,24 @@ def check_dates(found: list[tuple[str, FieldPath, Packet, Packet]]) -> Iterator[
         for key, earlier, later in _DATE_ORDER.get(kind, ()):
             for other in earlier + later if key in entity else ():
                 if theirs := entity.get(other) or parent.get(other) or donor.get(other):
-                    first, second = (theirs, entity[key]) if other in earlier else (entity[key], theirs)
-                    pairs.append((first, second, (*path, key), "before" if other in earlier else "after", other))
-    while any(_align_months(first, second) for first, second, *_ in pairs):
+                    side = "before" if other in earlier else "after"
+                    first, second = (theirs, entity[key]) if side == "before" else (entity[key], theirs)
+                    pairs.append((first, second, _months(first, second), (*path, key), side, other))
+    same_month = [(first, second) for first, second, months, *_ in pairs if months and months[0] == months[1]]
+    while any(_align_months(first, second) for first, second in same_month):
         pass
-    for first, second, path, side, other in pairs:
-        ends = _ends(first, second)
-        if is_after(first, second) or (ends and ends[0][:2] > ends[1][:2]):
+    for first, second, months, path, side, other in pairs:
+        if is_after(first, second) or (months and months[0] > months[1]):
             # Treatment can begin before the diagnosis is confirmed.
             yield Finding(path, f"is {side} {other}", "warning" if other == "date_of_diagnosis" else "error")
 
 
-def _ends(first: Any, second: Any) -> tuple[Parts, Parts] | None:
-    """The dates behind two intervals, if either of them has no day."""
+def _months(first: Any, second: Any) -> tuple[Parts, Parts] | None:
+    """The calendar months in which two intervals end, if either date has no day."""
     if isinstance(first, dict) and isinstance(second, dict):
         one, other = first.get("month_interval"), second.get("month_interval")
         if isinstance(one, Months) and isinstance(other, Months) and min(len(one.end), len(other.end)) < 3:
-            return one.end, other.end
+            return one.end[:2], other.end[:2]
     return None
 
 
@@ -111,8 +112,7 @@ def _align_months(first: Any, second: Any) -> bool:
     A date with no day has two possible counts of completed months, and is first given the one farther from zero.
     CanDIG compares the counts alone, so where that one breaks the order of dates, the other must be meant.
     """
-    ends = _ends(first, second)
-    if not ends or ends[0][:2] != ends[1][:2] or first["month_interval"] <= second["month_interval"]:
+    if first["month_interval"] <= second["month_interval"]:
         return False
     vague, other = (first, second) if first["month_interval"] > 0 else (second, first)
     if len(end := vague["month_interval"].end) == 3:

@@ -3,18 +3,20 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from heartline.cohort.mapping import map_step
 from heartline.cohort.mapping.starter import Starter, blank_template, write_blank_template, write_starter
 from heartline.cohort.results import Results
-from heartline.cohort.store import steps as store_steps
-from heartline.cohort.store.database import Store
 from heartline.cohort.targets.choice import choose_target
-from heartline.pipeline.api.arguments import Location
 from heartline.pipeline.api.options import check_options
 from heartline.pipeline.runs.state import state_folder
 from heartline.processing.errors import InputError
+
+if TYPE_CHECKING:  # SQLAlchemy is slow to import, and only the store needs it.
+    from heartline.cohort.store.database import Store
+
+Location = str | os.PathLike[str]  # as in arguments.py, which would load the engine for records
 
 
 def _path(location: Location | None) -> Path | None:
@@ -25,15 +27,18 @@ def _paths(inputs: Location | Sequence[Location]) -> list[Path]:
     return [Path(each) for each in inputs] if isinstance(inputs, list | tuple) else [Path(str(inputs))]
 
 
-def open_store(address: str | None) -> Store:
+def open_store(address: str | None) -> "Store":
     """The store at this address, or at HEARTLINE_COHORT_STORE's, or else the one in the local state.
 
     Args:
         address: a SQLite file or a postgresql:// URL.
 
+    >>> from heartline.pipeline.api.cohorts import open_store
     >>> open_store("trials.db").name.endswith("trials.db")
     True
     """
+    from heartline.cohort.store.database import Store
+
     return Store(address or os.environ.get("HEARTLINE_COHORT_STORE") or str(state_folder("cohort") / "store.db"))
 
 
@@ -123,6 +128,8 @@ def load_cohort(
     >>> heartline.load_cohort("mapped", store="trials.db", cohort="cardio")
     {'added': 6, 'replaced': 0, 'unchanged': 0, 'skipped': 0}
     """
+    from heartline.cohort.store import steps as store_steps
+
     return store_steps.load_cohort(
         Path(packets), open_store(store), cohort, state_folder("cohort"), skip_invalid=skip_invalid
     )
@@ -155,6 +162,8 @@ def render_cohort(
     >>> heartline.render_cohort("bundles", "fhir").individuals == mapped.individuals
     True
     """
+    from heartline.cohort.store import steps as store_steps
+
     if format not in ("json", "tsv", "fhir"):
         raise InputError(f"There is no format {format}. Choose json, tsv or fhir.")
     for_submission = format == "tsv"

@@ -140,7 +140,7 @@ def test_each_donor_is_registered_with_ids_of_their_own():
     assert errors(target, SOUND) == {}
     other = DONOR | {"submitter_donor_id": "D2", "sample_registration": SAMPLE | {"submitter_sample_id": "M2"}}
     assert list(errors(target, other)) == ["submitter_specimen_id"]
-    assert list(errors(target, DONOR | {"submitter_donor_id": "D3"})) == ["submitter_donor_id"]
+    assert list(errors(target, DONOR | {"submitter_donor_id": "D3"})) == ["sample_registration"]
 
 
 def test_the_compiled_dictionary_is_the_same_as_its_checkout(dictionary, tmp_path):

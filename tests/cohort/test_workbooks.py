@@ -247,6 +247,8 @@ def test_each_way_to_store_a_date(tmp_path, options):
         ('"$"#,##0.00_);[Red]("$"#,##0.00)', -1200.5, "$-1200.50"),
         ("#,##0_);[Red](#,##0)", -1200, "-1200"),
         ('_(* #,##0.00_);_(* \\(#,##0.00\\);_(* "-"??_);_(@_)', -2.5, "-2.50"),
+        ('_(* #,##0_);_(* \\(#,##0\\);_(* "-"??_);_(@_)', 0, "0"),
+        ('0;-0;"-"', 0, "0"),
         ('"CA-01-"000', 7, "CA-01-007"),
         ('000"-B"', 7, "007-B"),
         ("###\\-###", 123456, "123-456"),
@@ -272,3 +274,9 @@ def test_each_way_to_store_a_date(tmp_path, options):
 def test_number_formats(code, number, text):
     cell = displayer(code, EPOCH)(float(number))
     assert (None if isinstance(cell, Spoilt) else cell) == text
+
+
+def test_struck_out_text_in_a_lookup_file_is_refused(mapped, tmp_path):
+    write_workbook(tmp_path / "t.xlsx", {(0, 0): "cell", (0, 1): "code", (1, 0): "a", (1, 1): Corrected("46")})
+    with pytest.raises(InputError, match="row 2: a cell has struck-out text"):
+        mapped("v,{lookup(v, t)}", manifest="lookups: {t: t.xlsx}", A="id,v\n1,a\n")

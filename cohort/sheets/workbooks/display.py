@@ -108,11 +108,10 @@ def displayer(code: str, epoch: datetime) -> Callable[[float], str]:
     def shown(number: float) -> str:
         for section, (sign, limit) in zip(sections, conditions, strict=True):
             if _COMPARISONS[sign](number, limit):
-                if number >= 0 or section is first or not section.digits:
-                    return section.shown(number)
-                if section.wording() == first.wording() and first.digits:  # Brackets or red stand for the minus.
-                    return first.shown(number)
-                return section.shown(number if any(stated) and sign != "<" else -number)
+                is_signed = section.digits or (number == 0 and section.before.strip())
+                if number <= 0 and is_signed and first.digits and section.wording() == first.wording():
+                    return first.shown(number)  # Brackets or red stand for a minus, and a dash for 0.
+                return section.shown(number if section is first or any(stated) else abs(number))
         return _number(number)
 
     return shown

@@ -11,6 +11,7 @@ from typing import IO, Any
 import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.cell.rich_text import TextBlock
+from openpyxl.styles.numbers import BUILTIN_FORMATS_MAX_SIZE
 from openpyxl.utils.datetime import to_excel
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
@@ -54,9 +55,10 @@ def _contents(book: Any, tab: Any) -> Contents:
             elif value is not None:
                 if (number := cell["style_id"] or 0) not in styles:
                     sample = ReadOnlyCell(tab, row, column, None, style_id=number)
-                    # openpyxl takes the formats that Excel knows by number for General, if they are East Asian dates.
-                    code = BUILT_IN.get(sample.style_array.numFmtId) if sample.number_format == "General" else None
-                    styles[number] = CellStyle(code or sample.number_format, book.epoch, bool(sample.font.strike))
+                    # The formats that Excel knows by number are the same as for our other readers.
+                    key = sample.style_array.numFmtId
+                    code = BUILT_IN.get(key, "") if key < BUILTIN_FORMATS_MAX_SIZE else sample.number_format
+                    styles[number] = CellStyle(code, book.epoch, bool(sample.font.strike))
                 contents.cells.append((row, column, _text(value, cell["data_type"], styles[number])))
                 if "formula" in cell and cell["data_type"] == "n":
                     results[column][row] = value
@@ -81,6 +83,6 @@ def _text(value: Any, kind: str, style: CellStyle) -> str:
     if kind in ("n", "d"):
         return style.number(float(value if kind == "n" else to_excel(value, style.epoch)))
     if not isinstance(value, list | tuple):
-        return style.text(unescape(str(value)))
+        return style.text(unescape(value) if "_x" in str(value) else str(value))
     struck = (bool(part.font.strike) if isinstance(part, TextBlock) else style.struck for part in value)
     return style.runs(list(zip(map(unescape, map(str, value)), struck, strict=True)))
