@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 from heartline.cohort.problems import UNKNOWN_FIELD, FieldPath, Finding, Packet, model_findings
 from heartline.cohort.targets.base import ROOT, Slot, Target, as_list, objects, pruned, schema_slots
 from heartline.cohort.targets.chronology import check_order, is_after, today
+from heartline.cohort.values import MappingError, days_between, parse_date
 
 
 def iso_moment(text: str) -> str:
@@ -243,13 +245,21 @@ class Mcode(Target):
 def treated_conditions(treatment: Packet, diagnosed: dict[str, str | None]) -> list[Any]:
     """The ids of the conditions that a treatment is for. `diagnosed` has each condition's date, by its id.
 
-    A treatment that names none is for the patient's one cancer, of those diagnosed by the time it ended.
+    A treatment that names none is for the patient's one cancer, of those diagnosed by the time it ended or,
+    if there is none, within the next 30 days.
     """
     if "reason_reference" in treatment:
         return [name for name in as_list(treatment["reason_reference"]) if isinstance(name, str)]
     dates = treatment.get("extra_properties", {}) | treatment
     last = dates.get("end_date") or dates.get("start_date")
     known = [name for name, day in diagnosed.items() if not is_after(day, last)]
+    if not known:  # A diagnosis is often confirmed some days after the surgery that made it.
+        with suppress(MappingError):
+            ended = parse_date(str(last)[:10], None)
+            later = {name: parse_date(str(day)[:10], None) for name, day in diagnosed.items()}
+            known = [
+                name for name, day in later.items() if len(day) == len(ended) == 3 and days_between(ended, day) <= 30
+            ]
     return known if len(known) == 1 else []
 
 

@@ -127,6 +127,7 @@ def test_little_is_enough_and_nothing_is_made_up(render):
 def test_how_a_drug_ended_and_which_cancer_it_was_for(shared, render):
     (packet,) = json.loads((shared / "faults/sheets/fhir-profiles/packets.json").read_text())
     packet["medication_statement"][1]["termination_reason"] = [term("SNOMED:182992009", "Treatment completed")]
+    packet["medication_statement"][1] |= {"start_date": "2020-01-02", "end_date": "2020-01-10"}  # just before it
     drugs = by_profile(render([packet]))["cancer-related-medication-administration"]
     assert [drug["status"] for drug in drugs] == ["stopped", "completed", "completed"]
     assert ["reasonReference" in drug for drug in drugs] == [True, True, False]  # The last was given 25 years earlier.
