@@ -14,7 +14,8 @@ from heartline.processing.records.event_types import EventTypes
 from heartline.processing.records.naming import shared
 from heartline.processing.records.profile import ValueLimits
 
-_IS_PLACEHOLDER = "abs(value) IN (99, 999, 9999, 99999, 999999, 9999999, 99999999, 999.9, 999.99, 9999.9, 9999.99)"
+_PLACEHOLDERS = [99, 999, 9999, 99999, 999999, 9999999, 99999999, 999.9, 999.99, 9999.9, 9999.99]
+_IS_PLACEHOLDER = f"(abs(value) >= 99 AND list_contains({_PLACEHOLDERS}::DOUBLE[], abs(value)))"
 IS_ABSURD = f"abs(value) > placeholder_limit AND (abs(value) > value_limit OR {_IS_PLACEHOLDER})"
 _GAP = 8  # times the greatest usual value
 _GAP_AMONG_FEW, _FEW_VALUES = 32, 200  # a small sample shows little of its tail

@@ -45,12 +45,17 @@ def find_signs(shard: Shard, raw: RawTables, sources: Mapping[int, str]) -> Sign
         for role in roles:
             for key, sign in date_signs(shard, getattr(raw, table), role, "coding" if table == "events" else "source"):
                 signs[sources.get(key, key), role, sign] += 1
+    tables = sorted(set(sources.values()))
     found = shard.run(
-        """SELECT DISTINCT coding, decimal_mark(without_limit(cell(value)))
-        FROM (SELECT DISTINCT coding, value FROM events WHERE contains(value, '.') OR contains(value, ','))""",
+        """SELECT DISTINCT number, decimal_mark(without_limit(cell(value))) FROM (
+            SELECT DISTINCT number, value FROM events JOIN numbers USING (coding) WHERE value IS NOT NULL)""",
         events=raw.events,
+        numbers=shard.make_from(
+            {"coding": "UBIGINT", "number": "TINYINT"},
+            [(coding, tables.index(name)) for coding, name in sources.items()],
+        ),
     )
-    signs.update((sources[coding], "value", mark) for coding, mark in found if mark and coding in sources)
+    signs.update((tables[number], "value", mark) for number, mark in found if mark)
     return signs
 
 

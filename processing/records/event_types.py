@@ -129,7 +129,8 @@ def find_event_types(
     if not study.has_old_rules:
         headings = profile.headings if profile else sorted({*naming.find_headings(codings), *staged_headings})
         codings = [naming.standardised(coding, set(headings)) for coding in codings]
-    matcher, everything = Matcher(study), [_STAY, *codings]
+    # A table's types get neighbouring numbers, so that a query on diagnoses or visits skips the other tables' rows.
+    matcher, everything = Matcher(study), [_STAY, *sorted(codings, key=lambda each: (each.domain, each.source))]
     matches = {coding.id: matcher.match(coding) for coding in codings if coding.domain in DOMAINS}
     names = {coding.id: input_name(coding, study) for coding in everything}
     groups = {coding.id: {} if study.has_old_rules else naming.group_names(coding) for coding in everything}

@@ -116,15 +116,17 @@ _PARSED = """WITH rows AS NOT MATERIALIZED (FROM raw JOIN rules USING (coding)),
             given(time) IS NOT NULL AS is_given
         FROM (SELECT DISTINCT time, day_first FROM rows WHERE time IS NOT NULL)),
     ends AS (
-        SELECT *, moment(until, until_day_first) AS ending, given(until) IS NOT NULL AS has_end
-        FROM (SELECT DISTINCT until, until_day_first FROM rows WHERE until IS NOT NULL)),
+        SELECT until, until_day_first, if(is_day_zero(read::DATE), NULL, read) AS ending,
+            given(until) IS NOT NULL AND read IS NULL AS has_odd_end
+        FROM (SELECT *, moment(until, until_day_first) AS read
+            FROM (SELECT DISTINCT until, until_day_first FROM rows WHERE until IS NOT NULL))),
     numbers AS (
         SELECT value, marks, number(digits, marks) AS number, given(value) IS NOT NULL AS has_value,
             could_be_thousands(digits) AS is_unclear
         FROM (SELECT *, without_limit(digits(value)) AS digits
             FROM (SELECT DISTINCT value, marks FROM rows WHERE value IS NOT NULL)))
     SELECT rows.* EXCLUDE (moment, time, until, value), coalesce(moment, read) AS moment, number, is_unclear,
-        if(is_day_zero(ending::DATE), NULL, ending) AS until, has_end AND ending IS NULL AS has_odd_end,
+        ending AS until, has_odd_end,
         coalesce(precision <> 'day', false) AS is_partial, precision = 'year' AS is_year,
         moment IS NOT NULL OR is_given IS true AS has_date, has_value IS true AS has_value
     FROM rows LEFT JOIN times USING (time, day_first) LEFT JOIN ends USING (until, until_day_first)

@@ -61,9 +61,11 @@ def shrunk(table: str) -> str:
 def numbered(shard: Shard, events: pa.Table) -> pa.Table:
     """A reader's events, with `_NUMBERS` made from their texts."""
     ids = "SELECT id_number(id) FROM (SELECT clean_id({}) AS id FROM rows)"
+    # Most tables fill few of a coding's columns, and reading an empty one takes as long as reading a full one.
+    texts = [name if events[name].null_count < len(events) else "NULL::VARCHAR" for name in CODING]
     columns = {
         "patient": _by_runs(shard, ids.format("text"), events["patient_id"]),
-        "coding": shard.column(f"SELECT hash({', '.join(CODING)}) FROM rows", events),
+        "coding": shard.column(f"SELECT hash({', '.join(texts)}) FROM rows", events),
         "moment": _by_runs(shard, f"SELECT {_MOMENT} FROM rows", events["time"]),
         "visit_number": pa.nulls(len(events), pa.uint64()),
     }

@@ -17,7 +17,7 @@ from heartline.processing.readers.statuses import (
 _PARTS = """SELECT patient, visit, type_id, time, is_discharge, stay_nights,
         if(is_discharge, time, coalesce(until, lead(if(is_discharge, time, NULL)) OVER timeline)) AS stated_end,
         if(is_ongoing, NULL, stated_end) AS ending, coalesce(stated_end, time)::DATE AS last_day
-    FROM events JOIN types USING (type_id)
+    FROM events JOIN (FROM types WHERE is_discharge OR stay_nights IS NOT NULL) USING (type_id)
     WHERE is_discharge OR coalesce(until::DATE - time::DATE, 0) >= stay_nights
     WINDOW timeline AS (PARTITION BY patient, is_discharge OR stay_nights = 0 ORDER BY time, events.origin)"""
 _STAYS = """WITH marked AS (
