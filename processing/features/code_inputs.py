@@ -41,14 +41,16 @@ def code_inputs(
         has_codes=bool(vocabulary),
     )
     asked = shard.arrow("SELECT row, number, epoch_us(cutoff) AS cutoff FROM numbered ORDER BY row", numbered=numbered)
+    # A group has no values, since its codes' may be in different units.
     # The greatest value comes last among readings of one moment, whatever their order in the files.
     known = shard.parts(
-        f"""SELECT number, term, epoch_us({KNOWN_TO_INPUTS}) AS known, coalesce(value, 'nan') AS value
+        f"""SELECT number, term, epoch_us({KNOWN_TO_INPUTS}) AS known,
+            coalesce(if(is_group, NULL, value), 'nan') AS value
         FROM events JOIN (SELECT patient, number, max(cutoff) AS last_cutoff FROM numbered GROUP BY ALL) USING (patient)
-            JOIN (SELECT type_id, delay_days, term
-                FROM (SELECT type_id, delay_days, unnest(inputs) AS code FROM types) JOIN terms USING (code))
+            JOIN (SELECT type_id, delay_days, term, input IS DISTINCT FROM own.code AS is_group
+                FROM (SELECT *, unnest(inputs) AS input FROM types) own JOIN terms ON terms.code = input)
                 USING (type_id)
-        WHERE {KNOWN_TO_INPUTS} <= last_cutoff ORDER BY 1, 2, 3, -value DESC""",
+        WHERE {KNOWN_TO_INPUTS} <= last_cutoff ORDER BY 1, 2, 3, -if(is_group, NULL, events.value) DESC""",
         EVENTS_AT_A_TIME,
         events=events,
         numbered=numbered,

@@ -59,9 +59,14 @@ def write_events(shard: Shard, eligible: Shards[Eligible], survey: Survey, study
     parts = eligible.in_order(partial(_data, subjects=subjects, names=names))
     write_parts(map(noted, parts), folder / "data" / "0.parquet")
     described = shard.make_from(
-        {"code": "VARCHAR", "description": "VARCHAR", "parent_codes": "VARCHAR[]"},
+        {"code": "VARCHAR", "description": "VARCHAR", "parent_codes": "VARCHAR[]", "domain": "VARCHAR"},
         [
-            (name, max((each.description for each in codings), default="") or None, _parents(codings))
+            (
+                name,
+                max((each.description for each in codings), default="") or None,
+                _parents(codings),
+                min((each.domain for each in codings), default=None),
+            )
             for name, codings in ((name, by_code.get(name, [])) for name in written)
         ],
     )

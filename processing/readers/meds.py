@@ -141,7 +141,7 @@ def _visit_status(codes: list[Code], is_admission: bool) -> str:
     """A code such as Visit/OP is a visit of that class, and one such as Admission_Location/HOME is none."""
     if is_admission:
         return INPATIENT_CARE
-    classes = [code for system, code in codes if not squashed(system)]
+    classes = [code for system, code in codes if system and not squashed(system)]
     return care_setting(classes) if classes else NO_VISIT
 
 
@@ -153,6 +153,10 @@ def _explained(coding: Coding, metadata: dict) -> Coding:
     others = [(LOCAL, spelling) for spelling in (coding.code, f"{system}/{code}", f"{system}//{code}") if system]
     prefix = system_name(system or code)
     domain = next((name for name, form in _DOMAINS.items() if re.search(form, prefix)), coding.domain)
+    if domain == kinds.OBSERVATION and prefix == "snomed" and not coding.answer:
+        # Such a code could be of anything. A diagnosis is what would leak, if it were taken for something else.
+        stated = str(metadata.get("domain") or metadata.get("domain_id")).lower()
+        domain = stated if stated in (kinds.PROCEDURE, kinds.OBSERVATION) else kinds.CONDITION
     parents = [_parsed(each) for each in wholes[1:]]
     if domain == kinds.VISIT:
         coding = replace(coding, status=_visit_status([(system, code), *parents], INPATIENT in classes))

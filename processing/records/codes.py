@@ -162,7 +162,8 @@ class CodeBook:
 
 
 def _case_agrees(listed: Listed, system: str, code: str) -> bool:
-    is_sensitive = re.search(_CASE_SENSITIVE, system) or re.search(_CASE_SENSITIVE, listed.system)
+    is_padded = len(listed.code) == 5 and listed.code.endswith(".")  # as only Read codes are
+    is_sensitive = is_padded or re.search(_CASE_SENSITIVE, system) or re.search(_CASE_SENSITIVE, listed.system)
     return not is_sensitive or fnmatchcase(code.strip().strip("'"), listed.code)
 
 

@@ -17,6 +17,7 @@ from heartline.processing.readers.arrays import to_numpy
 from heartline.processing.readers.codings import CONDITION, DOMAINS, VISIT
 from heartline.processing.records.days import ADMISSION, ALL, KINDS
 from heartline.processing.records.event_types import EventTypes
+from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME
 
@@ -116,13 +117,13 @@ def find_feeds(
     outcome_feeds, found = _outcome_feeds(types, study), list[EarlyEnd]()
     outcome_kind = {"diagnosis": OUTCOME, "admission": ADMISSION, "death": DEATH}[study.outcome.event]
     whole = {kind: series(None, kind) for kind in _FEEDS}
-    sizes = {site: sum(count.sum() for _, count in counts) for (site, kind), counts in parts.items() if kind == ALL}
-    for site in [None, *sorted(site for site, size in sizes.items() if site and size >= 2 * _FEWEST_MISSING)]:
+    every_domain = sum((whole[each] for each in DOMAINS), np.zeros(length))
+    sizes = {site: sum(n.sum() for _, n in counts) for (site, kind), counts in parts.items() if kind == _PATIENTS}
+    for site in [None, *sorted(site for site, size in sizes.items() if site and size >= MIN_PATIENTS)]:
         leaving = series(site, _LEAVING if periods_are_real else DEATH)
         followed = series(site, _PATIENTS).sum() - np.cumsum(leaving) + leaving
-        for kind in _FEEDS:
-            own = series(site, kind)
-            others = sum((whole[each] for each in DOMAINS), np.zeros(length)) if kind != ALL else whole[ALL]
+        for kind in (kind for kind in _FEEDS if (site, kind) in parts):
+            own, others = series(site, kind), whole[ALL] if kind == ALL else every_domain
             stop = _stop(own, others if kind == DEATH else np.maximum(others - own, 0))
             end = _thinning(own[: stop + 1], followed[: stop + 1])
             day = last_day - timedelta(length - 1 - end)
@@ -197,7 +198,7 @@ def _thinning(own: np.ndarray, followed: np.ndarray) -> int:
     missing = expected - seen
     # Holidays thin out a week or two. Four standard deviations of a Poisson count rule out chance.
     is_thin = (seen <= 0.6 * expected) & (missing >= np.maximum(4 * np.sqrt(expected), _FEWEST_MISSING))
-    if not is_thin[spans > max(20, 2 * _longest_recent_gap(own))].any():
+    if not is_thin[spans >= max(_MONTH, 2 * _longest_recent_gap(own))].any():
         return last
     thin_days = int(np.argmax(0.8 * expected - seen)) + 1
     return max(last - 2 * thin_days, int(days[0]))

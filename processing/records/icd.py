@@ -50,15 +50,20 @@ def dotted(revision: str, code: str) -> str:
     return f"{code[:length]}.{code[length:]}" if len(code) > length else code
 
 
+def revision_named(system: str) -> str | None:
+    """The revision that a row's system names, in words or as a bare number."""
+    name = _NUMBERED.get(system_name(system), system_name(system))
+    return name if name in ICD else None
+
+
 def with_revision(system: str, code: str) -> Code:
     """A diagnosis with its revision named where its shape alone would mislead, and with any lost zeros put back.
 
     >>> with_revision("09", "38.9"), with_revision("", "E888.9")
     (('icd9', '038.9'), ('icd9', 'E888.9'))
     """
-    system, written = _NUMBERED.get(system_name(system), system), code.strip().upper()
-    is_icd9 = system_name(system) == ICD9
-    if re.fullmatch(r"\d\d?\.\d\d?" if not is_icd9 else r"\d\d?(\.\d\d?)?", written) and (is_icd9 or not system):
+    system, written = revision_named(system) or system, code.strip().upper()
+    if re.fullmatch(r"\d\d?(\.\d\d?)?", written) and (system == ICD9 or (not system and "." in written)):
         category, dot, rest = written.partition(".")
         return ICD9, f"{category:0>3}{dot}{rest}"
     if system or not re.fullmatch(r"[EV]\d\d[\d.]*", written):

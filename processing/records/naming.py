@@ -40,6 +40,7 @@ _PREFERRED = ("loinc", MEDICINE, "snomed", "icd10", "icd9")
 _USUAL_HEADINGS = ("loinc/8716-3", "loinc/85353-1", "snomed/46680005")  # vital signs
 _FAMILIES_OF_A_HEADING, _CODES_OF_A_HEADING = 3, 10
 STAY = "visit/inpatient"  # the input that counts stays
+_ICD_PROCEDURES = {icd.ICD9: "icd9proc", icd.ICD10: "icd10pcs"}  # procedure 42.81 is not diagnosis 428.1
 ICD_DOMAINS = (CONDITION, OBSERVATION)
 
 
@@ -164,15 +165,19 @@ def standardised(coding: Coding, headings: Collection[str]) -> Coding:
             coding = _with_code(coding, source_codes[0])
     if coding.domain == CONDITION:
         coding = _with_revisions(coding)
+    elif coding.domain == PROCEDURE and (revision := icd.revision_named(coding.system)):
+        coding = _with_code(coding, (_ICD_PROCEDURES[revision], coding.code))
     codes = _equal_codes(coding)
     specific = [name for name in codes if name not in headings and name not in _USUAL_HEADINGS]
     # Under a heading alone, readings are of anything. A diagnosis or a medicine is still itself.
     candidates = specific if specific or coding.domain == READING else list(codes)
     chosen = codes[min(candidates, key=_rank)] if candidates else ("", "")
     if coding.domain == MEDICINE:  # a code that comes with many products is their ingredient
-        broader = [code for name, code in codes.items() if name in headings and code != chosen]
+        broader = [code for name, code in codes.items() if name in headings and is_standard(name) and code != chosen]
     else:
         broader = [code for code in codes.values() if code != chosen and category_name(coding.domain, *code)]
+    if written_name(coding.domain, coding.system, coding.code) not in specific:
+        coding = replace(coding, description="")  # it is of the code that came first, and so of the heading
     coding = replace(
         _with_code(coding, chosen) if codes else coding,
         equivalents="",
@@ -193,8 +198,7 @@ def _with_code(coding: Coding, code: Code) -> Coding:
     if code == (coding.system, coding.code):
         return coding
     others = joined(each for each in coding.codes if each != code)
-    # A description is of the code that came first, which may be a heading.
-    return replace(coding, system=code[0], code=code[1], synonyms=others, description="")
+    return replace(coding, system=code[0], code=code[1], synonyms=others)
 
 
 def _with_revisions(coding: Coding) -> Coding:

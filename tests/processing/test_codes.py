@@ -104,12 +104,10 @@ def test_the_command_searches_by_words(described, heartline):
 
 
 def test_staging_keeps_the_note_on_lookalikes_but_not_their_text(described, build, study_from, new_folder):
-    stage(described, staged := new_folder(), study_from("max_set_aside = 1", measured=True))
+    stage(described, staged := new_folder(), study_from("max_set_aside = 1"))
     for folder in (described, staged):
-        assert (
-            "icd10/I51.9, snomed/74960003." in build(folder, "max_set_aside = 1", measured=True).quality["warnings"][0]
-        )
-    assert "Dr Doe" not in next(staged.glob("heartline*.json")).read_text()
+        assert "icd10/I51.9, snomed/74960003." in build(folder, "max_set_aside = 1").quality["warnings"][0]
+    assert "Doe" not in next(staged.glob("heartline*.json")).read_text()
 
 
 def test_all_codes_of_a_measurement_are_one_input(build):

@@ -13,6 +13,7 @@ from heartline.processing.spark.session import open_session
 from heartline.processing.step import process
 from heartline.processing.study import load_study
 from tests.conftest import ROOT
+from tests.processing import hospital_formats as formats
 from tests.processing import records as r
 
 STEP = '[[steps]]\nname = "{0}"\non = "{1}"\n{2} = "steps.py:{0}"\n'
@@ -55,6 +56,13 @@ def test_messy_input_in_many_pieces(build, new_folder, monkeypatch):
     single = build(folder, sample=Sample(100, "stratified"))
     monkeypatch.setattr(tables, "PIECE_BYTES", 30_000)
     assert_same(build(folder, engine="spark", sample=Sample(100, "stratified")), single)
+
+
+@pytest.mark.parametrize("write", formats.WRITERS)
+def test_one_hospital_in_each_format(build, new_folder, write):
+    facts, study = formats.made_up_hospital(3), formats.STUDY.format("discharges")
+    single = build(formats.write_csv(facts, new_folder()), study)
+    formats.assert_same_table(build(write(facts, new_folder()), study, engine="spark"), single)
 
 
 def test_readmission_in_omop_from_every_code(build, shared):
