@@ -222,6 +222,7 @@ class Model:
         """
         own_files = [self._file, self._file / "model.tar.gz"] if self._file else []
         if out:
+            refuse_password_in_out(out)
             if not str(out).endswith(".tar.gz"):
                 raise InputError(f"Cannot write a model to {out}. Name a file that ends in .tar.gz.")
             check_replaceable(Path(out).parent, [Path(out).name], "recalibrate", own_files)

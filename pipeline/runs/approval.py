@@ -26,19 +26,18 @@ def replacement(history: History, models: list[ModelVersion], new: ModelVersion)
     if old.version > new.version:
         return Replacement([f"Version {old.version} is higher, and stays approved:{new.name} unless you reject it."])
 
-    notes = [f"The version to replace as approved:{new.name} is {old.version}."]
+    notes = [f"The approved model of {new.name} so far is version {old.version}."]
     before, after = (comparing.registered(history, entry) for entry in (old, new))
     if keys := comparing.other_questions([before.record, after.record]):
-        notes.append(
-            f"They ask different questions ({keys}), so there is no paired difference. To keep both in use, train "
-            "one with another `name` in its study."
-        )
-        return Replacement(notes)
+        notes.append(f"Their studies differ ({keys}). To keep both in use, train one with another `name` in its study.")
+    # An outcome whose codes were refined is still paired, on the rows whose label stayed. Another horizon cannot be.
+    if keys not in ("", "outcome"):
+        return Replacement([*notes, "There is no paired difference between risks over different times."])
     pair = comparing.paired(before, after)
     if not pair:
         notes.append(
-            "There is no paired difference: they were tested on too few of the same rows, or one's predictions are "
-            "gone. To compare them, run 'heartline evaluate' with each on the same records."
+            "There is no paired difference: they share too few tested rows with the same label, or one's predictions "
+            "are gone. To compare them, run 'heartline evaluate' with each on the same records."
         )
         return Replacement(notes)
 

@@ -118,6 +118,16 @@ def test_a_version_that_is_no_worse_is_approved_with_the_difference_that_compare
     assert "Version 2 is higher" in here.heartline("models", "approve", 1).stdout
 
 
+def test_a_changed_outcome_under_the_same_name_is_named_and_still_paired(released, first):
+    shutil.copyfile(first.out / "predictions.parquet", released.home / "models" / "1" / "predictions.parquet")
+    draft = with_risks(first.out, released.home / "draft", shuffled)
+    (draft / "model.tar.gz").write_bytes(readmission_model())
+    registry.register(draft, "a-run", "f", HEART_FAILURE)
+    released.heartline("models", "approve", 1)
+    refused = released.heartline("models", "approve", 2, status=1).stderr
+    assert "studies differ (outcome)" in refused and "clearly worse" in refused
+
+
 def test_a_replacement_that_cannot_be_paired_is_said_to_be_so(released, first):
     released.heartline("models", "approve", 1)
     registry.register(shutil.copytree(first.out, released.home / "draft"), "a-run", "f", HEART_FAILURE)
