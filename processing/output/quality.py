@@ -54,7 +54,6 @@ def describe_records(source: Source, counts: Counts, survey: Survey, study: Stud
             *_record_warnings(tables, counts, survey.types, study),
             *_absurd_warnings(absurd),
             *_code_warnings(survey.types, study),
-            *_stay_notes(stays, study),
         ],
     }
 
@@ -81,6 +80,7 @@ def describe_study(
             *_precursor_warnings(precursors, study),
             *_index_warnings(quality, question),
             *quality["warnings"],
+            *_stay_notes(quality["stays"], study),
         ],
         "labels_from_file": question.has_labels,
         "follow_up": decided | quality["follow_up"],

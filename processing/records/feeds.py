@@ -177,6 +177,8 @@ def _stop(own: np.ndarray, others: np.ndarray) -> int:
     first = np.flatnonzero(is_stop)[0]
     usual = before[first] / (cuts[first] + 1 - starts[first])
     cut = int(cuts[np.argmax(np.where(is_stop, own_sum[cuts + 1] - usual / 3 * cuts, -np.inf))])
+    if is_stop[-1] and cuts[-1] == days[-1] and days[-1] - cut <= 2 * _MONTH:  # a few last records are no trickle
+        cut = int(days[-1])
     return cut if last - cut > 2 * _longest_recent_gap(own[: cut + 1]) else last
 
 

@@ -154,4 +154,4 @@ def assert_same_table(one, other):
     pd.testing.assert_frame_equal(one.code_inputs, other.code_inputs, check_exact=True)
     assert one.quality["stays"] == other.quality["stays"]
     # Only FHIR gives a record several codes of equal rank, and so has headings.
-    assert one.quality["profile"] == other.quality["profile"] | {"headings": []}
+    assert one.quality["profile"] | {"headings": []} == other.quality["profile"] | {"headings": []}
