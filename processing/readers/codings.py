@@ -57,7 +57,7 @@ class Coding:
     fault: str = ""
     description: str = ""  # "" unless ten patients share it, since it could be a note about one
     rows: int = 0
-    patients: tuple[int, ...] = ()  # the numbers of up to ten who have it
+    patients: tuple[int, ...] = ()  # the numbers of those who have it, or ten numbers if ten or more do
     wording: str = ""  # its commonest description, shared or not: to search in, and never to show
     equivalents: str = ""  # the synonyms with as good a claim to name it as its own code, as FHIR's codings have
     source_code: str = ""  # what the site wrote, where OMOP's vocabulary lacks the concept

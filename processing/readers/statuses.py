@@ -24,8 +24,11 @@ HOSPITAL_SETTINGS = ("emergency", "observation", "surgery")
 # taken, so that "inpatient hospice" is a hospice and "emergency room and inpatient visit" is inpatient care.
 _SETTINGS = {
     "hospice": ("8546", "hospice"),
-    "nursing": ("snf is ltc ltcp 42898160 8863 8676", "nursing|nonhospital|carehome|assistedliving|residential"),
-    "home": ("hh 581476", "home"),
+    "nursing": (
+        "snf is ltc ltcp 42898160 8863 8676 8615 8827",
+        "nursing|skilled|nonhospital|longtermcare(?!hospital)|carehome|assistedliving|residential|custodial",
+    ),
+    "home": ("hh 581476 8536", "home"),
     "virtual": ("vr th 5083", "virtual|tele(health|phone|medicine)|video"),
     INPATIENT_CARE: (
         "imp acute nonac ip erip ei i icu 9201 262 8717 32037 581379",
@@ -37,7 +40,7 @@ _SETTINGS = {
     "urgentcare": ("8782", "urgentcare"),
     "ancillary": ("lab dme 32036 581458 581478", "laboratory|pharmacy|ambulance|equipment"),
     OUTPATIENT_CARE: (
-        "amb op o av oa ic r p fld prenc 9202 8756 581477",
+        "amb op o av oa ic r p fld prenc 9202 8756 8940 581477",
         "outpat|ambulatory|wellness|office|clinic|appointment|dialysis|therapy|series|recurring|preadmi",
     ),
 }

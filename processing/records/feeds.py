@@ -25,6 +25,7 @@ DEATH = "death"
 _PATIENTS, _LEAVING = "patients", "leaving"
 _FEEDS = (ALL, *DOMAINS, ADMISSION, DEATH)
 _MONTH, _LOOK_BACK_DAYS = 30, 730
+_LONGEST_DELAY_DAYS = 540  # with which records arrive. A longer decline is of the cohort, not of the feed
 _FEWEST_MISSING = 15  # records, for their absence to be more than chance
 _FEWEST_DAYS = 10  # with records. A table that was filled on a few days, as at a study's baseline, is no feed
 Daily = dict[tuple[str | None, str], tuple[np.ndarray, np.ndarray]]  # by site and kind: days before the last; patients
@@ -189,13 +190,15 @@ def _thinning(own: np.ndarray, followed: np.ndarray) -> int:
     the usual rate. Where delays are exponential, going back twice as far leaves 96% of the records in.
     """
     last, days = len(own) - 1, np.flatnonzero(own)
-    months = min(12, (last - days[0]) // _MONTH) if days.size >= _FEWEST_DAYS else 0
+    months = min(24, (last - days[0]) // _MONTH) if days.size >= _FEWEST_DAYS else 0
     if months < 4:
         return last
     counts, patients = own[::-1][: months * _MONTH], followed[::-1][: months * _MONTH]
     monthly, patient_days = (each.reshape(months, _MONTH).sum(axis=1) for each in (counts, patients))
-    # The median, so that neither the thin months nor an epidemic set the usual rate.
-    expected = np.cumsum(np.median(monthly / np.maximum(patient_days, 1)) * patients)
+    # The median, so that neither the thin months nor an epidemic set the usual rate. One year's suits a growing
+    # feed, and two years' a long delay.
+    rates = monthly / np.maximum(patient_days, 1)
+    expected = np.cumsum(max(np.median(rates[:12]), np.median(rates)) * patients)
     seen, spans = np.cumsum(counts), np.arange(1, len(counts) + 1)
     missing = expected - seen
     # Holidays thin out a week or two. Four standard deviations of a Poisson count rule out chance.
@@ -203,7 +206,7 @@ def _thinning(own: np.ndarray, followed: np.ndarray) -> int:
     if not is_thin[spans >= max(_MONTH, 2 * _longest_recent_gap(own))].any():
         return last
     thin_days = int(np.argmax(0.8 * expected - seen)) + 1
-    return max(last - 2 * thin_days, int(days[0]))
+    return max(last - min(2 * thin_days, _LONGEST_DELAY_DAYS), int(days[0]))
 
 
 def _outcomes_go_on(feed: np.ndarray, outcomes: np.ndarray, end: int) -> bool:

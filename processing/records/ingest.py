@@ -153,11 +153,19 @@ def _cover(
         is_old = f"time < TIMESTAMP '{coverage.start}' AND (measurement IS NOT NULL OR concepts = [])"
         reasons["before the history window"] = is_old
     inside = leave_out(shard, checked.events, types, reasons | {ABSURD: absurd_values.IS_ABSURD})
-    stays = make_stays(shard, inside, types, study.stays.join_days)
+    stays = make_stays(shard, inside, types, study.stays.join_days, last)
     events = known_times.with_known_times(shard, inside, types, stays, profile.migration_days, not study.has_old_rules)
     real_days = shard.view(f"FROM days WHERE {is_real_day}", days=checked.days)
     people = replace(checked.people, patients=_with_dated_deaths(shard, checked.people.patients, real_days))
-    return Covered(people, events, checked.types, record_days(shard, events, types), stays)
+    # Within these dates every day keeps a record, or at least the contact that an absurd value shows.
+    is_whole = f"BETWEEN '{coverage.start or date.min}' AND end_of(least(DATE '{last}', {last_real_day}))"
+    outside = shard.view(f"FROM events WHERE time NOT {is_whole}", events=events)
+    days = shard.make(
+        f"FROM days WHERE day::TIMESTAMP {is_whole} UNION ALL FROM others",
+        days=checked.days,
+        others=record_days(shard, outside, types),
+    )
+    return Covered(people, events, checked.types, days, stays)
 
 
 def _with_dated_deaths(shard: Shard, patients: Table, days: Table) -> Table:

@@ -8,13 +8,12 @@ from collections import Counter
 from datetime import date
 
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.readers.codings import CONDITION
-from heartline.processing.records.stays import belongs_to_stay
+from heartline.processing.readers.codings import CONDITION, VISIT
+from heartline.processing.records.stays import ENDLESS_STAY_DAYS, belongs_to_stay
 from heartline.processing.small_counts import MIN_PATIENTS
 
 # SQL for the moment from which inputs count an event, over its columns and its type's.
 KNOWN_TO_INPUTS = "(known + to_days(delay_days))"
-ENDLESS_STAY_DAYS = 30  # a stay with no discharge is taken to be over this long after its last recorded day
 _BACKDATED_DAYS = 30
 RecordingDays = Counter[tuple[date, bool]]  # patients, by day and by whether an old diagnosis was recorded then
 
@@ -27,8 +26,12 @@ _WITH_KNOWN = f"""WITH diagnoses AS (
             flatten(list(reasons)) AS reasons
         FROM (SELECT *, unnest(coalesce(type_ids, [NULL])) AS type_id FROM stays) LEFT JOIN types USING (type_id)
         GROUP BY ALL),
+    -- The id of a visit that the records lack says no more than no id does.
+    linked AS (
+        SELECT * REPLACE (if(visit IN (SELECT visit FROM events JOIN types USING (type_id) WHERE domain = '{VISIT}'),
+            visit, NULL) AS visit) FROM diagnoses),
     coded_at_discharge AS (
-        SELECT patient, origin, type_id, time, max(known_at(ending)) AS known FROM diagnoses JOIN ended USING (patient)
+        SELECT patient, origin, type_id, time, max(known_at(ending)) AS known FROM linked JOIN ended USING (patient)
         WHERE {belongs_to_stay("written::DATE", "ending::DATE")} AND NOT is_admitting AND (code IN reasons) IS NOT true
         GROUP BY ALL)
     SELECT events.* EXCLUDE (recorded), known_at(time) AS known FROM events

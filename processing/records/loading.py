@@ -92,10 +92,17 @@ def empty_tables(shard: Shard) -> RawTables:
 def list_codings(shard: Shard, events: pa.Table) -> list[tuple]:
     """A line for each coding and description in `numbered` events, for `merge_codings`."""
     # By number, and with the texts from one row of each group, which is twice as fast as grouping by the texts.
+    # Listing the patients of each would take twice as long again. One bit for each shows that most groups have ten.
     groups = shard.run(
-        f"""SELECT min(n), sum(count), min(patient, {MIN_PATIENTS}) FROM (
-            SELECT coding, hash(description) AS text, patient, min(n) AS n, count(*) AS count FROM events GROUP BY ALL)
-        GROUP BY coding, text ORDER BY 1""",
+        f"""WITH groups AS MATERIALIZED (
+            SELECT coding, hash(description) AS text, min(n) AS n, count(*) AS count,
+                bit_count(bit_or(1::BIGINT << (patient % 63)::INT)) >= {MIN_PATIENTS} AS is_shared
+            FROM events GROUP BY ALL),
+        others AS (
+            SELECT coding, hash(description) AS text, min(DISTINCT patient, {MIN_PATIENTS}) AS patients FROM events
+            WHERE coding IN (SELECT coding FROM groups WHERE NOT is_shared) GROUP BY ALL)
+        SELECT n, count, if(is_shared, range({MIN_PATIENTS})::UBIGINT[], patients)
+        FROM groups LEFT JOIN others USING (coding, text) ORDER BY n""",
         events=events.append_column("n", integers(np.arange(len(events)))),
     )
     found = taken(

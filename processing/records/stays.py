@@ -1,6 +1,7 @@
 """Stays in hospital, made from visits: which visits count, which are joined, and which have no discharge."""
 
 from collections.abc import Sequence
+from datetime import date
 
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.codings import DISCHARGE, LOCAL, OMOP, VISIT, Code, Coding, visit_class
@@ -13,12 +14,14 @@ from heartline.processing.readers.statuses import (
     squashed,
 )
 
+ENDLESS_STAY_DAYS = 30  # a visit with no end is taken to be over this long after its last recorded day
 # In MEDS a stay's end is often a record of its own, which is then the next one among the admissions and discharges.
-_PARTS = """SELECT patient, visit, type_id, time, is_discharge, stay_nights,
+_PARTS = f"""SELECT patient, visit, type_id, time, is_discharge, stay_nights,
         if(is_discharge, time, coalesce(until, lead(if(is_discharge, time, NULL)) OVER timeline)) AS stated_end,
         if(is_ongoing, NULL, stated_end) AS ending, coalesce(stated_end, time)::DATE AS last_day
     FROM events JOIN (FROM types WHERE is_discharge OR stay_nights IS NOT NULL) USING (type_id)
-    WHERE is_discharge OR coalesce(until::DATE - time::DATE, 0) >= stay_nights
+    WHERE is_discharge OR stay_nights <= coalesce(
+        until::DATE, if(is_ongoing AND time::DATE > $last - {ENDLESS_STAY_DAYS}, $last, time::DATE)) - time::DATE
     WINDOW timeline AS (PARTITION BY patient, is_discharge OR stay_nights = 0 ORDER BY time, events.origin)"""
 _STAYS = """WITH marked AS (
         SELECT *, coalesce(time::DATE - $join_days > max(last_day) OVER (
@@ -61,14 +64,14 @@ def nights_for_a_stay(coding: Coding, classes: Sequence[str] | None) -> int | No
     return 2 if has_details and coding.setting == OUTPATIENT_CARE else None
 
 
-def make_stays(shard: Shard, events: Table, types: Table, join_days: int) -> Table:
+def make_stays(shard: Shard, events: Table, types: Table, join_days: int, last_day: date) -> Table:
     """A row for each stay, of visits that overlap, touch, or lie within `join_days` of each other.
 
     `admitted` is null where only a discharge is recorded, and `discharged` where the stay goes on or has no sound
     end. `first_day` and `last_day` span what is recorded. From `known` on, it was sure to be a stay. `visits` and
-    `type_ids` are those of its parts.
+    `type_ids` are those of its parts. A visit that still goes on has lasted until `last_day`.
     """
-    parts = shard.make(_PARTS, events=events, types=types)
+    parts = shard.make(_PARTS, events=events, types=types, last=last_day)
     stays = shard.make(_STAYS, parts=parts, join_days=join_days)
     for name, count in shard.run(
         """SELECT visit_class, count(*) FROM parts JOIN types USING (type_id)

@@ -112,7 +112,7 @@ def test_with_no_stay_the_message_lists_the_classes_and_the_study_can_name_one(b
 def test_a_row_some_hours_after_admission_is_of_those_still_there_and_knows_nothing_later(build):
     records = hospital().patient("left").patient("open").patient("dies", died="2015-01-02").patient("dated")
     for id, end in {"left": "2015-01-02T09:00:00", "open": "", "dies": "2015-01-02T20:00:00"}.items():
-        records.stay(id, "2015-01-01T10:00:00", end).condition(id, "2015-01-01", r.DIABETES)
+        records.stay(id, "2015-01-01T10:00:00", end).condition(id, "2015-01-01", r.DIABETES, ENCOUNTER="lost")
         records.reading(id, "2015-01-02T09:59:00", 60).reading(id, "2015-01-02T10:01:00", 90)
     records.stay("dated", "2015-01-01", "2015-01-03", reason=r.DIABETES).condition("dated", "2015-01-01", r.DIABETES)
     built = build(records, ADMISSIONS + "index.after_hours = 24")
