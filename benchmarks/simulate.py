@@ -40,6 +40,7 @@ class World:
     first_year: float = 0
     old_disease: float = 0  # 60% join late, and this share had heart failure before, coded at some later visit
     diagnoses_until: float = 10
+    late_diagnoses: float = 0  # the share of the last year's that have not yet arrived, most of them the latest
     trend: float = 0  # yearly change in incidence
     marital_filled_at_admission: bool = False
     shift_years: float = 0  # each patient's dates move by up to this much, either way
@@ -54,6 +55,7 @@ SCENARIOS = {
     "sick-visit-more": World(hidden_illness=0.7),
     "visits-before-diagnosis": World(visits_before_diagnosis=3),
     "diagnoses-stop-early": World(diagnoses_until=7),
+    "late-diagnoses": World(late_diagnoses=0.4),
     "falling-incidence": World(trend=-0.04),
     "shifted-dates": World(shift_years=40),
     "old-disease": World(old_disease=0.04),
@@ -155,6 +157,10 @@ def simulate(world: World, out: Path) -> pd.DataFrame:
     tables["conditions"] = pd.concat(
         pd.DataFrame({"START": day(t, w), "PATIENT": ids[w], "CODE": code}) for t, w, code in diagnoses
     )
+    if world.late_diagnoses:
+        found = tables["conditions"]
+        not_arrived = 2 * world.late_diagnoses * (years_in(found["START"]) - (YEARS - 1))
+        tables["conditions"] = found[random.random(len(found)) >= not_arrived]
     if world.medicines:
         visit, which = np.nonzero(takes[who])
         other = np.repeat(np.arange(visits), 3)

@@ -20,7 +20,6 @@ from heartline.training.code_inputs import CodeInputs
 from heartline.training.metrics.weighted import Predictions
 from heartline.training.model import RiskModel, load_model
 from heartline.training.rows import Rows
-from heartline.training.scoring.score import score
 from heartline.training.train import train
 
 
@@ -40,14 +39,16 @@ def expected_auc(risk: np.ndarray, true: np.ndarray) -> float:
 
 def against_truth(model: RiskModel, folder: Path, truth: pd.DataFrame) -> dict[str, float]:
     """Score a world on its data's last day. What follows that day is in no record."""
-    found = scoring_rows(folder / "records", stored_study(model.study), vocabulary=model.record.vocabulary)
-    table = model.table(Rows(found.rows, CodeInputs(found.codes))).set_index("patient_id", drop=False)
-    risk = score(model, table.reset_index(drop=True)).set_index("patient_id")["risk"][table.index].to_numpy()
-    true = true_risk(truth.loc[table.index], years_in(table["index_date"]))
+    record = model.record
+    found = scoring_rows(
+        folder / "records", stored_study(model.study), vocabulary=record.vocabulary, profile=record.profile
+    )
+    rows = Rows(found.rows, CodeInputs(found.codes))
+    risk, true = model.risk(rows), true_risk(truth.loc[found.rows["patient_id"]], years_in(found.rows["index_date"]))
     return {
         "mean risk / truth": risk.mean() / true.mean(),
         "AUROC": expected_auc(risk, true),
-        "linear part": expected_auc(model.record.linear.risk(table), true),
+        "linear part": expected_auc(model.parts["linear"].risk(rows), true),
         "true risks": expected_auc(true, true),
     }
 

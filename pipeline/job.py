@@ -74,6 +74,7 @@ def evaluate(root: Path) -> None:
         analyze=analyze,
         data_fingerprint=fingerprint,
         gate=gate,
+        with_code=load_study(folder / "study"),
     )
 
 

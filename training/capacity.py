@@ -1,47 +1,36 @@
-"""Whether one machine can train on a feature table, found from its size before any work starts."""
-
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
-
-from pyarrow import parquet
+"""How many rows a model can be fitted to within the memory, and how many such fits can run side by side."""
 
 from heartline.processing.engine.memory import room_for_training
-from heartline.processing.errors import InputError
-from heartline.processing.output.code_table import CODE_INPUTS
-from heartline.training.estimators.exposure import sample_sizes
-from heartline.training.estimators.fitting import MOST_OUTCOME_ROWS
+from heartline.training.rows import Rows
 
-# Bytes, as measured: see docs/performance.md. A flag is a cell of a listed condition, and a line is a code of a row.
-HELD_PER_CELL, HELD_PER_FLAG = 16, 1.2
-FITTING_PER_CELL, FITTING_PER_FLAG, FITTING_PER_LINE = 12, 1.2, 250
-
-
-@dataclass(frozen=True)
-class Footprint:
-    rows: int
-    held: float  # bytes, throughout
-    fitting: float  # more, for each model that is being fitted
-
-    @classmethod
-    def of(cls, features: Path, outcome_rows: int) -> Self:
-        table, codes = parquet.read_metadata(features / "features.parquet"), features / CODE_INPUTS
-        flags = table.num_rows * sum(name.startswith("has_") for name in table.schema.names)
-        cells = table.num_rows * table.num_columns - flags
-        # A model is fitted to a sample of the rows, and only their lines are read from the disk.
-        share = min(1, sum(sample_sizes(outcome_rows, MOST_OUTCOME_ROWS)) / max(table.num_rows, 1))
-        lines = share * parquet.read_metadata(codes).num_rows if codes.exists() else 0
-        fitting = cells * FITTING_PER_CELL + flags * FITTING_PER_FLAG + lines * FITTING_PER_LINE
-        return cls(table.num_rows, cells * HELD_PER_CELL + flags * HELD_PER_FLAG, fitting)
+# Bytes, as measured: see docs/performance.md. A value is a listed input of a row, or a summary of one of its codes.
+FITTING_PER_VALUE, FITTING_PER_ROW = 70, 2000
+COPIES_OF_THE_TABLE = 4  # the table, a fold's rows, and what is worked out for each row
+# On any machine. With a cap that most have room for, the model is the same on all of those.
+MOST_ROWS, MOST_BYTES = 150_000, 2 << 30
+FEWEST_ROWS = 3000
 
 
-def fits_at_once(features: Path, outcome_rows: int) -> int:
-    """How many models can be fitted side by side within the memory. Refuses the table if not even one can."""
-    needs, room = Footprint.of(features, outcome_rows), room_for_training()
-    if needs.held + needs.fitting > room:
-        raise InputError(
-            f"These {needs.rows:,} rows need about {(needs.held + needs.fitting) / 1e6:,.0f} MB of memory, and there "
-            f"is room for {room / 1e6:,.0f} MB. Raise HEARTLINE_MEMORY_LIMIT if it is set, take a larger machine, or "
-            "use --sample."
-        )
-    return int((room - needs.held) // max(needs.fitting, 1))
+def _bytes_per_row(rows: Rows) -> float:
+    flags = int((rows.table.dtypes == "int8").sum())  # mostly 0, which takes no room
+    values = rows.table.shape[1] - 0.9 * flags + (rows.codes.values_per_row if rows.codes else 0)
+    return FITTING_PER_ROW + FITTING_PER_VALUE * values
+
+
+def _room(rows: Rows) -> float:
+    return room_for_training() - COPIES_OF_THE_TABLE * float(rows.table.memory_usage().sum())
+
+
+def rows_that_fit(rows: Rows) -> int:
+    """The most of these rows that one model is fitted to. The levels of its hazards still come from them all."""
+    return int(min(max(min(_room(rows), MOST_BYTES) / _bytes_per_row(rows), FEWEST_ROWS), MOST_ROWS))
+
+
+def fits_at_once(rows: Rows) -> int:
+    return max(1, int(_room(rows) // (min(rows_that_fit(rows), len(rows)) * _bytes_per_row(rows))))
+
+
+def dense_rows_that_fit(rows: Rows) -> int:
+    """The same for a user's classifier, which gets a cell for every input, and may copy them all twice over."""
+    cells = rows.table.shape[1] + (len(rows.codes.names) // 3 if rows.codes else 0)  # most codes have no values
+    return min(rows_that_fit(rows), max(int(min(_room(rows), MOST_BYTES) / (20 * cells)), FEWEST_ROWS))

@@ -6,7 +6,7 @@ import io
 import json
 import tarfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,27 +19,19 @@ from pydantic import Field
 from heartline.processing.errors import InputError
 from heartline.processing.features.vocabulary import Term
 from heartline.training.drift import Distribution
-from heartline.training.estimators.covariates import Covariate, Subjects
+from heartline.training.estimators.columns import in_parts
 from heartline.training.estimators.encoding import Input, ModelPart, column_of
-from heartline.training.estimators.hazards import Predictor
-from heartline.training.estimators.linear import code_inputs_of
+from heartline.training.estimators.format_2 import DenseLayout
+from heartline.training.estimators.hazards import HazardModel, Predictor, Trees
 from heartline.training.estimators.trees import Candidate, TreeLayout
-from heartline.training.first_release import from_format_1
+from heartline.training.input_names import Subjects, code_of, summary_in_words, summary_of
+from heartline.training.older_formats import format_1_as_2, from_format_2
 from heartline.training.rows import Rows
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 MANIFEST, RECORD, TREES = "manifest.json", "heartline.json", "xgboost.json"
 MAX_MEGABYTES = 512
-SUMMARIES = {
-    "days_since": "days since the last record",
-    "count": "records",
-    "last": "last value",
-    "mean": "mean",
-    "min": "least",
-    "max": "greatest",
-    "first": "first value",
-    "slope": "change in a day",
-}
+EXPLAINED_AT_A_TIME = 2000  # rows, each of which has a number for every input
 
 
 class Record(ModelPart):
@@ -51,19 +43,21 @@ class Record(ModelPart):
     vocabulary: list[Term] = Field(default_factory=list)  # the codes that it uses
     profile: dict[str, Any] | None = None  # of the training records, as quality.json has it
     predictor: Predictor  # the trees add to its outcome's margin
-    layout: TreeLayout | None  # of the trees, if there are any
-    linear: Predictor  # the same without trees
+    layout: TreeLayout | DenseLayout | None  # of the trees, if there are any
+    linear: Predictor  # the linear model alone
+    xgboost: Predictor | None = None  # what the trees add their whole output to, when they stand alone
     age_and_sex: Predictor
     threshold: float
-    evident: list[str] | None = None  # what may be given as a reason. None is everything
+    significant: list[str] | None = None  # the subjects that may be given as reasons. None is all
     # In all training rows and in the latest ones. Drift is the distance to the nearer.
     distributions: dict[str, list[Distribution]] = Field(default_factory=dict)
     risks: list[Distribution] = Field(default_factory=list)
     candidates: list[Candidate]
     chosen: Candidate | None
     cross_validated: dict[str, float] = Field(default_factory=dict)  # within the training patients
+    parameters: dict[str, int] = Field(default_factory=dict)  # of the linear model: `effective`, and `offered`
     trained_on: dict[str, int]
-    held_out: bool = False  # whether the test split was kept out of training
+    held_out: bool = False  # whether the test split was kept out of training, as in formats 1 and 2 it could be
     survivors_only: bool = False  # the training records held no death
     labels_from_file: bool = False  # and not from the study's outcome
     recalibrated_on: dict[str, int] | None = None
@@ -75,6 +69,22 @@ class Record(ModelPart):
 class RiskModel:
     record: Record
     booster: xgb.Booster | None
+    # The format and the files that it was read from. It is written as those again, and so keeps its digest.
+    _stored: list[tuple[int, dict[str, bytes]]] = field(default_factory=list, init=False, repr=False, compare=False)
+
+    @cached_property
+    def parts(self) -> dict[str, HazardModel]:
+        """The model itself as `blend`, and what it is compared with: `age_and_sex`, `linear` and perhaps `xgboost`."""
+        record = self.record
+        trees = Trees(record.layout, self.booster) if record.layout and self.booster else None
+        parts = {
+            "blend": HazardModel(record.predictor, trees),
+            "age_and_sex": HazardModel(record.age_and_sex),
+            "linear": HazardModel(record.linear),
+        }
+        if record.xgboost and trees:
+            parts["xgboost"] = HazardModel(record.xgboost, trees.scaled(1))
+        return parts
 
     @property
     def inputs(self) -> list[str]:
@@ -84,11 +94,8 @@ class RiskModel:
     @cached_property
     def code_inputs(self) -> list[str]:
         """The inputs from codes that it uses. A row without one has had no record of that code."""
-        return code_inputs_of(self._covariates)
-
-    @property
-    def _covariates(self) -> list[Covariate]:
-        return self.record.predictor.covariates + (self.record.layout.covariates if self.record.layout else [])
+        layout = self.record.layout
+        return sorted(self.record.predictor.code_inputs | (layout.code_inputs if layout else set()))
 
     @property
     def threshold(self) -> float:
@@ -101,57 +108,82 @@ class RiskModel:
     @cached_property
     def digest(self) -> str:
         """A SHA-256 of the model's content, however it is packed."""
-        return hashlib.sha256(json.dumps(_digests(self._files())).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(_digests(self._files()[1])).encode()).hexdigest()
 
     def table(self, rows: Rows | pd.DataFrame) -> pd.DataFrame:
-        """The rows as one table, with a column for each of `code_inputs` that they have."""
-        table = rows.with_codes(self.code_inputs) if isinstance(rows, Rows) else rows
-        for name in self.inputs:
-            column_of(table, name)
-        return table
+        """The rows as one table, with a column for each of `code_inputs` that they have. There may be thousands."""
+        self._checked(rows)
+        return rows.with_codes(self.code_inputs) if isinstance(rows, Rows) else rows
 
     def risk(self, rows: Rows | pd.DataFrame) -> np.ndarray:
-        """Each row's chance of the outcome within the study's horizon."""
-        table, predictor = self.table(rows), self.record.predictor
-        return predictor.risk_at(predictor.outcome.margin(table) + self.from_trees(table), table)
+        """Each row's chance of the outcome within the study's horizon.
 
-    def from_trees(self, table: pd.DataFrame) -> np.ndarray:
-        layout = self.record.layout
-        return layout.margin(self.booster, table) if layout and self.booster and len(table) else np.zeros(len(table))
+        It depends on that row alone, to the last bit. Given `Rows`, memory does not grow with the number of inputs.
+        """
+        return self.parts["blend"].risk(self._checked(rows))
 
     def contributions(self, rows: Rows | pd.DataFrame) -> pd.DataFrame:
-        """SHAP values: what each input adds to the log of each row's hazard, against the average training row."""
-        table, layout = self.table(rows), self.record.layout
-        parts = [(effect.covariate.input, effect.values(table)) for effect in self.record.predictor.outcome.effects]
-        if layout and self.booster and len(table):
-            parts += zip(layout.sources, layout.margin(self.booster, table, by_column=True).T, strict=True)
-        totals = dict.fromkeys(self.inputs, np.zeros(len(table)))
-        for name, part in parts:
-            totals[name] = totals.get(name, 0) + part
-        return pd.DataFrame(totals, index=table.index)
+        """SHAP values: what each input adds to the log of each row's hazard of the outcome, against the average row.
+
+        They cover the linear model and the trees, each at its share in the blend. A row's values add up to its log
+        hazard, less a constant and the calendar trend. An input that acts only on the hazard of death has none.
+        """
+        blend, found = self.parts["blend"], []
+        for part in in_parts(self._checked(rows), EXPLAINED_AT_A_TIME):
+            totals = dict.fromkeys(self.inputs, np.zeros(len(part)))
+            for source in (blend.predictor.outcome, blend.trees):
+                for name, values in source.contributions(part) if source else ():
+                    totals[name] = totals.get(name, 0) + values
+            found.append(np.array(list(totals.values())).T)
+        index = rows.table.index if isinstance(rows, Rows) else rows.index
+        return pd.DataFrame(np.concatenate(found), index, list(totals), copy=False)
+
+    def _checked(self, rows: Rows | pd.DataFrame) -> Rows:
+        rows = Rows.of(rows)
+        for name in self.inputs:
+            if name not in rows.table:
+                column_of(rows.table, name)
+        return rows
+
+    def is_from_code(self, name: str) -> bool:
+        return name in self._uses_value
 
     def is_flag(self, name: str) -> bool:
         """Whether the model asks of an input from a code only if there is a record."""
-        return {each.kind for each in self._covariates if each.input == name} == {"ever"}
+        return name.endswith(":days_since") and not self._uses_value.get(name, True)
+
+    @cached_property
+    def _uses_value(self) -> dict[str, bool]:
+        predictor, layout = self.record.predictor, self.record.layout
+        hazards = [each for each in (predictor.outcome, predictor.death) if each]
+        columns = [curve.column for hazard in hazards for curve in hazard.curves]
+        covariates = [effect.covariate for hazard in hazards for effect in hazard.effects]
+        if isinstance(layout, TreeLayout):
+            columns += [feature.column for feature in layout.features.values()]
+        elif layout:
+            covariates += layout.covariates
+        valued = {each.input for each in columns if each.low < each.high}
+        valued |= {each.input for each in covariates if each.kind != "ever"}
+        return {name: name in valued for name in self.code_inputs}
 
     def as_shown(self, table: pd.DataFrame, name: str) -> pd.Series:
         """An input from a code as `title` words it, for charts and analyses."""
         if self.is_flag(name):
             return table[name].notna().astype(float)
-        return table[name].fillna(0) if ":count_" in name else table[name]
+        return table[name].fillna(0) if ":count" in name else table[name]
 
     def title(self, name: str, with_summary: bool = True) -> str:
         """An input in words. One from a code reads "Body weight (loinc/29463-7), mean in 365 days"."""
-        if name not in self.code_inputs:
+        if not self.is_from_code(name):
             return name
-        code, _, summary = name.rpartition(":")
-        description = next((term.description for term in self.record.vocabulary if term.code == code), "")
-        description = description or Subjects(self.study)(name, from_code=True)  # its name in the study, if it has one
+        code = code_of(name)
+        description = self._descriptions.get(code) or Subjects(self.study)(name, from_code=True)  # or the study's name
         title = code if description == code else f"{description} ({code})"
-        if not with_summary or self.is_flag(name):
-            return title
-        what, _, window = (summary, "", "") if summary in SUMMARIES else summary.rpartition("_")
-        return f"{title}, {SUMMARIES[what]}" + f" in {window[:-1]} days" * bool(window)
+        return f"{title}, {summary_in_words(summary_of(name))}" if with_summary and not self.is_flag(name) else title
+
+    @cached_property
+    def _descriptions(self) -> dict[str, str]:
+        return {term.code: term.description for term in self.record.vocabulary}
 
     def save(self, folder: Path) -> None:
         for name, content in self._with_manifest().items():
@@ -167,13 +199,15 @@ class RiskModel:
                 tar.addfile(member, io.BytesIO(content))
         file.write_bytes(gzip.compress(archive.getvalue(), mtime=0))
 
-    def _files(self) -> dict[str, bytes]:
+    def _files(self) -> tuple[int, dict[str, bytes]]:
+        if self._stored:
+            return self._stored[0]
         trees = {TREES: bytes(self.booster.save_raw("json"))} if self.booster else {}
-        return {RECORD: self.record.model_dump_json(indent=1).encode(), **trees}
+        return MODEL_FORMAT, {RECORD: self.record.model_dump_json(exclude_defaults=True).encode(), **trees}
 
     def _with_manifest(self) -> dict[str, bytes]:
-        files = self._files()
-        manifest = {"format_version": MODEL_FORMAT, "sha256": _digests(files)}
+        version, files = self._files()
+        manifest = {"format_version": version, "sha256": _digests(files)}
         return files | {MANIFEST: json.dumps(manifest, indent=1).encode()}
 
 
@@ -193,9 +227,14 @@ def load_model(path: Path | str) -> RiskModel:
         files = {name: files[name] for name in manifest["sha256"]}  # a folder may still hold an earlier model's trees
         if manifest["sha256"] != _digests(files):
             raise ValueError("changed since it was written")
+        version = manifest["format_version"]
+        if version == 1:
+            version, files = 2, {RECORD: format_1_as_2(json.loads(files[RECORD])), TREES: files[TREES]}
         stored = json.loads(files[RECORD])
-        record = Record.model_validate(from_format_1(stored) if manifest["format_version"] == 1 else stored)
-        return RiskModel(record, xgb.Booster(model_file=bytearray(files[TREES])) if record.layout else None)
+        record = Record.model_validate(from_format_2(stored) if version == 2 else stored)
+        model = RiskModel(record, xgb.Booster(model_file=bytearray(files[TREES])) if record.layout else None)
+        model._stored.append((version, files))
+        return model
     except (KeyError, TypeError, ValueError, EOFError, tarfile.TarError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(
             f"{path} is damaged or is not a Heartline model. Name the model.tar.gz that 'heartline run' wrote."

@@ -41,9 +41,11 @@ class Rows:
         """The table, with a column for each of these inputs from codes."""
         if self.codes is None:
             return self.table
-        positions = self.table.index.to_numpy()
-        columns = {name: self.codes.column(name, positions) for name in names if name not in self.table}
-        return pd.concat([self.table, pd.DataFrame(columns, self.table.index)], axis=1)
+        names = [name for name in dict.fromkeys(names) if name not in self.table]
+        values = np.full((len(names), len(self)), np.nan, np.float32)
+        for column, entries in zip(values, self.codes.entries(names, self.table.index.to_numpy()), strict=True):
+            column[entries.rows] = entries.values
+        return pd.concat([self.table, pd.DataFrame(values.T, self.table.index, names, copy=False)], axis=1)
 
 
 def read_features(folder: Path) -> Rows:
@@ -74,8 +76,10 @@ def read_quality(folder: Path) -> dict[str, Any]:
 
 
 def outcomes(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's label and censoring weight."""
-    return rows["label"].to_numpy(float, na_value=np.nan), rows["weight"].to_numpy(float, na_value=np.nan)
+    """Each row's label and censoring weight. Both are NaN where the label is not known."""
+    label = rows["label"].to_numpy(float, na_value=np.nan)
+    weight = rows["weight"].to_numpy(float, na_value=np.nan) if "weight" in rows else np.ones(len(rows))
+    return label, np.where(np.isnan(label), np.nan, weight)
 
 
 def has_outcome(rows: pd.DataFrame) -> np.ndarray:
@@ -91,6 +95,13 @@ def head_count(rows: pd.DataFrame) -> dict[str, int]:
         "positive_rows": len(positive),
         "positive_patients": positive.nunique(),
     }
+
+
+def ages(rows: pd.DataFrame) -> np.ndarray:
+    """In years. NaN where the rows have no age, or one that is no number."""
+    if "age" not in rows or not pd.api.types.is_numeric_dtype(rows["age"]):
+        return np.full(len(rows), np.nan)
+    return rows["age"].to_numpy(float, na_value=np.nan)
 
 
 def days_of(dates: pd.Series) -> np.ndarray:

@@ -13,9 +13,7 @@ from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS
 from heartline.training.rows import Rows, days_of, has_outcome, head_count
 
 FOLDS = 5
-HOLD_OUT_FROM = (
-    1000  # patients with the outcome. Below it, a quarter of them is too few to tell a good model from a poor
-)
+HOLD_OUT_FROM = 1000  # patients with the outcome. Below it, a quarter of them is too few to test on
 FEWEST_HELD_OUT = 100  # of them, where the data brings its own split
 BEFORE_THE_CUT = 0.75  # of the rows whose horizon lies within the data
 
@@ -33,9 +31,16 @@ class Fold:
 
 
 def has_hold_out(table: pd.DataFrame, study: Study) -> bool:
+    if "split" not in table:
+        return False
     cases = table[has_outcome(table)].groupby("split")["patient_id"].nunique()
     enough = cases.sum() >= HOLD_OUT_FROM and min(cases.get(split, 0) for split in ("train", "test")) >= FEWEST_HELD_OUT
     return study.validation.by == "patient" and bool(enough)
+
+
+def hold_out(rows: Rows) -> Fold:
+    is_test = (rows.table["split"] == "test").to_numpy(bool)
+    return Fold(rows, ~is_test, is_test)
 
 
 def check_scheme(table: pd.DataFrame, study: Study) -> None:
@@ -68,6 +73,8 @@ def folds_of(rows: Rows, study: Study, folds: int = FOLDS) -> Iterator[Fold]:
 
 def cut_of(table: pd.DataFrame, study: Study) -> np.datetime64:
     """The last day that training sees in a validation by time."""
+    if "index_date" not in table:
+        raise InputError('Validation by time needs a date for each row. Use [validation] by = "patient".')
     days = days_of(table["index_date"])
     last = days[table["label"].notna()].max()
     if study.validation.cut:
@@ -86,13 +93,15 @@ def cut_of(table: pd.DataFrame, study: Study) -> np.datetime64:
 def _as_known_on(table: pd.DataFrame, cut: np.datetime64, study: Study) -> pd.DataFrame:
     """The rows as if the data ended on the cut. A diagnosis that later records had yet to confirm is not known."""
     seen = (cut - days_of(table["index_date"])).astype(int) - (study.outcome.confirm_within_days or 0)
+    if "days" not in table:  # a plain label is taken to be known at the horizon
+        return table.assign(label=table["label"].where(seen >= int(study.days_in_horizon)))
     is_cut = table["days"].to_numpy() > seen
     whole = (seen >= (study.horizon_days or 365 * (study.horizon_years or 0))) & ~is_cut
     return table.assign(
         days=np.minimum(table["days"], seen.clip(0)),
         event=table["event"].where(~is_cut, "left"),
         label=table["label"].where(whole),
-        weight=table["weight"].where(~whole, 1.0).where(whole),  # the table's own were estimated from later years too
+        weight=np.where(whole, 1.0, np.nan),  # the table's own were estimated from later years too
     )
 
 

@@ -9,24 +9,29 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from heartline.processing.features.censoring import weights_of
 from heartline.processing.study import Study
 from heartline.training.estimators.exposure import PERIODS
-from heartline.training.rows import Rows, days_of
+from heartline.training.rows import Rows, ages, days_of
 
 
-def testable(rows: Rows, study: Study, data_end: str) -> Rows:
+def testable(rows: Rows, study: Study, data_end: str | None) -> Rows:
     """The rows as they are, or with labels for the shorter horizon if that at least doubles the patients to test on."""
-    if "event" not in rows.table or rows.table["label"].notna().all():
+    if not data_end or not {"event", "index_date"} <= set(rows.table) or rows.table["label"].notna().all():
         return rows
     shorter = replace(rows, periods=PERIODS - 1)
     table, days = ended(shorter, study), tested_days(shorter, study)
     last = np.datetime64(data_end) - np.timedelta64(days + (study.outcome.confirm_within_days or 0), "D")
-    known = (days_of(table["index_date"]) <= last) & (table["event"] != "left")
+    is_whole, has_left = days_of(table["index_date"]) <= last, (table["event"] == "left").to_numpy(bool)
+    known = is_whole & ~has_left
     label = (table["event"] == "outcome").astype(float).where(known)
     before, after = (table["patient_id"][each == 1].nunique() for each in (table["label"], label))
     if after <= 2 * before:
         return rows
-    return replace(shorter, table=rows.table.assign(label=label, weight=label * 0 + 1))
+    whole, weight = table[is_whole], np.full(len(table), np.nan)
+    split = whole.get("split", ["train"] * len(whole))
+    weight[is_whole] = weights_of(whole["days"].to_numpy(), has_left[is_whole], split, ages(whole))
+    return replace(shorter, table=rows.table.assign(label=label, weight=weight))
 
 
 def tested_days(rows: Rows, study: Study) -> int:

@@ -1,4 +1,4 @@
-"""The Train step."""
+"""The Train step, which fits the model to everyone. Evaluate tests the same fitting on patients kept out of it."""
 
 import platform
 from dataclasses import replace
@@ -12,26 +12,24 @@ from threadpoolctl import threadpool_limits
 
 from heartline.processing.output.files import whole_files
 from heartline.processing.study import Study
-from heartline.training.capacity import fits_at_once
-from heartline.training.estimators.covariates import code_of
-from heartline.training.estimators.fitting import fit_predictors
+from heartline.training.estimators.fitting import HazardEstimator
+from heartline.training.input_names import code_of
 from heartline.training.model import Record, RiskModel
 from heartline.training.monitoring import with_distributions
 from heartline.training.overlap import sketch
 from heartline.training.rows import Rows, head_count, read_features, read_quality
-from heartline.training.schemes import check_scheme, has_hold_out
+from heartline.training.schemes import check_scheme
+from heartline.training.significance import significant_subjects
 from heartline.training.testing_horizon import testable
+from heartline.training.threshold import choose_threshold
 
 
 def train(features: Path, out: Path, study: Study) -> None:
     """Fit a model to the feature tables in a folder, and write its files into `out`."""
     quality = read_quality(features)
-    fits_at_once(features, quality["result"]["outcome_rows"])
-    rows = testable(read_features(features), study, quality["data_end"])
+    rows = testable(read_features(features), study, quality.get("data_end"))
     check_scheme(rows.table, study)
-    held_out = has_hold_out(rows.table, study)
-    model = fit(rows.take(rows.table["split"] == "train") if held_out else rows, study)
-    model = with_facts(model, quality, held_out)
+    model = with_facts(fit(rows, study), quality)
     out.mkdir(parents=True, exist_ok=True)
     with whole_files(out) as draft:
         model.save(draft)
@@ -41,41 +39,55 @@ def train(features: Path, out: Path, study: Study) -> None:
     print(f"trees={chosen.trees if chosen else 0}")
 
 
-def with_facts(model: RiskModel, quality: dict[str, Any], held_out: bool = False) -> RiskModel:
+def with_facts(model: RiskModel, quality: dict[str, Any]) -> RiskModel:
     """The model, knowing what its rows alone do not show."""
     facts = {
-        "held_out": held_out,
         "profile": quality.get("profile"),
-        "survivors_only": not quality.get("deaths", 1),
+        "survivors_only": is_of_survivors(quality),
         "labels_from_file": quality.get("labels_from_file", False),
     }
     return replace(model, record=model.record.model_copy(update=facts))
 
 
+def is_of_survivors(quality: dict[str, Any]) -> bool:
+    """Whether the records hold no death. Given labels may well be of death, so with those it says nothing."""
+    return quality.get("deaths") == 0 and not quality.get("labels_from_file")
+
+
 def fit(rows: Rows | pd.DataFrame, study: Study) -> RiskModel:
-    """Search, fit and choose a threshold, on all of `rows`."""
+    """Choose the settings, fit the model and set its threshold, on all of `rows`."""
     rows = Rows.of(rows)
     # Linear algebra on one thread sums in one order, which makes a run repeat exactly on any number of cores.
     with threadpool_limits(1):
-        return with_distributions(fit_for_risks(rows, study), rows)
+        return with_distributions(_as_model(HazardEstimator(study).fit(rows), rows, study), rows)
 
 
-def fit_for_risks(rows: Rows, study: Study) -> RiskModel:
-    """`fit` without the record of distributions, which a fold has no use for."""
-    fitted = dict(vars(fit_predictors(rows, study)))
-    booster = fitted.pop("booster")
+def _as_model(fitted: HazardEstimator, rows: Rows, study: Study) -> RiskModel:
+    predictors, trees = {name: part.predictor for name, part in fitted.parts.items()}, fitted.parts["blend"].trees
     record = Record(
-        **fitted,
         study=study.model_dump(mode="json"),
         columns=list(rows.table.columns),
-        trained_on=head_count(rows.table),
+        inputs=fitted.inputs,
+        predictor=predictors["blend"],
+        layout=trees.layout if trees else None,
+        linear=predictors["linear"],
+        xgboost=predictors.get("xgboost"),
+        age_and_sex=predictors["age_and_sex"],
+        threshold=choose_threshold(study.training, fitted.training_risks, fitted.held_out),
+        candidates=fitted.candidates,
+        chosen=fitted.chosen,
+        cross_validated={"auroc": float(fitted.held_out.auc()), "log_loss": fitted.held_out_loss},
+        parameters=fitted.parameters,
+        trained_on=head_count(rows.table) | {"sampled_rows": fitted.sampled_rows},
         population=sketch(rows.table["patient_id"]),
         versions={
             "python": platform.python_version(),
             "xgboost": xgb.__version__,
-            **{name: version(name) for name in ("heartline", "numpy", "pandas", "imbalanced-learn")},
+            **{name: version(name) for name in ("heartline", "numpy", "pandas", "scipy")},
         },
     )
-    used = {code_of(name) for name in RiskModel(record, booster).code_inputs}
+    model = RiskModel(record, trees.booster if trees else None)
+    used = {code_of(name) for name in model.code_inputs}
     vocabulary = [term for term in (rows.codes.vocabulary if rows.codes else []) if term.code in used]
-    return RiskModel(record.model_copy(update={"vocabulary": vocabulary}), booster)
+    found = {"vocabulary": vocabulary, "significant": significant_subjects(model, rows)}
+    return replace(model, record=record.model_copy(update=found))

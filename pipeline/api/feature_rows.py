@@ -115,6 +115,8 @@ def training_rows(table: pd.DataFrame) -> Rows:
             "give the study an index file that has them."
         )
     rows = link.rows(table)
-    plain = rows.table.assign(index_date=pd.to_datetime(rows.table["index_date"]))
+    plain = rows.table.copy(deep=False)
+    if "index_date" in plain:
+        plain["index_date"] = pd.to_datetime(plain["index_date"])
     plain.attrs = {}  # pandas would copy them at each of training's many steps
     return Rows(plain, rows.codes)

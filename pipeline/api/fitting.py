@@ -33,6 +33,8 @@ def fit(rows: pd.DataFrame, study: StudyKeys | Study = None) -> Model:
 def cross_validate(rows: pd.DataFrame, study: StudyKeys | Study = None, folds: int = 5) -> pd.DataFrame:
     """The rows that have a label, each with its `risk` from a model that never saw its patient.
 
+    The estimators of the study's `[comparators]` are fitted on the same folds, and each gives a column.
+
     >>> rows = heartline.features(records, quiet=True)
     >>> len(heartline.cross_validate(rows, {"training": {"model": "linear"}}, folds=2)) == int(rows["label"].count())
     True
@@ -54,4 +56,7 @@ def _study_for(rows: pd.DataFrame, study: StudyKeys | Study) -> Study:
         raise InputError(f"The rows were made with another `{key}`. Make them again with this study.")
     if study is None:
         return of_rows
-    return of_rows.model_copy(update={key: getattr(given, key) for key in _TRAINING_TABLES})
+    comparators = of_rows.comparators | {name: each for name, each in given.comparators.items() if each.estimator}
+    return of_rows.model_copy(
+        update={key: getattr(given, key) for key in _TRAINING_TABLES} | {"comparators": comparators}
+    )

@@ -105,7 +105,7 @@ class Evaluation:
         return {
             "Verdict": self.headline[0].upper() + self.headline[1:],
             "Refused because": self.details["gate"]["refusals"],
-            **{title: verdict.estimate(self._metrics[name]) for title, name in verdict.HEADLINE_METRICS},
+            **{title: verdict.estimate(self._metrics[name]) for title, name in verdict.headline_metrics(self.details)},
             "Cautions": self.cautions,
         }
 

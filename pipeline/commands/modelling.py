@@ -53,11 +53,11 @@ def evaluate(
     print(
         f"{counts['rows']:,} rows of {counts['patients']:,} patients, {counts['positive_patients']:,} with the outcome"
     )
-    for title, name in verdict.HEADLINE_METRICS:
+    for title, name in verdict.headline_metrics(evaluation):
         print(f"  {title:<22}{verdict.estimate(metrics[name])}")
-    print_labelled("", verdict.comparison(metrics["auc_over_baseline"]))
+    print_labelled("", verdict.comparison(metrics["auc_over_baseline"], verdict.baseline_of(evaluation)))
     for each in evaluation["comparators"]:
-        print_labelled("", verdict.comparison(each["model_lead"], f"the score {each['name']}"))
+        print_labelled("", verdict.comparison(each["model_lead"], f"the comparator {each['name']}"))
     for reason in evaluation["gate"]["refusals"]:
         print(f"Outside the gate's limits: {reason}")
     for caution in found.cautions:

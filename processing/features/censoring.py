@@ -2,15 +2,18 @@
 
 A row's weight is one over the Kaplan-Meier chance of staying in follow-up until its label was known. Each split has its
 own curves, so that nothing of the test patients reaches training, and so has each age band, since the young move away
-more often.
+more often. The curves depend on nothing else: weights from a model of every input can be wild.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from heartline.processing.engine.shard import Shard, Table
 
-AGE_BAND = "((index_date - birth) / 365.25 >= 45)::INT + ((index_date - birth) / 365.25 >= 65)::INT"
+BAND_EDGES = (45, 65)
+AGE_BAND = " + ".join(f"((index_date - birth) / 365.25 >= {age})::INT" for age in BAND_EDGES)
 FEWEST_ROWS_FOR_A_CURVE = 100
 
 
@@ -31,6 +34,25 @@ def censoring_weights(shard: Shard, rows: Table) -> Table:
     counts = shard.run(
         "SELECT split, _band, label IS NULL, days, count(*) FROM rows WHERE _has_whole_horizon GROUP BY ALL", rows=rows
     )
+    columns = {"split": "VARCHAR", "_band": "INTEGER", "days": "INTEGER", "weight": "DOUBLE"}
+    return shard.make_from(columns, _weights_by_day(counts))
+
+
+def weights_of(days: np.ndarray, has_left: np.ndarray, split: Iterable[str], age: np.ndarray) -> np.ndarray:
+    """The same weights for rows in memory, whose horizons all lie within the data. NaN where the patient left.
+
+    >>> weights_of(np.array([1, 2, 3]), np.array([False, True, False]), ["train"] * 3, np.full(3, np.nan))
+    array([ 1., nan,  2.])
+    """
+    bands = np.searchsorted(BAND_EDGES, np.nan_to_num(age), "right")
+    rows = list(zip(split, bands.tolist(), has_left.tolist(), days.tolist(), strict=True))
+    counts = [(*row, count) for row, count in Counter(rows).items()]
+    weights = {(split, band, False, day): weight for split, band, day, weight in _weights_by_day(counts)}
+    return np.array([weights.get(row, np.nan) for row in rows])
+
+
+def _weights_by_day(counts: list[tuple[str, int, bool, int, int]]) -> list[tuple[str, int, int, float]]:
+    """From the rows of each split, age band, censoring and number of days."""
 
     def days(split: str, band: int | None, censored: bool) -> Counter[int]:
         total: Counter[int] = Counter()
@@ -43,4 +65,4 @@ def censoring_weights(shard: Shard, rows: Table) -> Table:
     for split, band in sorted({(row[0], row[1]) for row in counts}):
         curve = band if days(split, band, False).total() >= FEWEST_ROWS_FOR_A_CURVE else None
         found += [(split, band, *weight) for weight in _weights(days(split, curve, False), days(split, curve, True))]
-    return shard.make_from({"split": "VARCHAR", "_band": "INTEGER", "days": "INTEGER", "weight": "DOUBLE"}, found)
+    return found

@@ -1,14 +1,49 @@
 """The study's settings for training and for the gate."""
 
+import math
+from collections.abc import Sequence
 from datetime import date
+from itertools import product
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from heartline.processing.study.section import Section
 from heartline.processing.study.user_function import Function, UserFunction
 
 MAX_CANDIDATES = 24
+DEFAULT_FLAG_SHARE = 0.1
+
+_Share = Annotated[float, Field(gt=0, le=1)]
+_Size = Annotated[float, Field(ge=0, le=1e6)]
+# Those that shape the trees. The objective, the seed and the threads are Heartline's to set.
+_XGBOOST_PARAMETERS: dict[str, Any] = {
+    "n_estimators": Annotated[int, Field(ge=1, le=5000)],
+    "max_depth": Annotated[int, Field(ge=0, le=20)],
+    "max_leaves": Annotated[int, Field(ge=0, le=4096)],
+    "max_bin": Annotated[int, Field(ge=2, le=4096)],
+    "num_parallel_tree": Annotated[int, Field(ge=1, le=100)],
+    "max_cat_to_onehot": Annotated[int, Field(ge=1, le=4096)],
+    "max_cat_threshold": Annotated[int, Field(ge=1, le=4096)],
+    "grow_policy": Literal["depthwise", "lossguide"],
+    "tree_method": Literal["auto", "hist", "approx"],
+    **dict.fromkeys(
+        ["learning_rate", "subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"], _Share
+    ),
+    **dict.fromkeys(["min_child_weight", "gamma", "reg_lambda", "reg_alpha", "max_delta_step"], _Size),
+}
+_XGBOOST_ALIASES = {
+    "eta": "learning_rate",
+    "lambda": "reg_lambda",
+    "alpha": "reg_alpha",
+    "min_split_loss": "gamma",
+    "num_round": "n_estimators",
+    "num_boost_round": "n_estimators",
+}
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value,)
 
 
 class Validation(Section):
@@ -33,12 +68,14 @@ class Training(Section):
     scale: Literal["none", "standard", "min_max"] = "none"
     balance: Literal["none", "smote", "undersample", "class_weight"] = "none"
 
-    folds: int = Field(5, ge=2, le=10)
-    max_trees: int = Field(400, ge=1, le=5000)
-    learning_rate: float = Field(0.1, gt=0, le=1)
-    max_depth: tuple[Annotated[int, Field(ge=1, le=12)], ...] = Field((3,), min_length=1)
+    folds: int = Field(3, ge=2, le=10)
+    max_trees: int = Field(1000, ge=1, le=5000)
+    learning_rate: float = Field(0.05, gt=0, le=1)
+    max_depth: tuple[Annotated[int, Field(ge=1, le=12)], ...] = Field((4,), min_length=1)
     min_child_weight: tuple[Annotated[float, Field(ge=0, le=1e6)], ...] = Field((5.0,), min_length=1)
+    xgboost: dict[str, Any] = Field(default_factory=dict)
 
+    flag_share: float | None = Field(None, gt=0, lt=1)
     sensitivity: float | None = Field(None, gt=0, le=1)
     threshold: float | None = Field(None, gt=0, lt=1)
     monotone: dict[str, Literal["increasing", "decreasing"]] = Field(default_factory=dict)
@@ -46,17 +83,46 @@ class Training(Section):
     @field_validator("max_depth", "min_child_weight", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
-        return value if isinstance(value, list | tuple) else (value,)
+        return _as_list(value)
+
+    @field_validator("xgboost")
+    @classmethod
+    def _xgboost_takes_them(cls, given: dict[str, Any]) -> dict[str, Any]:
+        checked = {}
+        for key, values in given.items():
+            name = _XGBOOST_ALIASES.get(key, key)
+            if name not in _XGBOOST_PARAMETERS:
+                raise ValueError(f"{key} cannot be set. Choose from {', '.join(_XGBOOST_PARAMETERS)}")
+            if name in checked:
+                raise ValueError(f"{name} is given under two of its names. Keep one")
+            try:
+                checked[name] = [TypeAdapter(_XGBOOST_PARAMETERS[name]).validate_python(v) for v in _as_list(values)]
+            except ValidationError as error:
+                raise ValueError(f"{key}: {error.errors()[0]['msg'].lower()}") from None
+            if not checked[name]:
+                raise ValueError(f"{key} lists no value")
+        return checked
 
     @model_validator(mode="after")
     def _can_be_done(self) -> Self:
-        if len(self.max_depth) * len(self.min_child_weight) > MAX_CANDIDATES:
-            raise ValueError(f"max_depth and min_child_weight make over {MAX_CANDIDATES} pairs; list fewer values")
+        if math.prod(map(len, self._tree_settings.values())) > MAX_CANDIDATES:
+            raise ValueError(f"the trees' settings make over {MAX_CANDIDATES} combinations; list fewer values")
         if self.balance == "smote" and not self.one_hot:
             raise ValueError("SMOTE measures distances between rows, so it needs one_hot = true")
-        if self.sensitivity and self.threshold:
-            raise ValueError("give `sensitivity` or `threshold`, and not both")
+        if sum(map(bool, (self.flag_share, self.sensitivity, self.threshold))) > 1:
+            raise ValueError("give only one of `flag_share`, `sensitivity` and `threshold`")
         return self
+
+    @property
+    def _tree_settings(self) -> dict[str, Sequence[Any]]:
+        shape = {"max_depth": self.max_depth, "min_child_weight": self.min_child_weight}
+        return {"n_estimators": [self.max_trees], "learning_rate": [self.learning_rate], **shape, **self.xgboost}
+
+    @property
+    def tree_candidates(self) -> list[dict[str, Any]]:
+        """Each combination of the trees' settings, by XGBoost's names for them."""
+        settings = self._tree_settings
+        return [dict(zip(settings, values, strict=True)) for values in product(*settings.values())]
 
     @property
     def signs(self) -> dict[str, int]:

@@ -83,7 +83,7 @@ def test_the_codes_are_those_that_most_patients_have_in_time_up_to_the_cap(build
     built = build(medicated(), f"{ON_VISITS}inputs.max_codes = 3")
     assert CodeTable.read(built.folder).vocabulary == [
         ("medicine/3", "", "", 3),
-        ("medicine/4", "Tablet 4", "", 4),
+        ("medicine/4", "", "", 4),
         ("visit/outpatient", "", "", 4),
     ]
     assert built.quality["code_inputs"] == {"codes": 3, "past_the_cap": 1}
@@ -104,14 +104,11 @@ def test_training_finds_the_lines_of_any_rows_in_any_parts(build, seed):
     codes = CodeInputs(CodeTable(table.vocabulary, [whole.slice(a, b - a) for a, b in pairwise(cuts)]))
     positions = chance.integers(len(built.rows), size=40)
     expected = pd.DataFrame({"row": positions}).reset_index(names="owner").merge(built.code_inputs)
-    expected = expected.sort_values(["code", "owner"])
-    lines, owner = codes.lines_of(positions)
-    assert owner.tolist() == expected.owner.tolist() and len(owner) > 100
-    assert [table.vocabulary[term].code for term in lines["term"]] == expected.code.tolist()
-    np.testing.assert_array_equal(lines["mean_365d"], expected.mean_365d)
-    code = expected.dropna().code.iloc[0]
-    own = expected[expected.code == code].set_index("owner")["last"].reindex(range(40))
-    np.testing.assert_array_equal(codes.column(f"{code}:last", positions), own)
+    table = expected.pivot(index="owner", columns="code", values="mean_365d").reindex(range(40))
+    assert table.count().sum() > 20
+    for codes_asked in (table.columns, table.columns[::2]):
+        found = codes.entries([f"{code}:mean_365d" for code in codes_asked], positions)
+        np.testing.assert_array_equal(np.transpose([each.dense(40) for each in found]), table[codes_asked])
 
 
 def test_a_files_bytes_do_not_depend_on_its_parts(tmp_path, monkeypatch):

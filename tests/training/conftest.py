@@ -54,6 +54,11 @@ def with_trees(bent, study_with):
 
 
 @pytest.fixture(scope="session")
+def linear(study_with):
+    return fit(feature_table(2000), study_with(model="linear"))
+
+
+@pytest.fixture(scope="session")
 def run(tmp_path_factory):
     """Process, Train and Evaluate on simulated records, done once."""
     folder = tmp_path_factory.mktemp("run")

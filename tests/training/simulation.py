@@ -5,9 +5,12 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
+from heartline.processing.features.censoring import weights_of
+
 START = pd.Timestamp("2015-03-31")  # the first index date; everyone is free of the outcome on it
 END = pd.Timestamp("2021-12-31")
-QUICK = {"max_depth": 2, "min_child_weight": 2, "folds": 3, "max_trees": 60}  # a search for tests that need any model
+# A search for tests that need any model.
+QUICK = {"max_depth": 2, "min_child_weight": 2, "learning_rate": 0.15, "max_trees": 60}
 
 
 def population(size, seed):
@@ -67,7 +70,7 @@ def leaving(rows, rate, seed=0):
         days=rows.days.where(~left, stay),
         event=rows.event.where(~left, "left"),
         label=rows.label.where(~left),
-        weight=rows.weight.where(~left),
+        weight=weights_of(np.where(left, stay, rows.days), left.to_numpy(), rows.split, rows.age.to_numpy()),
     )
 
 

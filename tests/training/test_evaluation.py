@@ -10,21 +10,24 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from scipy.stats import binomtest, spearmanr
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from heartline.processing.analysis.analyze import analyze
 from heartline.processing.errors import InputError
+from heartline.processing.study import load_study
 from heartline.processing.study.modelling import Gate, Validation
-from heartline.training.evaluation.cross_validation import cross_validate, out_of_fold
-from heartline.training.evaluation.evaluate import evaluate, within
+from heartline.training.evaluation.cross_validation import cross_validate
+from heartline.training.evaluation.evaluate import evaluate, evaluate_risks, within
 from heartline.training.evaluation.performance import overall_metrics
 from heartline.training.model import load_model
 from heartline.training.recalibrate import recalibrate
 from heartline.training.report.verdict import findings, headline
 from heartline.training.rows import Rows
 from heartline.training.schemes import check_scheme
-from heartline.training.train import train
-from tests.training.simulation import feature_table, leaving, population, write_records
+from heartline.training.train import fit, train
+from tests.training.simulation import QUICK, feature_table, leaving, population, write_records
 
 
 def evaluated(rows, study, run, folder):
@@ -33,7 +36,7 @@ def evaluated(rows, study, run, folder):
     shutil.copy(run.folder / "features/quality.json", folder)
     rows.to_parquet(folder / "features.parquet")
     train(folder, folder / "model", study)
-    found = evaluate(folder / "model", folder, folder / "out", analyze=analyze, data_fingerprint="")
+    found = evaluate(folder / "model", folder, folder / "out", analyze=analyze, data_fingerprint="", with_code=study)
     return found, pd.read_parquet(folder / "out/predictions.parquet")
 
 
@@ -46,8 +49,9 @@ def test_the_metrics_are_those_of_the_cross_validated_predictions(run):
     assert metrics["auc"]["value"] == pytest.approx(roc_auc_score(predictions.label, predictions.risk))
     assert metrics["observed_expected"]["value"] == pytest.approx(predictions.label.sum() / predictions.risk.sum())
     assert metrics["recall"]["value"] == pytest.approx(predictions.flagged[predictions.label == 1].mean())
-    varying = [metric for name, metric in metrics.items() if name != "auc_over_logistic"]
-    assert all(metric["interval"][0] < metric["value"] < metric["interval"][1] for metric in varying)
+    assert predictions.flagged.tolist() == (predictions.risk >= run.model.threshold).tolist()
+    assert metrics["xgboost_auc"]["value"] == pytest.approx(roc_auc_score(predictions.label, predictions.xgboost_risk))
+    assert all(metric["interval"][0] < metric["value"] < metric["interval"][1] for metric in metrics.values())
     assert json.loads((run.folder / "out/evaluation.json").read_text()) == run.evaluation
     assert run.analysis["table"]["rows"] == len(labelled)
     assert run.evaluation["shap"]["importance"][0]["column"] == "age"
@@ -70,20 +74,12 @@ def test_no_prediction_comes_from_a_model_that_saw_its_patient(study_with):
     assert checked.metrics["auc"]["interval"][0] < 0.5 and checked.predictions.index.equals(rows.index)
 
 
-def test_with_outcomes_enough_the_tables_own_split_is_held_out(run, study_with, tmp_path):
+def test_with_outcomes_enough_the_tables_own_split_tests_and_the_model_is_fitted_on_everyone(run, study_with, tmp_path):
     rows = feature_table(8000).assign(split=np.where(np.arange(8000) % 5, "train", "test"))
     evaluation, predictions = evaluated(rows, study_with(), run, tmp_path)
     model, test = load_model(tmp_path / "model"), rows[rows.split == "test"]
-    assert evaluation["scope"] == "test" and model.record.trained_on["patients"] == 6400
-    assert predictions.risk.tolist() == model.risk(test).tolist()
-
-    healthy = rows.assign(
-        label=rows.label.where(rows.split == "train", 0), event=rows.event.where(rows.split == "train", "none")
-    )
-    healthy.to_parquet(tmp_path / "features.parquet")
-    with pytest.raises(InputError, match="cannot be evaluated"):
-        evaluate(tmp_path / "model", tmp_path, tmp_path / "again", analyze=analyze, data_fingerprint="")
-    assert not (tmp_path / "again").exists()
+    assert evaluation["scope"] == "test" and model.record.trained_on["patients"] == 8000
+    assert predictions.risk.tolist() == fit(rows[rows.split == "train"], study_with()).risk(test).tolist()
 
 
 def test_validation_by_time_sees_nothing_after_its_cut(run, study_with):
@@ -93,8 +89,8 @@ def test_validation_by_time_sees_nothing_after_its_cut(run, study_with):
     other = rows.assign(
         event=rows.event.mask(is_later, "outcome"), label=rows.label.mask(is_later & rows.label.notna(), 1)
     )
-    ours, theirs = (out_of_fold(Rows(table), study) for table in (rows, other))
-    assert ours.risk.equals(theirs.risk) and ours.flagged.equals(theirs.flagged) and ours.index_date.min() > cut
+    ours, theirs = (cross_validate(table, study).predictions for table in (rows, other))
+    assert ours.risk.equals(theirs.risk) and ours.index_date.min() > cut
     assert roc_auc_score(ours.label, ours.risk) > 0.62
     with pytest.raises(InputError, match="rows on both sides of its cut, 2020-01-01"):
         check_scheme(rows, study.model_copy(update={"validation": Validation(by="time", cut=date(2020, 1, 1))}))
@@ -111,8 +107,94 @@ def test_validation_by_site_shows_a_site_that_codes_less(run, study_with, tmp_pa
         g["group"]: g["metrics"]["observed_expected"]["value"] for g in evaluation["subgroups"] if g["by"] == "site"
     }
     assert ratios["west"] < 0.45 and min(ratios["north"], ratios["south"]) > 1.25
+    within_sites = predictions.groupby("fold").apply(lambda site: roc_auc_score(site.label, site.risk))
+    auc = evaluation["binary_classification_metrics"]["auc"]["value"]
+    assert auc == pytest.approx(np.average(within_sites, weights=predictions.groupby("fold").label.sum()))
+    assert auc > roc_auc_score(predictions.label, predictions.risk) + 0.03
     with pytest.raises(InputError, match="at least two sites"):
         check_scheme(rows.assign(site=None), study)
+
+
+ESTIMATORS = """
+from sklearn.linear_model import LogisticRegression
+
+def logistic():
+    return LogisticRegression(max_iter=2000)
+
+def broken():
+    return {}["secret"]
+
+def no_classifier():
+    return 1
+"""
+
+
+def test_a_users_classifier_is_fitted_on_the_same_folds_and_never_shipped(run, tmp_path):
+    def study(function):
+        (tmp_path / "mine.py").write_text(ESTIMATORS)
+        return load_study({"comparators": {"mine": {"estimator": f"{tmp_path}/mine.py:{function}"}}, "training": QUICK})
+
+    rows = feature_table(1500).drop(columns="bmi")
+    evaluation, predictions = evaluated(rows, study("logistic"), run, tmp_path)
+    inputs = rows[["age", "systolic", "has_diabetes", "kidney"]].assign(male=rows.sex == "M")
+    by_hand = cross_val_predict(
+        LogisticRegression(max_iter=2000),
+        inputs,
+        rows.label,
+        cv=PredefinedSplit(predictions.fold),
+        method="predict_proba",
+    )
+    assert predictions.comparator_mine.to_numpy() == pytest.approx(by_hand[:, 1], abs=0.1)  # its range is held in
+    ours, theirs = (roc_auc_score(rows.label, predictions[name]) for name in ("risk", "comparator_mine"))
+    assert evaluation["comparators"][0]["model_lead"]["value"] == pytest.approx(ours - theirs)
+    assert b"LogisticRegression" not in (tmp_path / "model/heartline.json").read_bytes()
+    for function, message in (
+        ("broken", "raised KeyError in .*mine.py, line 8"),
+        ("no_classifier", "not int"),
+        ("absent", "no function"),
+    ):
+        with pytest.raises(InputError, match=message) as error:
+            cross_validate(rows, study(function))
+        assert "secret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("kept", "baseline"),
+    [([], "one risk for everyone"), (["sex", "days", "event", "weight", "split"], "sex"), (["age"], "age")],
+)
+def test_a_plain_table_needs_no_age_sex_dates_or_codes(study_with, tmp_path, kept, baseline):
+    rows, random = leaving(feature_table(1200), 0.1 if "days" in kept else 1e-9), np.random.default_rng(0)
+    words = {f"word{n}": random.choice(["a", "b", "c", None], len(rows)) for n in range(12)}
+    table = rows[["patient_id", "label", "systolic", *kept]].assign(
+        kidney=pd.Categorical(rows.kidney), diabetes=np.where(rows.has_diabetes, "[yes]", "<no>"), **words
+    )
+    if "age" in kept:
+        table["age"] = pd.cut(table.age, [0, 50, 70, 100]).astype(str)
+    table.to_parquet(tmp_path / "features.parquet")
+    (tmp_path / "quality.json").write_text("{}")
+    train(tmp_path, tmp_path / "model", study_with())
+    found = evaluate(tmp_path / "model", tmp_path, tmp_path / "out", analyze=analyze, data_fingerprint="")
+    metrics = {name: metric["value"] for name, metric in found["binary_classification_metrics"].items()}
+    assert found["baseline"] == baseline and not found["gate"]["refusals"] and metrics["auc_over_baseline"] > 0.02
+    assert metrics["observed_expected"] == pytest.approx(1, abs=0.1)
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert f"AUROC of {baseline}<" in page and "age and sex" not in page.lower() and "give the label away" not in page
+
+
+def test_anyones_risks_are_evaluated_with_no_model(run, tmp_path):
+    true = population(2400, seed=1).set_index("patient_id").true_risk[run.rows.patient_id].to_numpy()
+    found = evaluate_risks(true / 2, run.features, run.study, run.quality, tmp_path, data_fingerprint="")
+    metrics, known = found["binary_classification_metrics"], run.rows.label.notna()
+    assert metrics["auc"]["value"] == pytest.approx(roc_auc_score(run.rows.label[known], true[known]))
+    assert metrics["observed_expected"]["value"] == pytest.approx(2, rel=0.15) and found["gate"]["refusals"]
+    in_the_run = run.evaluation["binary_classification_metrics"]["baseline_auc"]["value"]
+    assert metrics["baseline_auc"]["value"] == pytest.approx(in_the_run, abs=1e-3)
+    assert pd.read_parquet(tmp_path / "predictions.parquet").flagged.mean() == pytest.approx(0.1, abs=0.002)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "Its risks are too low" in page and "Model card" not in page
+    assert all(f'id="{target}"' in page for target in re.findall(r'href="#(\w+)"', page))
+    with pytest.raises(InputError, match="from 0 to 1"):
+        evaluate_risks(100 * true, run.features, run.study, run.quality, tmp_path, data_fingerprint="")
 
 
 def test_a_study_of_400_columns_trains_and_evaluates(run, study_with, tmp_path):
@@ -219,7 +301,7 @@ def test_a_leak_takes_the_place_of_the_lead_in_the_verdict(run):
     assert headline(run.evaluation, leaky).endswith("but a column may give the label away")
     perfect = copy.deepcopy(run.evaluation)
     perfect["binary_classification_metrics"]["auc"] = {"value": 1.0, "interval": None}
-    assert not re.search("chance|better", " ".join(findings(perfect, leaky)))
+    assert not re.search("be chance|better", " ".join(findings(perfect, leaky)))
 
 
 @pytest.mark.parametrize("found", [20, 19])

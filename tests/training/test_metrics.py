@@ -14,7 +14,6 @@ from sklearn.linear_model import LogisticRegression
 from heartline.processing.study.modelling import Gate
 from heartline.training.drift import Distribution, stability_index
 from heartline.training.evaluation import performance
-from heartline.training.evaluation.censoring import censoring_weights
 from heartline.training.evaluation.gate import judge, refusals
 from heartline.training.evaluation.population import cumulative_incidence
 from heartline.training.evaluation.sample_size import patients_needed
@@ -22,7 +21,6 @@ from heartline.training.evaluation.usefulness import calibration_curve, threshol
 from heartline.training.metrics.bootstrap import with_intervals
 from heartline.training.metrics.logistic import fit_logistic, log_loss
 from heartline.training.metrics.weighted import Predictions, rates
-from heartline.training.rows import Rows
 from tests.training.simulation import feature_table, leaving
 
 
@@ -74,15 +72,15 @@ def test_a_draw_of_patients_equals_weighting_their_rows(seed):
         )
 
 
-def test_censoring_weights_follow_the_inputs_as_lifelines_curves_do(study_with):
-    whole = feature_table(12000).assign(frail=lambda rows: (rows.age > 65) * 1)
-    rows = leaving(whole, np.where(whole.frail, 0.03, 0.3))
-    ours, known = censoring_weights(Rows(rows), study_with()), rows.label.notna()
+def test_censoring_weights_are_lifelines_in_each_age_band():
+    whole = feature_table(12000).assign(split="train")
+    rows = leaving(whole, np.where(whole.age >= 65, 0.03, 0.3))
+    ours, known = rows.weight.to_numpy(), rows.label.notna()
     theirs = pd.Series(np.nan, rows.index)
-    for _, group in rows.groupby("frail"):
+    for _, group in rows.groupby(np.digitize(rows.age, [45, 65])):
         staying = KaplanMeierFitter().fit(group.days, group.event == "left")
         theirs[group.index] = 1 / staying.survival_function_at_times(group.days - 1).to_numpy()
-    assert np.isnan(ours[~known]).all() and np.abs(ours / theirs - 1)[known].mean() < 0.05
+    assert np.isnan(ours[~known]).all() and np.abs(ours / theirs - 1)[known].max() < 0.002
 
     def figures(table, weight):
         found = Predictions(table.age.to_numpy(float), table.label.to_numpy(), weight)
@@ -111,8 +109,7 @@ def test_worked_values():
     ours = Predictions(np.array([0.8, 0.5, 0.25, 0.1]), np.array([1.0, 0, 1, 0]), np.array([2.0, 1, 1, 4]))
     assert ours.accuracy()["observed_expected"] == pytest.approx(3 / 2.75)
     assert ours.net_benefit(np.array([0.2, 0.9])) == pytest.approx([(3 - 1 * 0.2 / 0.8) / 8, 0])
-    assert ours.best_threshold(None) == 0.25  # 3/3 - 1/5 beats 2/3 - 0/5
-    assert ours.best_threshold(0.6) == 0.8
+    assert ours.threshold_for(0.6) == 0.8
     assert stability_index(np.array([0.5, 0.5]), np.array([0.25, 0.75])) == pytest.approx(0.25 * np.log(3))
 
 

@@ -9,10 +9,15 @@ import pandas as pd
 import pytest
 
 from heartline.processing.errors import InputError
+from heartline.processing.study import migrated
 from heartline.training import model as model_file
 from heartline.training.model import load_model
 
-STORED = Path(__file__).parent / "format-1"
+# Each folder holds a model, and rows with the risks that its release gave them. These digests are release 0.2's.
+RELEASED_DIGESTS = {
+    "format-1": "4cc465cf78eecce920089c7848dc78e56c17f62d94591fdb3dddd2b631db9153",
+    "format-2": "67863a6540091a51f4cbd683f0d93159995f02f6535ef494cbcf79b9b9978105",
+}
 
 
 def pack(file, members):
@@ -45,20 +50,21 @@ def test_an_archive_its_folder_and_its_loose_files_are_one_model(run, with_trees
         assert load_model(path).digest == run.model.digest != with_trees.digest
 
 
-def test_a_model_without_trees_may_take_the_folder_of_one_with_them(run, with_trees, tmp_path):
-    for model in (with_trees, run.model):
+def test_a_model_without_trees_may_take_the_folder_of_one_with_them(linear, with_trees, tmp_path):
+    for model in (with_trees, linear):
         model.save(tmp_path)
-    assert load_model(tmp_path).digest == run.model.digest and run.model.booster is None
+    assert load_model(tmp_path).digest == linear.digest and linear.booster is None
 
 
-def test_a_stored_model_of_format_1_gives_the_risks_it_always_gave(tmp_path):
-    rows, opened = pd.read_csv(STORED / "rows.csv"), load_model(STORED)
+@pytest.mark.parametrize(("folder", "digest"), RELEASED_DIGESTS.items())
+def test_a_model_of_an_earlier_release_keeps_its_risks_and_its_digest(tmp_path, folder, digest):
+    stored = Path(__file__).parent / folder
+    rows, opened = pd.read_csv(stored / "rows.csv"), load_model(stored)
     opened.save(tmp_path)
-    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 2
     for model in (opened, load_model(tmp_path)):
-        assert model.risk(rows) == pytest.approx(rows.risk, rel=1e-12)
-        assert model.record.linear.risk(rows) == pytest.approx(rows.logistic_risk)
-        assert model.study["index"]["at"] == "measured_quarters" and not model.study["inputs"]["all_codes"]
+        assert model.risk(rows) == pytest.approx(rows.risk, rel=1e-12) and model.digest == digest
+        assert model.parts["linear"].risk(rows) == pytest.approx(rows.logistic_risk)
+        assert migrated(model.study).inputs.all_codes == bool(model.code_inputs) == (folder == "format-2")
 
 
 @pytest.mark.parametrize(
@@ -93,8 +99,8 @@ def test_a_foreign_or_edited_archive_is_refused_and_never_unpacked(files, tmp_pa
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(InputError, match=r"model format 3.*Upgrade"):
-        load_model(pack(tmp_path / "model.tar.gz", {"manifest.json": b'{"format_version": 3}'}))
+    with pytest.raises(InputError, match=r"model format 4.*Upgrade"):
+        load_model(pack(tmp_path / "model.tar.gz", {"manifest.json": b'{"format_version": 4}'}))
 
 
 def test_a_huge_or_absent_archive_is_refused(tmp_path, monkeypatch):

@@ -67,7 +67,7 @@ def test_on_nafld_it_does_too_and_scores_everyone_who_was_followed(shared, tmp_p
 
 def test_on_synthea_it_finds_nothing_beyond_age_and_sex_and_loses_nothing(synthea):
     metrics = cross_validated(synthea, DEFAULT)
-    assert metrics["baseline_auc"] == pytest.approx(0.74, abs=0.03) and 0 <= metrics["auc_over_baseline"] <= 0.04
+    assert metrics["baseline_auc"] == pytest.approx(0.74, abs=0.03) and abs(metrics["auc_over_baseline"]) < 0.005
 
 
 def test_shuffled_outcomes_leave_it_at_chance(synthea, study_with):
@@ -107,7 +107,9 @@ def test_three_medicines_are_found_among_two_thousand(tmp_path):
     given = pd.read_csv(tmp_path / "records/medications.csv", dtype=str).drop_duplicates(["PATIENT", "CODE"])
     rate = np.log(truth.failure_rate[given.PATIENT]).groupby(given.CODE.to_numpy()).agg(["mean", "size"])
     harmful = set(rate["mean"][rate["size"] > 300].nlargest(3).index)
-    assert {code for code in rate.index if any(name.endswith(f"/{code}") for name in model.record.evident)} == harmful
+    assert {
+        code for code in rate.index if any(name.endswith(f"/{code}") for name in model.record.significant)
+    } == harmful
 
 
 def test_six_years_of_records_give_five_year_risks_that_are_tested_at_four(tmp_path):

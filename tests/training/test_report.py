@@ -56,9 +56,12 @@ def test_the_report_opens_offline_with_the_verdict_first(run, browser, width):
         "cross-validated by patient",
         "this is the risk of patients who survive",
         "Kidney disease (snomed/709044004)",
-        "The score pressure, on the",
+        "Comparator pressure, on the",
         "is coded once and never again",
         "How likely is a patient aged 18 or more to be diagnosed with heart failure within the next 5 years?",
+        "XGBoost alone",
+        "the true mean risk could be",
+        "heart-failure-5y",
         "Person-years followed",
         "Riley",
         "Ethnicity: <script>alert(1)</script>",
@@ -85,7 +88,7 @@ def test_a_sampled_failed_and_leaky_run_says_so_at_the_top(run):
     evaluation = copy.deepcopy(run.evaluation) | {"sample": {"size": 1000, "method": "random"}}
     evaluation["gate"]["refusals"] = ["AUROC is too low."]
     analysis = run.analysis | {"warnings": [{"kind": "leakage", "column": "x", "message": "x gives it away."}]}
-    page = evaluation_page(evaluation, run.model, run.quality, analysis)
+    page = evaluation_page(evaluation, run.study, run.model, run.quality, analysis)
     top = " ".join(page[: page.index("<nav>")].split())
     assert top.index("sample of 1,000 patients (random), so no model is registered") < top.index("fails the gate")
     assert "AUROC is too low. It is not registered." in top and "x gives it away." in top
@@ -122,7 +125,9 @@ def test_no_count_is_small_and_none_can_be_had_by_subtraction(run, browser, tmp_
     quality["warnings"] = ["Rows of observations were set aside (implausible value: 3).", "7 rows are of no patient."]
     quality["outcome_quality"]["confirmed"] = quality["follow_up"]["negatives_without_later_record"] = 2
     evaluation = run.evaluation | {"confusion_matrix": {"0": {"0": 500, "1": 9}, "1": {"0": 1, "1": 25}}}
-    (tmp_path / "report.html").write_text(evaluation_page(evaluation, run.model, quality, run.analysis), "utf-8")
+    (tmp_path / "report.html").write_text(
+        evaluation_page(evaluation, run.study, run.model, quality, run.analysis), "utf-8"
+    )
     page = opened(browser, tmp_path / "report.html")
     assert small_counts(page) == [] and "implausible value: under 10" in page.inner_text("#quality")
     page.set_content("<table><tr><td>a</td><td>120</td><td>1,204</td><td>1,200 (3%)</td></table><p>Only 7 left.</p>")
@@ -174,31 +179,21 @@ def test_each_chart_is_a_figure_from_the_json_files(run):
             figures.figure(name, run.evaluation)
 
 
-def test_the_printed_equation_gives_the_models_risks(run, browser):
-    page, model = opened(browser, run.folder / "out/report.html"), run.model
-    assert model.booster is None and model.record.predictor.death is None
+def test_the_printed_equation_gives_a_linear_models_risks(run, linear, browser, tmp_path):
+    report = evaluation_page(run.evaluation, run.study, linear, run.quality, None)
+    (tmp_path / "report.html").write_text(report, "utf-8")
+    page, rows = opened(browser, tmp_path / "report.html"), feature_table(200, seed=4)
     levels = re.search(r"Levels: (.*?)\.(\s|$)", page.inner_text("#equation"))[1].split(", ")
-    lines = [line.split("\t") for line in page.locator("#equation tbody tr").all_inner_texts()]
-    rows, names = (
-        model.table(run.features).head(200).drop(columns="index_date"),
-        [e.covariate.input for e in model.record.predictor.outcome.effects],
-    )
-
-    def by_hand(formula, x):
-        if formula.startswith("1 if"):
-            return {"x is missing": pd.isna(x), "there is a record": pd.notna(x)}.get(
-                formula[5:], f"1 if x is {x}" == formula
-            )
-        return 0 if pd.isna(x) else eval(formula.replace("²", "**2"), {"x": x, "ln": np.log})
-
-    usual = rows[(rows.bmi - 28).abs().lt(15) & (rows.systolic - 130).abs().lt(60)]
-    sums = [
-        sum(float(size) * by_hand(formula, row[name]) for name, (_, formula, size) in zip(names, lines, strict=True))
-        for _, row in usual.iterrows()
-    ]
-    assert 1 - np.exp(-np.exp(sums) * np.exp(np.array(levels, float)).sum()) == pytest.approx(
-        model.risk(usual), rel=0.01
-    )
+    total = np.zeros(len(rows))
+    for line in page.locator("#equation tbody tr").all_inner_texts():
+        name, points = line.split("\t")
+        values, adds = np.transpose([point.split(": ") for point in points.split("; ")])
+        if len(values) == 1:
+            total += float(adds[0]) * (rows[name].astype(str) == values[0])
+        else:
+            total += np.nan_to_num(np.interp(rows[name], values.astype(float), adds.astype(float)))
+    by_hand = 1 - np.exp(-np.exp(total) * np.exp(np.array(levels, float)).sum())
+    assert by_hand.to_numpy() == pytest.approx(linear.risk(rows), rel=0.005)
 
 
 @pytest.mark.parametrize(

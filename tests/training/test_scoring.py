@@ -126,4 +126,9 @@ def test_a_model_of_a_label_file_scores_everyone_and_names_no_outcome_of_its_own
     ) == 400
     evaluate(tmp_path / "model", tmp_path, tmp_path / "out", analyze=analyze, data_fingerprint="")
     page = (tmp_path / "out/report.html").read_text("utf-8")
-    assert "Risk of the index file" in page and "heart failure" not in page and "Person-years" not in page
+    assert (
+        "Risk of the labelled outcome" in page
+        and "survivors" not in page
+        and "heart failure" not in page
+        and "Person-years" not in page
+    )

@@ -154,7 +154,7 @@ def test_an_answer_in_an_unknown_form_is_refused(records, post):
 
 
 def test_an_absent_input_from_a_code_means_no_record(run, records, post):
-    name = next(name for name in run.model.code_inputs if "709044004" in name)
+    name = "snomed/709044004:days_since"
     row = {each: records[0][each] for each in run.model.inputs}
     absent, empty, present = numbers(
         post(json.dumps([row, row | {name: None}, row | {name: 5}]), JSON, Accept=CSV).text

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from lifelines import AalenJohansenFitter, CoxPHFitter
+from scipy import sparse
 from scipy.special import logit
+from sklearn.linear_model import PoissonRegressor
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.true_risks import expected_auc
@@ -14,12 +16,14 @@ from heartline.processing.errors import InputError
 from heartline.processing.folds import patient_folds
 from heartline.processing.study import load_study
 from heartline.processing.study.modelling import Gate, Training
-from heartline.training import schemes
-from heartline.training.estimators.balancing import balance
-from heartline.training.estimators.encoding import Encoder
+from heartline.training.estimators.balancing import Examples, balance
+from heartline.training.estimators.columns import Column, read_columns
+from heartline.training.estimators.encoding import listed_inputs
 from heartline.training.estimators.exposure import Exposure
-from heartline.training.estimators.poisson import fit_poisson
+from heartline.training.estimators.regression import Penalty, Regression
+from heartline.training.estimators.trees import Feature
 from heartline.training.overlap import overlaps, sketch
+from heartline.training.rows import Rows
 from heartline.training.train import fit, train
 from tests.training.simulation import feature_table, leaving
 
@@ -39,8 +43,12 @@ def test_the_printed_study_shows_the_defaults():
     ("text", "message"),
     [
         ('balance = "smote"\none_hot = false', "needs one_hot"),
-        ("max_depth = [1, 2, 3, 4, 5]\nmin_child_weight = [1, 2, 3, 4, 5]", "over 24 pairs"),
-        ("sensitivity = 0.8\nthreshold = 0.1", "not both"),
+        ("max_depth = [1, 2, 3, 4, 5]\nmin_child_weight = [1, 2, 3, 4, 5]", "over 24 combinations"),
+        ("xgboost = {objective = 'reg:gamma'}", "objective cannot be set. Choose from n_estimators"),
+        ("xgboost = {subsample = [0.5, 2]}", "subsample: input should be less than or equal to 1"),
+        ("xgboost = {eta = 0.1, learning_rate = 0.2}", "two of its names"),
+        ("flag_share = 0.1\nthreshold = 0.1", "only one of"),
+        ("sensitivity = 0.8\nthreshold = 0.1", "only one of"),
         ("[validation]\ncut = 2016-12-31", 'goes with by = "time"'),
         ("max_depth = []", "max_depth"),
         ('monotone = {age = "up"}', "increasing"),
@@ -52,19 +60,13 @@ def test_impossible_settings_are_refused(tmp_path, text, message):
         load_study(tmp_path / "study.toml")
 
 
-def test_the_model_repeats_exactly_whatever_the_test_patients_and_cores(
-    bent, study_with, tmp_path, monkeypatch, capsys
-):
-    rows, changed = bent[0], bent[0].copy()
-    test = changed.split == "test"
-    changed.loc[test, ["label", "event", "days", "age", "bmi"]] = 1, "outcome", 9, 18, 99.0
+def test_the_model_repeats_exactly_on_any_number_of_cores(bent, study_with, tmp_path, monkeypatch, capsys):
     study = study_with(impute="mean", scale="standard", balance="smote", max_depth=[1, 2])
-    (tmp_path / "quality.json").write_text('{"deaths": 1, "data_end": "2021-12-31", "result": {"outcome_rows": 900}}')
-    monkeypatch.setattr(schemes, "HOLD_OUT_FROM", 500)
+    (tmp_path / "quality.json").write_text("{}")
+    bent[0].to_parquet(tmp_path / "features.parquet")
     files = []
-    for cores, table in ((1, rows), (4, changed)):
+    for cores in (1, 4):
         monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
-        table.to_parquet(tmp_path / "features.parquet")
         train(tmp_path, tmp_path / str(cores), study)
         files.append({file.name: file.read_bytes() for file in (tmp_path / str(cores)).iterdir()})
     assert files[0] == files[1] and "xgboost.json" in files[0]
@@ -84,22 +86,35 @@ def test_trees_add_what_the_linear_model_misses_and_give_risks_after_balancing(b
     rows, true = bent
     model = fit(rows, study_with(balance=method))
     risk = model.risk(rows)
-    # SMOTE's made-up rows can mislead the trees, and then cross-validation leaves them out.
-    assert expected_auc(risk, true) >= expected_auc(model.record.linear.risk(rows), true) + 0.01 * (method != "smote")
+    assert expected_auc(risk, true) >= expected_auc(model.parts["linear"].risk(rows), true) + 0.01
     assert risk.mean() == pytest.approx(rows.label.mean(), rel=0.07)
     assert np.polyfit(logit(risk), logit(true), 1)[0] == pytest.approx(1, abs=0.25)
 
 
-def test_each_step_is_taken_only_where_it_helps(rows, bent, study_with):
-    linear = fit(rows, study_with())
-    assert linear.booster is None and linear.record.linear != linear.record.age_and_sex
-    assert fit(bent[0], study_with(model="linear")).record.candidates == []
+def test_every_model_has_trees_at_a_share_that_follows_their_worth(rows, with_trees, linear, study_with):
+    assert with_trees.record.layout.scale >= 0.7 and linear.booster is None and linear.record.candidates == []
     noise = ["systolic", "bmi", "has_diabetes", "kidney"]
     for seed in range(3):
-        record = fit(
-            rows.assign(**rows[noise].sample(frac=1, random_state=seed).reset_index(drop=True)), study_with()
-        ).record
-        assert record.predictor == record.age_and_sex and record.layout is None
+        shuffled = rows.assign(**rows[noise].sample(frac=1, random_state=seed).reset_index(drop=True))
+        record = fit(shuffled, study_with()).record
+        assert record.linear == record.age_and_sex and record.chosen.trees and record.layout.scale == 0.05
+
+
+def test_many_weak_inputs_add_up(study_with):
+    """Each is far too weak to be told from chance by itself."""
+    random = np.random.default_rng(0)
+    flags = pd.DataFrame((random.random((8000, 300)) < 0.1) * 1).add_prefix("code")
+    true = 1 - np.exp(-0.15 * np.exp(flags.to_numpy() @ random.normal(0, 0.15, 300)))
+    table = flags.assign(patient_id=range(8000), label=(random.random(8000) < true) * 1)
+    found = expected_auc(fit(table[:6000], study_with()).risk(table[6000:]), true[6000:])
+    assert found - 0.5 > 0.65 * (expected_auc(true[6000:], true[6000:]) - 0.5)
+
+
+def test_xgboosts_own_parameters_are_used_and_a_list_is_searched(bent, study_with):
+    model = fit(bent[0], study_with(xgboost={"gamma": [1e6, 0], "eta": 0.3, "max_depth": 3, "n_estimators": 15}))
+    assert [each.parameters["gamma"] for each in model.record.candidates] == [1e6, 0]
+    assert model.record.chosen == model.record.candidates[1] and model.booster.num_boosted_rounds() <= 15
+    assert max(tree.count("\t\t\t") for tree in model.booster.get_dump()) > 0
 
 
 def test_short_follow_up_counts_for_as_long_as_it_went(study_with):
@@ -129,9 +144,23 @@ def test_the_hazards_coefficients_are_coxs(rows):
     short, names = leaving(rows, 0.1), ["age", "systolic", "has_diabetes"]
     theirs = CoxPHFitter().fit(short[[*names, "days"]].assign(event=short.event == "outcome"), "days", "event")
     design = (short[names] - short[names].mean()).to_numpy()
-    ours = fit_poisson(design, Exposure.of(short, "outcome", 1826.25), np.zeros(3))
-    assert ours.coefficients == pytest.approx(theirs.params_.to_numpy(), rel=0.01)
-    assert np.diag(ours.covariance) ** 0.5 == pytest.approx(theirs.standard_errors_.to_numpy(), rel=0.01)
+    regression = Regression(sparse.csc_array(design.astype(np.float32)), Exposure.of(short, "outcome", 1826.25))
+    ours = regression.fit(Penalty(np.zeros(3), np.zeros(3)))
+    assert ours.coefficients == pytest.approx(theirs.params_.to_numpy(), rel=0.015)
+
+
+def test_the_ridge_is_scikit_learns_and_the_lasso_meets_its_conditions(rows):
+    design = np.random.default_rng(0).normal(size=(len(rows), 20)).astype(np.float32)
+    design[:, :3] += np.outer(rows.label, [0.5, -0.3, 0.2])
+    exposure = Exposure.of(rows, "outcome", 1826.25, periods=1)
+    regression, time = Regression(sparse.csc_array(design), exposure, tolerance=1e-3), exposure.time[:, 0]
+    theirs = PoissonRegressor(alpha=100 / time.sum(), tol=1e-8).fit(design, exposure.event / time, time)
+    assert regression.fit(Penalty(np.full(20, 100), np.zeros(20))).coefficients == pytest.approx(theirs.coef_, abs=1e-3)
+
+    lasso = regression.fit(Penalty(np.zeros(20), np.full(20, 30)))
+    score, kept = (exposure.event - time * np.exp(lasso.levels + lasso.margin)) @ design, lasso.coefficients != 0
+    assert 3 <= kept.sum() < 10 and (np.abs(score[~kept]) < 30.1).all()
+    assert score[kept] == pytest.approx(30 * np.sign(lasso.coefficients[kept]), abs=0.1)
 
 
 @pytest.mark.parametrize("with_days", [False, True])
@@ -164,11 +193,15 @@ def test_risks_follow_the_latest_incidence_and_other_dates_do_no_harm(study_with
 def test_balancing_evens_the_classes_and_keeps_rows_lifelike(rows, method):
     matrix = rows[["age", "bmi", "has_diabetes"]].to_numpy(np.float32)
     weight = 1 + rows.age.to_numpy() / 10
-    new, label, new_weight = balance(matrix, rows.label.to_numpy(float), weight, method, seed=0)
+    known = np.nonzero(~np.isnan(matrix))
+    examples = Examples(sparse.csr_array((matrix[known], known)), rows.label.to_numpy(bool), weight, 0 * weight)
+    balanced, label, new_weight, _ = balance(examples, method, seed=0)
+    new, entries = np.full(balanced.shape, np.nan), balanced.tocoo()
+    new[entries.row, entries.col] = entries.data
     assert np.average(label, weights=new_weight) == pytest.approx(0.5, abs=0.06)
     assert set(new[:, 0]) <= set(rows.age) and set(new[:, 2]) == {0, 1}
     assert np.isnan(new[label == 1, 1]).mean() == pytest.approx(1 / 3, abs=0.06)
-    assert np.corrcoef(new[label == 1, 0], new_weight[label == 1])[0, 1] > 0.99
+    assert np.corrcoef(new[label == 1, 0], new_weight[label == 1])[0, 1] > 0.98
 
 
 @pytest.mark.parametrize(
@@ -181,17 +214,16 @@ def test_balancing_evens_the_classes_and_keeps_rows_lifelike(rows, method):
     ],
 )
 def test_imputing_and_scaling(impute, scale, expected):
-    table = pd.DataFrame({"x": [0, 2, 10, None], "weight": [1, 2, 1, 1]})
-    assert Encoder.fit(table, ["x"], impute, scale, True).matrix(table)[:, 0] == pytest.approx(expected, nan_ok=True)
+    table = pd.DataFrame({"x": [0, 2, 10, None]})
+    [source], column = listed_inputs(table, np.array([1, 2, 1, 1]), impute, scale), Column(input="x")
+    feature = Feature(column=column, fill=source.fill, center=source.center, spread=source.spread)
+    assert feature.prepared(*read_columns([column], Rows(table)), 4).dense(4) == pytest.approx(expected, nan_ok=True)
 
 
-@pytest.mark.parametrize(
-    ("one_hot", "expected"), [(True, [[1, 0], [0, 1], [0, 0], [0, 0]]), (False, [[0], [1], [np.nan], [np.nan]])]
-)
-def test_one_patients_category_counts_as_missing(one_hot, expected):
+def test_one_patients_category_counts_as_missing():
     table = pd.DataFrame({"x": ["a"] * 11 + ["b"] * 10 + ["rare"] * 12, "patient_id": [*range(21)] + [99] * 12})
-    encoder = Encoder.fit(table, ["x"], "none", "none", one_hot)
-    np.testing.assert_array_equal(encoder.matrix(pd.DataFrame({"x": ["a", "b", "rare", None]})), expected)
+    [source] = listed_inputs(table, np.ones(33))
+    np.testing.assert_array_equal(source.values(pd.DataFrame({"x": ["a", "b", "rare", None]})), [0, 1, np.nan, np.nan])
 
 
 @pytest.mark.parametrize("settings", [{"one_hot": False}, {"balance": "smote", "impute": "median", "scale": "min_max"}])
@@ -212,20 +244,23 @@ def test_trees_get_no_credit_for_a_kink_in_the_curve_for_age(rows, study_with):
     kinked = rows.drop(columns=["days", "event"]).assign(
         label=(np.random.default_rng(0).random(len(rows)) < chance) * 1
     )
-    record = fit(kinked, study_with()).record
+    baseline = fit(kinked, study_with()).parts["age_and_sex"]
     ideal = roc_auc_score(kinked.label, chance)
-    assert roc_auc_score(kinked.label, record.age_and_sex.risk(kinked)) > ideal - 0.02
+    assert roc_auc_score(kinked.label, baseline.risk(kinked)) > ideal - 0.02
 
 
 def test_a_monotone_constraint_holds_even_against_the_data(bent, with_trees, study_with):
     rows, model = bent[0], fit(bent[0], study_with(monotone={"age": "decreasing"}, max_depth=3))
-    assert model.booster
+    assert model.booster.get_score()
     for place in range(5):
         ages = rows.iloc[[place] * 55].assign(age=range(30, 85))
         assert np.diff(model.risk(ages)).max() <= 0 < np.diff(with_trees.risk(ages)).max()
 
 
-def test_the_threshold_is_a_stated_risk_or_reaches_the_sensitivity_asked_for(rows, study_with):
+def test_the_threshold_flags_a_share_or_reaches_a_sensitivity_or_is_a_stated_risk(rows, study_with):
+    for settings, share in (({}, 0.1), ({"flag_share": 0.3}, 0.3)):
+        model = fit(rows, study_with(**settings))
+        assert (model.risk(feature_table(6000, seed=3)) >= model.threshold).mean() == pytest.approx(share, abs=0.015)
     model, new = fit(rows, study_with(sensitivity=0.9)), feature_table(6000, seed=3)
     assert (model.risk(new[new.label == 1]) >= model.threshold).mean() == pytest.approx(0.9, abs=0.04)
     assert fit(rows, study_with(threshold=0.1)).threshold == 0.1

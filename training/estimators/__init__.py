@@ -1,1 +1,1 @@
-"""Fitting a risk to feature rows: the linear model, the trees, and the inputs as each takes them."""
+"""Estimators: how rows become a fitted model of the risk, and the parts that such a model is made of."""

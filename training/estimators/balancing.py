@@ -1,52 +1,71 @@
 """Evening out the classes of the rows that trees are grown on."""
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy import sparse
+
+NEIGHBOURS = 5
 
 
-def balance(
-    matrix: np.ndarray, label: np.ndarray, weight: np.ndarray, method: str, seed: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The matrix, labels and weights after `method`. Each row keeps its censoring weight, relative to its class."""
+class Examples(NamedTuple):
+    matrix: sparse.csr_array  # in which a missing value has no entry
+    label: np.ndarray
+    weight: np.ndarray
+    offset: np.ndarray  # the margin that each starts from
+
+    def take(self, places: np.ndarray) -> "Examples":
+        return Examples(self.matrix[places], self.label[places], self.weight[places], self.offset[places])
+
+    @property
+    def odds(self) -> float:
+        return float(self.weight[self.label].sum() / self.weight[~self.label].sum())
+
+    @property
+    def information(self) -> float:
+        """About the Hessian that XGBoost sums at the root of its first tree."""
+        return float(self.weight[self.label].sum() * self.weight[~self.label].sum() / self.weight.sum())
+
+
+def balance(examples: Examples, method: str, seed: int) -> Examples:
+    """The examples after `method`, with half the weight in each class. Within a class, weights keep their ratios."""
     if method == "none":
-        return matrix, label, weight
-    before = _information(label, weight)
-    if method == "class_weight":
-        weight = weight / np.where(label == 1, weight @ label, weight @ (1 - label))
-    elif method == "undersample":
-        from imblearn.under_sampling import RandomUnderSampler  # slow to import, and most studies never need it
-
-        kept, label = RandomUnderSampler(random_state=seed).fit_resample(np.arange(len(label))[:, None], label)
-        matrix, weight = matrix[kept[:, 0]], weight[kept[:, 0]]
-    else:
-        matrix, label, weight = _smote(matrix, label, weight, seed)
+        return examples
+    random, balanced = np.random.default_rng(seed), examples
+    rare, common = sorted((np.flatnonzero(examples.label), np.flatnonzero(~examples.label)), key=len)
+    if method == "undersample":
+        balanced = examples.take(np.sort(np.r_[rare, random.permutation(common)[: len(rare)]]))
+    elif method == "smote":
+        made = _smote(examples.take(rare), len(common) - len(rare), random)
+        others = (np.concatenate(pair) for pair in zip(examples[1:], made[1:], strict=True))
+        balanced = Examples(sparse.vstack([examples.matrix, made.matrix], "csr"), *others)
+    balanced = balanced._replace(weight=balanced.weight / np.where(balanced.label, balanced.odds, 1))
     # Balancing adds no knowledge. Unscaled, it would swamp min_child_weight and the leaves' penalty.
-    return matrix, label, weight * before / _information(label, weight)
+    return balanced._replace(weight=balanced.weight * examples.information / balanced.information)
 
 
-def _information(label: np.ndarray, weight: np.ndarray) -> float:
-    """The Hessian that XGBoost sums at the root of its first tree."""
-    return float((weight @ label) * (weight @ (1 - label)) / weight.sum())
+def _smote(rare: Examples, wanted: int, random: np.random.Generator) -> Examples:
+    """SMOTE (Chawla and others, 2002), whose new rows look like real ones.
 
+    Each lies between a row and a near neighbour, and has the nearer one's gaps. Whole numbers stay whole, and a column
+    with two values keeps to them. imbalanced-learn's SMOTE would take every missing value for 0.
+    """
+    from sklearn.neighbors import NearestNeighbors  # slow to import, and most studies never need it
 
-def _smote(
-    matrix: np.ndarray, label: np.ndarray, weight: np.ndarray, seed: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """SMOTE whose new rows look like real ones: flags stay flags, and missing values stay missing."""
-    from imblearn.over_sampling import SMOTE
+    entries = rare.matrix.tocoo()
+    values = np.full(rare.matrix.shape, np.nan, np.float32)
+    values[entries.row, entries.col] = entries.data
+    known = np.ma.masked_invalid(values)
+    scores = ((known - known.mean(axis=0)) / known.std(axis=0)).filled(0)
+    search = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(values) - 1)).fit(np.hstack([scores, np.isnan(values)]))
+    neighbours = search.kneighbors(return_distance=False)
 
-    missing, known = np.isnan(matrix), np.ma.masked_invalid(matrix.astype(float))
-    center, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
-    spread[spread == 0] = 1
-    # Weights ride along as a column too small to count in any distance, and so are interpolated like the rest.
-    tiny = 2.0**-40
-    points = np.column_stack([((known - center) / spread).filled(0), missing, weight * tiny])
-    neighbours = int(min(5, label.sum() - 1, (1 - label).sum() - 1))
-    points, new_label = SMOTE(k_neighbors=neighbours, random_state=seed).fit_resample(points, label)
-
-    made, width = points[len(label) :], matrix.shape[1]
-    values = made[:, :width] * spread + center
-    whole = ((matrix == matrix.round()) | missing).all(axis=0)
-    two_valued = ((known == known.min(axis=0)) | (known == known.max(axis=0))).filled(True).all(axis=0)
-    ends = np.where(values > (known.min(axis=0) + known.max(axis=0)) / 2, known.max(axis=0), known.min(axis=0))
-    values = np.select([made[:, width:-1] > 0.5, two_valued, whole], [np.nan, ends, values.round()], values)
-    return np.vstack([matrix, values.astype(np.float32)]), new_label, np.r_[weight, made[:, -1] / tiny]
+    near = random.integers(len(values), size=wanted)
+    far, step = neighbours[near, random.integers(neighbours.shape[1], size=wanted)], random.random(wanted) / 2
+    made = rare.take(near)
+    row, column = np.repeat(np.arange(wanted), np.diff(made.matrix.indptr)), made.matrix.indices
+    has_two_values = ((known == known.min(axis=0)) | (known == known.max(axis=0))).filled(True).all(axis=0)
+    is_whole = (known == known.round()).filled(True).all(axis=0)
+    change = np.nan_to_num(values[far[row], column] - made.matrix.data) * step[row]
+    made.matrix.data += np.select([has_two_values[column], is_whole[column]], [0, change.round()], change)
+    return made._replace(offset=made.offset + step * (rare.offset[far] - made.offset))

@@ -1,13 +1,10 @@
-"""The fitted transforms that turn the listed inputs into a matrix for the trees."""
-
-from collections.abc import Iterable
-from typing import Self
+"""The listed inputs: the columns of the feature table that a model may learn from, as numbers or as categories."""
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
-from heartline.processing.columns import MAX_CATEGORIES, NUMBER_KINDS
+from heartline.processing.columns import MAX_CATEGORIES, NUMBER_KINDS, input_columns
 from heartline.processing.disclosure import common_values
 from heartline.processing.errors import InputError
 
@@ -23,6 +20,7 @@ class ModelPart(BaseModel):
 class Input(ModelPart):
     name: str
     categories: list[str] | None = None  # None for a number
+    # What the study's `impute` and `scale` make of a number, for the trees.
     fill: float | None = None
     center: float = 0
     spread: float = Field(1, gt=0)
@@ -32,42 +30,9 @@ class Input(ModelPart):
         column = column_of(rows, self.name)
         if self.categories is None:
             return numbers(column)
+        codes, found = pd.factorize(column)
         places = {category: place for place, category in enumerate(self.categories)}
-        return column.astype(object).map(places).to_numpy(float, na_value=np.nan)
-
-
-class Encoder(ModelPart):
-    inputs: list[Input]
-    one_hot: bool
-
-    @classmethod
-    def fit(cls, rows: pd.DataFrame, names: Iterable[str], impute: str, scale: str, one_hot: bool) -> Self:
-        return cls(inputs=[_fit_input(rows, name, impute, scale) for name in names], one_hot=one_hot)
-
-    @property
-    def names(self) -> list[str]:
-        return [each.name for each in self.inputs]
-
-    @property
-    def sources(self) -> list[Input]:
-        """For each column of the matrix, the input that it comes from."""
-        return [each for each in self.inputs for _ in range(len(each.categories or "1") if self.one_hot else 1)]
-
-    @property
-    def feature_types(self) -> list[str]:
-        """XGBoost's marks for categorical and quantitative columns."""
-        return ["c" if each.categories and not self.one_hot else "q" for each in self.sources]
-
-    def matrix(self, rows: pd.DataFrame) -> np.ndarray:
-        columns = []
-        for each in self.inputs:
-            values = each.values(rows)
-            if each.categories and self.one_hot:
-                columns += [values == place for place in range(len(each.categories))]
-            else:
-                filled = values if each.fill is None else np.where(np.isnan(values), each.fill, values)
-                columns.append((filled - each.center) / each.spread)
-        return np.column_stack(columns).astype(np.float32)
+        return np.array([*(places.get(str(each), np.nan) for each in found), np.nan])[codes]
 
 
 def column_of(rows: pd.DataFrame, name: str) -> pd.Series:
@@ -86,7 +51,12 @@ def numbers(column: pd.Series) -> np.ndarray:
     return values
 
 
-def _fit_input(rows: pd.DataFrame, name: str, impute: str, scale: str) -> Input:
+def listed_inputs(rows: pd.DataFrame, weight: np.ndarray, impute: str = "none", scale: str = "none") -> list[Input]:
+    """Each input of a feature table, with its categories, or with what imputing and scaling it take."""
+    return [_fit_input(rows, name, weight, impute, scale) for name in input_columns(rows.columns)]
+
+
+def _fit_input(rows: pd.DataFrame, name: str, weight: np.ndarray, impute: str, scale: str) -> Input:
     kind = pd.api.types.infer_dtype(rows[name])
     if kind in ("string", "categorical", "empty"):
         # Rare categories teach nothing and could name a patient, so they count as missing.
@@ -97,7 +67,7 @@ def _fit_input(rows: pd.DataFrame, name: str, impute: str, scale: str) -> Input:
     known = ~np.isnan(values)
     if not known.any():
         return Input(name=name, fill=None if impute == "none" else 0)
-    values, weight = values[known], rows["weight"].to_numpy(float)[known]
+    values, weight = values[known], weight[known]
     mean = np.average(values, weights=weight)
     fill, center, spread = None, 0.0, 1.0
     if impute != "none":

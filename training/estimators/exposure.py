@@ -1,22 +1,17 @@
 """Rows as time at risk: how much of each period of the horizon each was followed for, and whether an event ended it."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from heartline.training.estimators.hazards import LARGEST_LOG
-from heartline.training.rows import calendar_years, has_outcome
+from heartline.training.rows import calendar_years, has_outcome, outcomes
 
 PERIODS = 5
-OTHERS_PER_EVENT, FEWEST_OTHERS = 3, 5000  # rows in a sample
-
-
-def sample_sizes(events: int, most_events: int) -> tuple[int, int]:
-    """The rows with the event that a sample has, and the most without it."""
-    events = min(events, most_events)
-    return events, max(FEWEST_OTHERS, OTHERS_PER_EVENT * events)
+LARGEST_LOG = 30  # of a hazard, which keeps its exponential finite
+# Rows without the event in a sample, for each patient with it. More would add under a twentieth to the information.
+OTHERS_PER_EVENT, FEWEST_OTHERS = 20, 2000
 
 
 @dataclass(frozen=True)
@@ -26,7 +21,7 @@ class Exposure:
     time: np.ndarray  # rows by periods, from 0 to 1
     weight: np.ndarray
     patient: np.ndarray  # a number
-    year: np.ndarray
+    year: np.ndarray  # of the index date, or 0 in a table without dates
     period_years: float
     is_timed: bool  # a label file says whether the outcome came, and not when
 
@@ -37,7 +32,7 @@ class Exposure:
             event, weight = (rows["event"] == cause).to_numpy(bool), np.ones(len(rows))
             days = rows["days"].to_numpy(float)
         else:
-            event, weight = has_outcome(rows) & (cause == "outcome"), rows["weight"].to_numpy(float, na_value=0)
+            event, weight = has_outcome(rows) & (cause == "outcome"), np.nan_to_num(outcomes(rows)[1])
             days = np.full(len(rows), horizon)
         is_timed = bool((days < np.floor(horizon)).any())
         periods = periods if is_timed else 1
@@ -50,7 +45,7 @@ class Exposure:
             time,
             weight,
             patient,
-            calendar_years(rows),
+            np.nan_to_num(calendar_years(rows)),
             horizon / 365.25 / periods,
             is_timed,
         )
@@ -62,20 +57,28 @@ class Exposure:
     def weighted(self, factor: np.ndarray) -> Self:
         return replace(self, weight=self.weight * factor)
 
-    def sample(self, most_events: int, seed: int) -> tuple[np.ndarray, Self]:
-        """Some rows' places, and those rows weighted to stand for all. Rows without the event say little each."""
+    def case_control_weights(self, most_rows: int, seed: int) -> np.ndarray:
+        """A sample of the rows, as the number of rows that each stands for: 0 outside the sample."""
+        cases, others = (np.flatnonzero((self.event == side) & (self.weight > 0)) for side in (True, False))
+        kept_cases = min(len(cases), max(most_rows // 3, most_rows - len(others)))
+        kept_others = min(max(FEWEST_OTHERS, OTHERS_PER_EVENT * self.patients_with_event), most_rows - kept_cases)
         random, factor = np.random.default_rng(seed), np.zeros(len(self.event))
-        for side, size in zip((True, False), sample_sizes(int(self.event.sum()), most_events), strict=True):
-            places = np.flatnonzero((self.event == side) & (self.weight > 0))
+        for places, size in ((cases, kept_cases), (others, kept_others)):
             factor[random.permutation(places)[:size]] = max(1, len(places) / max(size, 1))
+        return factor
+
+    def sampled(self, factor: np.ndarray) -> Self:
+        """The rows of a sample, weighted so that each patient's event counts once.
+
+        One event shows in several rows of its patient. This way a penalty means the same however many rows they have.
+        """
         kept = np.flatnonzero(factor)
         patient = np.unique(self.patient[kept], return_inverse=True)[1]
         event, weight = self.event[kept], (self.weight * factor)[kept]
-        # One event shows in several rows of its patient. Weighted so that it counts once, a penalty means the same
-        # however many rows a patient has.
-        weight = weight * len(np.unique(patient[event])) / (weight @ event)
-        columns = event, self.period[kept], self.time[kept], weight
-        return kept, type(self)(*columns, patient, self.year[kept], self.period_years, self.is_timed)
+        if event.any():
+            weight = weight * len(np.unique(patient[event])) / (weight @ event)
+        period, time, year = self.period[kept], self.time[kept], self.year[kept]
+        return replace(self, event=event, period=period, time=time, weight=weight, patient=patient, year=year)
 
     def without_overlap(self) -> Self:
         """Each row only up to its patient's next, so that every day of follow-up and every event counts once."""
@@ -100,15 +103,61 @@ class Exposure:
 
     def expected(self, levels: np.ndarray, margin: np.ndarray) -> np.ndarray:
         """The events expected in each row and period."""
-        counts = self.time * np.exp(levels) * np.exp(np.minimum(margin, LARGEST_LOG))[:, None]
-        if not self.is_timed:  # such a row was at risk only until its event, whenever that came
-            whole = counts[self.event].clip(1e-12, 500)
-            counts[self.event] = 1 - whole / np.expm1(whole)
-        return counts
+        return self.time * np.exp(levels) * self._relative_hazards(levels, margin)[1][:, None]
 
     def losses(self, levels: np.ndarray, margin: np.ndarray) -> np.ndarray:
         """Each row's negative log likelihood, times its weight."""
-        total = self.time @ np.exp(levels) * np.exp(np.minimum(margin, LARGEST_LOG))
+        return self._losses(levels, margin, self._relative_hazards(levels, margin)[0] * (self.time @ np.exp(levels)))
+
+    def loss_and_gradients(self, levels: np.ndarray, margin: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The sum of `losses`, and its derivatives by each row's margin and by each period's level."""
+        (relative, at_risk), base = self._relative_hazards(levels, margin), self.time @ np.exp(levels)
+        at_risk, events = at_risk * self.weight, self.weight * self.event
+        by_period = at_risk @ self.time * np.exp(levels) - np.bincount(self.period, events, len(levels))
+        return float(self._losses(levels, margin, relative * base).sum()), at_risk * base - events, by_period
+
+    def _losses(self, levels: np.ndarray, margin: np.ndarray, total: np.ndarray) -> np.ndarray:
         if self.is_timed:
             return self.weight * (total - self.event * (levels[self.period] + margin))
-        return self.weight * np.where(self.event, -np.log(-np.expm1(-total.clip(1e-300))), total)
+        return self.weight * _log_losses(total, self.event)
+
+    def _relative_hazards(self, levels: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """exp(margin), and the same times the share of its `time` for which a row is expected to have been at risk."""
+        relative = np.exp(np.minimum(margin, LARGEST_LOG))
+        if self.is_timed:
+            return relative, relative
+        # A label does not say when its event came, but the row was at risk only until then.
+        base, at_risk = self.time[self.event, 0] * np.exp(levels[0]), relative.copy()
+        total = (relative[self.event] * base).clip(1e-12)
+        at_risk[self.event] = (1 - total / np.expm1(np.minimum(total, 500))) / base
+        return relative, at_risk
+
+
+class Labels(NamedTuple):
+    """Rows as examples for a classifier. One without the event counts for the share of the horizon that it was seen."""
+
+    label: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, exposure: Exposure, levels: np.ndarray) -> "Labels":
+        """Each period counts by its part in the hazard, which `levels` give."""
+        followed = exposure.time @ np.exp(levels) / np.exp(levels).sum()
+        return cls(exposure.event, exposure.weight * np.where(exposure.event, 1, followed))
+
+    def take(self, mask: np.ndarray) -> "Labels":
+        return Labels(self.label[mask], self.weight[mask])
+
+    def losses(self, log_cumulative_hazard: np.ndarray) -> np.ndarray:
+        return self.weight * _log_losses(np.exp(np.minimum(log_cumulative_hazard, LARGEST_LOG)), self.label)
+
+    def mean_loss(self, log_cumulative_hazard: np.ndarray) -> float:
+        """For each patient with the event."""
+        return float(self.losses(log_cumulative_hazard).sum() / self.weight[self.label].sum())
+
+
+def _log_losses(cumulative_hazard: np.ndarray, label: np.ndarray) -> np.ndarray:
+    """Each row's log loss, where the chance of a true label is 1 - exp(-cumulative_hazard)."""
+    losses = cumulative_hazard.copy()
+    losses[label] = -np.log(-np.expm1(-cumulative_hazard[label].clip(1e-300)))
+    return losses

@@ -1,112 +1,132 @@
-"""Fitting a predictor in three steps: age and sex, then every input, then trees.
+"""Heartline's own estimators: age and sex, the linear model, XGBoost, and the blend of the last two.
 
-A step is kept only if it does better than the one before on patients that it has not seen, by more than chance.
+The blend is a weighted mean of their log hazards, with the weight that does best on held-out patients. That is stacking
+(Breiman, 1996). The parts share one sample and one set of folds, so fitting the blend gives the others too.
 """
 
-from dataclasses import dataclass
-from functools import partial
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-import xgboost as xgb
+from scipy.special import logsumexp
 
-from heartline.processing.columns import input_columns
+from heartline.processing.columns import is_input
 from heartline.processing.errors import InputError
-from heartline.processing.folds import patient_folds
 from heartline.processing.study import Study
-from heartline.training.estimators.covariates import AGE_AND_SEX, Subjects
-from heartline.training.estimators.encoding import Encoder, Input
-from heartline.training.estimators.exposure import Exposure
-from heartline.training.estimators.hazards import Hazard, Predictor
-from heartline.training.estimators.linear import Linear, Regression, code_inputs_of, levelled
-from heartline.training.estimators.trees import START, Candidate, Examples, TreeLayout, grow_on_all, in_parallel, search
+from heartline.training.capacity import rows_that_fit
+from heartline.training.estimators.exposure import Exposure, Labels
+from heartline.training.estimators.hazards import Hazard, HazardModel, Predictor, Trees
+from heartline.training.estimators.level import at_level
+from heartline.training.estimators.linear import LinearSearch
+from heartline.training.estimators.regression import Fit
+from heartline.training.estimators.sample import Folds, TrainingSample
+from heartline.training.estimators.trees import Candidate, TreeSearch
+from heartline.training.input_names import AGE_AND_SEX
 from heartline.training.metrics.weighted import Predictions
-from heartline.training.rows import Rows, head_count, outcomes
+from heartline.training.rows import Rows, calendar_years, head_count
+
+Part = Literal["age_and_sex", "linear", "xgboost", "blend"]
 
 MIN_PATIENTS_PER_CLASS = 10
-MOST_OUTCOME_ROWS, MOST_OTHER_EVENT_ROWS = 30_000, 2000  # in a sample. Death and leaving need only a rough model
-LEAST_IMPROVEMENT = (
-    2  # in log likelihood, beyond the standard error. A tiny change has a tiny one, and passes by chance
-)
-LEAST_GAIN = 0.05  # the share of the trees' gain that makes an input's part in them more than chance
+TREE_SHARES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+# Trees learn the smooth curve of age badly, so they start from this share of the model of age and sex. With all of it,
+# age would not be worth a first split, and they would miss whatever acts together with age.
+HEAD_START = 0.5
+ENOUGH_DEATHS = 200  # held out. Death needs only a rough model
 
 
-@dataclass(frozen=True)
-class Fitted:
-    inputs: list[Input]
-    age_and_sex: Predictor
-    linear: Predictor
-    predictor: Predictor  # whose margin the trees add to
-    layout: TreeLayout | None
-    booster: xgb.Booster | None
-    candidates: list[Candidate]
-    chosen: Candidate | None
-    evident: list[str]
-    threshold: float
-    cross_validated: dict[str, float]
+class HazardEstimator:
+    """Fits one `part`, and keeps in `parts` the others that it made on the way.
 
+    With `[training] model = "linear"` there are no trees, and the blend is the linear model.
+    """
 
-def fit_predictors(rows: Rows, study: Study) -> Fitted:
-    _check_both_classes(rows.table)
-    settings, seed, table = study.training, study.seed, rows.table
-    everyone = outcome_exposure(table, study)
-    places, exposure = everyone.sample(MOST_OUTCOME_ROWS, seed)
-    sample = rows.take(places)
-    encoder = listed_inputs(sample.table.assign(weight=exposure.weight), study)
-    fold = patient_folds(exposure.patient, exposure.event, settings.folds, seed)
-    learn = [fold != number for number in range(settings.folds)]
+    def __init__(self, study: Study, part: Part = "blend") -> None:
+        self._study, self._part = study, part
+        self.parts: dict[str, HazardModel] = {}
+        self.candidates: list[Candidate] = []
+        self.chosen: Candidate | None = None
 
-    def held_out_losses(fits: list[Linear], added: np.ndarray | float = 0) -> np.ndarray:
-        return np.choose(fold, [each.losses(exposure, added) for each in fits])
+    def risk(self, rows: Rows) -> np.ndarray:
+        return self.parts[self._part].risk(rows)
 
-    def is_better(losses: np.ndarray, than: np.ndarray) -> bool:
-        gains = np.bincount(exposure.patient, than - losses)
-        return bool(gains.sum() > gains.std() * len(gains) ** 0.5 + LEAST_IMPROVEMENT)
+    def fit(self, rows: Rows) -> Self:
+        _check_both_classes(rows.table)
+        if self._part == "age_and_sex":
+            rows = Rows(rows.table[[name for name in rows.table if name in AGE_AND_SEX or not is_input(name)]])
+        study, everyone = self._study, outcome_exposure(rows.table, self._study)
+        sample = TrainingSample(rows, everyone, study, rows_that_fit(rows))
+        folds = Folds(sample.exposure, study.training.folds, study.seed)
+        search = LinearSearch(sample.design, sample.exposure, folds)
+        simple_death, death, death_margin = _deaths(rows, sample, study)
 
-    def with_death(linear: Linear, rows: Rows, inputs: list[Input]) -> Predictor:
-        death = None if settings.monotone else _death(rows, inputs, study)
-        return Predictor(outcome=levelled(linear.effects, rows, everyone), death=death)
+        def model(
+            coefficients: np.ndarray, margin: np.ndarray, death: Hazard | None, trees: Trees | None = None
+        ) -> HazardModel:
+            outcome = at_level(search.hazard(coefficients), everyone, margin)
+            return HazardModel(Predictor(outcome=outcome, death=death), trees)
 
-    simple = Regression.of_age_and_sex(sample.table, exposure, encoder.inputs, settings.signs)
-    full = Regression(sample, exposure, encoder.inputs, settings.signs)
-    simple_folds, folds = in_parallel(simple.fit, learn), in_parallel(full.fit, learn)
-    fitted, whole = simple.fit(), full.fit()
-    linear = age_and_sex = with_death(fitted, Rows(table), simple.inputs)
-    if is_better(held_out_losses(folds), held_out_losses(simple_folds)):
-        fitted, linear = whole, with_death(whole, rows, encoder.inputs)
-    else:
-        folds = [simpler.with_shortlist(each.shortlist) for simpler, each in zip(simple_folds, folds, strict=True)]
-        fitted = fitted.with_shortlist(whole.shortlist)
+        simple = search.on_all_rows(search.age_and_sex)
+        simple_margin = search.hazard(simple.coefficients).margin(rows)
+        self.parts["age_and_sex"] = model(simple.coefficients, simple_margin, simple_death)
 
-    subject = Subjects(study.model_dump())
-    predictor, layout, booster, candidates, chosen, evident = linear, None, None, [], None, fitted.evident(subject)
-    added, outcome_patients = np.zeros(len(fold)), exposure.weight @ exposure.event
-    if settings.model == "xgboost":
-        examples = partial(Examples, full, encoder.model_copy(update={"inputs": full.inputs}), settings, seed)
-        found = search(
-            in_parallel(examples, folds, learn),
-            fold,
-            lambda added: held_out_losses(folds, added).sum() / outcome_patients,
-            settings,
-        )
-        candidates = found.candidates
-        if is_better(held_out_losses(folds, found.added), held_out_losses(folds)):
-            chosen, added = found.best, found.added
-            layout, booster = grow_on_all(partial(examples, learn=np.ones(len(fold), bool)), fitted, chosen)
-            from_trees = layout.margin(booster, rows.with_codes(code_inputs_of(layout.covariates)))
-            effects = [each.model_copy(update={"coefficient": START * each.coefficient}) for each in fitted.effects]
-            predictor = linear.model_copy(update={"outcome": levelled(effects, rows, everyone, from_trees)})
-            evident = evident | _used_by_trees(layout, booster, subject)
+        found = search.every_input()
+        linear = search.on_all_rows(found)
+        margin = search.hazard(linear.coefficients).margin(rows)
+        self.parts["linear"] = self.parts["blend"] = model(linear.coefficients, margin, death)
+        held_out = folds.held_out([fit.log_cumulative_hazard for fit in found.folds])
 
-    margin = np.choose(fold, [each.margin for each in folds]) + added
-    risk = predictor.risk_at(margin, sample.with_codes(code_inputs_of(predictor.covariates)))
-    predictions = _held_out(risk, sample.table, exposure)
-    threshold = settings.threshold or predictions.best_threshold(settings.sensitivity)
-    figures = {"auroc": predictions.auc(), "log_loss": held_out_losses(folds, added).sum() / outcome_patients}
-    return Fitted(
-        *(encoder.inputs, age_and_sex, linear, predictor, layout, booster, candidates, chosen),
-        *(sorted(evident), threshold, {name: float(value) for name, value in figures.items()}),
-    )
+        labels = Labels.of(sample.exposure, simple.levels)
+        if study.training.model == "xgboost" and self._part in ("xgboost", "blend"):
+            trees, share, held_out = self._grow_trees(sample, folds, labels, search.age_and_sex.folds, simple, held_out)
+            start, tree_margin = HEAD_START * simple.coefficients, HEAD_START * simple_margin + trees.margin(rows)
+            self.parts["xgboost"] = model(start, tree_margin, death, trees)
+            margin = (1 - share) * margin + share * tree_margin
+            self.parts["blend"] = model(
+                (1 - share) * linear.coefficients + share * start, margin, death, trees.scaled(share)
+            )
+
+        self.inputs, self.sampled_rows = sample.inputs, len(sample.rows)
+        self.parameters = {"effective": search.degrees_of_freedom(found), "offered": len(sample.design.terms)}
+        # What a threshold is chosen from: every row's risk, and the tested rows' from their folds.
+        predictor, years = self.parts["blend"].predictor, calendar_years(rows.table)
+        self.training_risks = predictor.risk_at(margin, death_margin, years)
+        places, tested = np.flatnonzero(sample.factor)[folds.is_tested], labels.take(folds.is_tested)
+        # The folds' values have a level and a trend in them already, so the predictor's own are taken back out.
+        own = held_out - logsumexp(predictor.outcome.levels) - predictor.outcome.trend.values(years[places])
+        self.held_out = Predictions(predictor.risk_at(own, death_margin[places], years[places]), *tested)
+        self.held_out_loss = tested.mean_loss(held_out)
+        return self
+
+    def _grow_trees(
+        self,
+        sample: TrainingSample,
+        folds: Folds,
+        labels: Labels,
+        simple_folds: list[Fit],
+        simple: Fit,
+        linear: np.ndarray,
+    ) -> tuple[Trees, float, np.ndarray]:
+        """The trees, their share in the blend, and the blend's held-out values. `linear` is the linear model's."""
+
+        def head_start(fit: Fit) -> np.ndarray:
+            whole = fit.log_cumulative_hazard
+            level = logsumexp(whole, b=labels.weight) - logsumexp(HEAD_START * whole, b=labels.weight)
+            return HEAD_START * whole + level
+
+        search, tested = TreeSearch(sample, folds, labels, self._study), labels.take(folds.is_tested)
+        trials = search.trials([head_start(fit) for fit in simple_folds])
+        best = min(trials, key=lambda trial: trial.candidate.log_loss)
+        self.candidates, self.chosen = [trial.candidate for trial in trials], best.candidate
+
+        def blended(share: float) -> np.ndarray:
+            return (1 - share) * linear + share * best.held_out
+
+        share = min(TREE_SHARES, key=lambda share: tested.mean_loss(blended(share)))
+        baseline = folds.held_out([fit.log_cumulative_hazard for fit in simple_folds])
+        if not folds.is_clearly_better(tested.losses(best.held_out), tested.losses(baseline)):
+            share = TREE_SHARES[0]
+        return Trees(*search.on_all_rows(best, head_start(simple))), float(share), blended(share)
 
 
 def outcome_exposure(table: pd.DataFrame, study: Study) -> Exposure:
@@ -117,46 +137,21 @@ def outcome_exposure(table: pd.DataFrame, study: Study) -> Exposure:
     return exposure
 
 
-def listed_inputs(table: pd.DataFrame, study: Study) -> Encoder:
-    settings = study.training
-    encoder = Encoder.fit(table, input_columns(table.columns), settings.impute, settings.scale, settings.one_hot)
-    for name in AGE_AND_SEX:
-        if name not in table:
-            raise InputError(f"The feature table has no column '{name}', which every model needs.")
-    numbers = [each.name for each in encoder.inputs if each.categories is None]
-    for name in settings.monotone:
-        if name not in numbers:
-            raise InputError(f"training.monotone.{name}: no such numeric input. Choose from {', '.join(numbers)}.")
-    return encoder
+def _deaths(rows: Rows, sample: TrainingSample, study: Study) -> tuple[Hazard | None, Hazard | None, np.ndarray]:
+    """The hazard of death by age and sex, the same by every input, and each row's margin in the latter.
 
-
-def rough_hazard(rows: Rows, everyone: Exposure, inputs: list[Input], seed: int) -> Hazard:
-    """A linear model of an event other than the outcome."""
-    places, exposure = everyone.sample(MOST_OTHER_EVENT_ROWS, seed)
-    return levelled(Regression(rows.take(places), exposure, inputs).fit().effects, rows, everyone)
-
-
-def _death(rows: Rows, inputs: list[Input], study: Study) -> Hazard | None:
-    exposure = Exposure.of(rows.table, "death", study.days_in_horizon)
-    return rough_hazard(rows, exposure, inputs, study.seed) if exposure.event.any() else None
-
-
-def _held_out(risk: np.ndarray, table: pd.DataFrame, exposure: Exposure) -> Predictions:
-    """Risks beside labels. Before a cut in time few rows may have a label, and then each counts as far as it went."""
-    label, weight = outcomes(table)
-    known = ~np.isnan(label) & (weight > 0)
-    if min((label[known] == side).sum() for side in (0, 1)) < MIN_PATIENTS_PER_CLASS:
-        return Predictions(risk, exposure.event, exposure.weight)
-    weight = exposure.weight * weight if "days" in table else exposure.weight
-    return Predictions(risk[known], label[known], weight[known])
-
-
-def _used_by_trees(layout: TreeLayout, booster: xgb.Booster, subject: Subjects) -> set[str]:
-    subjects = [subject(each.name, False) for each in layout.encoder.sources]
-    subjects += [subject(each.input, each.from_code) for each in layout.covariates]
-    by_column = booster.get_score(importance_type="total_gain")
-    gains = pd.Series([by_column.get(f"f{place}", 0) for place in range(len(subjects))]).groupby(subjects).sum()
-    return set(gains.index[gains > LEAST_GAIN * gains.sum()])
+    The outcome's sample serves. It holds few deaths only where they are rare, and so matter little to the risk.
+    """
+    everyone = Exposure.of(rows.table, "death", study.days_in_horizon)
+    if study.training.monotone or not everyone.event.any():
+        return None, None, np.zeros(len(rows))
+    exposure, simple, full = everyone.sampled(sample.factor), Hazard(levels=[0]), Hazard(levels=[0])
+    if exposure.patients_with_event >= MIN_PATIENTS_PER_CLASS:
+        search = LinearSearch(sample.design, exposure, Folds(exposure, study.training.folds, study.seed, ENOUGH_DEATHS))
+        simple = search.hazard(search.on_all_rows(search.age_and_sex).coefficients)
+        full = search.hazard(search.on_all_rows(search.lasso()).coefficients)
+    margin = full.margin(rows)
+    return at_level(simple, everyone, simple.margin(rows)), at_level(full, everyone, margin), margin
 
 
 def _check_both_classes(rows: pd.DataFrame) -> None:

@@ -1,26 +1,22 @@
-"""A fitted predictor: a hazard of the outcome and one of death, and the risk that follows from the two."""
+"""A fitted predictor: cause-specific hazards of the outcome and of death, and the risk that follows from the two."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
+import xgboost as xgb
 from pydantic import Field
 from scipy.special import expit, exprel
 
-from heartline.training.estimators.covariates import Covariate
+from heartline.training.estimators.columns import in_parts, read_columns
 from heartline.training.estimators.encoding import ModelPart
-from heartline.training.rows import calendar_years
-
-LARGEST_LOG = 30  # of a hazard, which keeps its exponential finite
-
-
-class Effect(ModelPart):
-    covariate: Covariate
-    coefficient: float
-    mean: float = 0  # of the covariate in training
-
-    def values(self, rows: pd.DataFrame) -> np.ndarray:
-        return self.coefficient * (self.covariate.values(rows) - self.mean)
+from heartline.training.estimators.exposure import LARGEST_LOG
+from heartline.training.estimators.format_2 import DenseLayout, Effect, with_inputs_of
+from heartline.training.estimators.splines import Curve
+from heartline.training.estimators.trees import TreeLayout
+from heartline.training.rows import Rows, calendar_years
 
 
 class Trend(ModelPart):
@@ -38,18 +34,46 @@ class Trend(ModelPart):
 class Hazard(ModelPart):
     """In each period of the horizon, the log of the hazard is that period's level, plus the trend and the margin."""
 
-    effects: list[Effect]
+    curves: list[Curve] = Field(default_factory=list)
+    effects: list[Effect] = Field(default_factory=list)  # what a model of format 1 or 2 has in place of curves
     levels: list[float] = Field(min_length=1)
     trend: Trend = Trend()
+    level_error: float | None = None  # the standard error of the levels at the latest date
+
+    @property
+    def code_inputs(self) -> set[str]:
+        sources = [each.column for each in self.curves] + [each.covariate for each in self.effects]
+        return {each.input for each in sources if each.from_code}
 
     @property
     def uncentred_levels(self) -> list[float]:
         """The levels that go with a plain sum of coefficients times covariates."""
         return [level - sum(effect.coefficient * effect.mean for effect in self.effects) for level in self.levels]
 
-    def margin(self, rows: pd.DataFrame) -> np.ndarray:
-        # Summed column by column, so that equal rows tie exactly wherever they stand.
-        return sum((effect.values(rows) for effect in self.effects), np.zeros(len(rows)))
+    def margin(self, rows: Rows) -> np.ndarray:
+        return np.concatenate([self._margin(part) for part in in_parts(rows)])
+
+    def _margin(self, rows: Rows) -> np.ndarray:
+        # Summed column by column, so that a row's sum does not depend on the rows beside it.
+        margin = np.zeros(len(rows))
+        for curve, entries in zip(self.curves, read_columns([each.column for each in self.curves], rows), strict=True):
+            if len(entries.rows):
+                margin[entries.rows] += curve.at(entries.values)
+        return sum((values for _, values in self._effects(rows)), margin)
+
+    def contributions(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
+        """What each term adds to the margin against the average training row, by its input's name."""
+        for curve, entries in zip(self.curves, read_columns([each.column for each in self.curves], rows), strict=True):
+            values = np.full(len(rows), -curve.mean, float)
+            if len(entries.rows):
+                values[entries.rows] += curve.at(entries.values)
+            yield curve.column.input, values
+        yield from self._effects(rows)
+
+    def _effects(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
+        if self.effects:
+            table = with_inputs_of([each.covariate for each in self.effects], rows)
+            yield from ((each.covariate.input, each.values(table)) for each in self.effects)
 
     def by_period(self, margin: np.ndarray, years: np.ndarray) -> np.ndarray:
         return np.exp(np.minimum((margin + self.trend.values(years))[:, None] + self.levels, LARGEST_LOG))
@@ -61,29 +85,55 @@ class Predictor(ModelPart):
     scale: Literal["hazard", "odds"] = "hazard"  # the first release's models give the log odds, in a single period
 
     @property
-    def covariates(self) -> list[Covariate]:
-        return [effect.covariate for hazard in (self.outcome, self.death) if hazard for effect in hazard.effects]
+    def code_inputs(self) -> set[str]:
+        return self.outcome.code_inputs | (self.death.code_inputs if self.death else set())
 
-    def shortened(self, periods: int) -> Self:
-        """The predictor of the risk within the horizon's first periods."""
-        hazards = {"outcome": self.outcome, "death": self.death}
-        return self.model_copy(
-            update={
-                name: each.model_copy(update={"levels": each.levels[:periods]})
-                for name, each in hazards.items()
-                if each
-            }
-        )
-
-    def risk(self, rows: pd.DataFrame) -> np.ndarray:
-        return self.risk_at(self.outcome.margin(rows), rows)
-
-    def risk_at(self, margin: np.ndarray, rows: pd.DataFrame) -> np.ndarray:
-        """The chance that the outcome comes within the horizon and before death, given the outcome's margin."""
+    def risk_at(
+        self, margin: np.ndarray, death_margin: np.ndarray, years: np.ndarray, periods: int | None = None
+    ) -> np.ndarray:
+        """The cumulative incidence: the chance that the outcome comes before death, within the first `periods`."""
         if self.scale == "odds":
             return expit(self.outcome.levels[0] + margin)
-        years = calendar_years(rows)
         outcome = self.outcome.by_period(margin, years)
-        either = outcome + (self.death.by_period(self.death.margin(rows), years) if self.death else 0)
+        either = outcome + (self.death.by_period(death_margin, years) if self.death else 0)
         reached = np.exp(either - either.cumsum(axis=1))
-        return (reached * outcome * exprel(-either)).sum(axis=1).clip(0, 1)
+        return (reached * outcome * exprel(-either))[:, :periods].sum(axis=1).clip(0, 1)
+
+
+@dataclass(frozen=True)
+class Trees:
+    layout: TreeLayout | DenseLayout
+    booster: xgb.Booster
+
+    def scaled(self, scale: float) -> Self:
+        return replace(self, layout=self.layout.model_copy(update={"scale": scale}))
+
+    def margin(self, rows: Rows) -> np.ndarray:
+        if not len(rows):
+            return np.zeros(0)
+        found = [self.booster.predict(self.layout.data(part), output_margin=True) for part in in_parts(rows)]
+        return self.layout.scale * np.concatenate(found).astype(float)
+
+    def contributions(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
+        """Each feature's SHAP value (TreeSHAP: Lundberg and others, 2020), by its input's name."""
+        if len(rows):
+            values = self.booster.predict(self.layout.data(rows), pred_contribs=True)
+            for place, name in self.layout.sources.items():
+                yield name, self.layout.scale * values[:, place].astype(float)
+
+
+@dataclass(frozen=True)
+class HazardModel:
+    """A predictor, with the trees that add to its outcome's margin if it has any."""
+
+    predictor: Predictor
+    trees: Trees | None = None
+
+    def margin(self, rows: Rows) -> np.ndarray:
+        return self.predictor.outcome.margin(rows) + (self.trees.margin(rows) if self.trees else 0)
+
+    def risk(self, rows: Rows | pd.DataFrame, periods: int | None = None) -> np.ndarray:
+        """Each row's chance of the outcome within the horizon, or within its first `periods`."""
+        rows, death = Rows.of(rows), self.predictor.death
+        death_margin = death.margin(rows) if death else np.zeros(len(rows))
+        return self.predictor.risk_at(self.margin(rows), death_margin, calendar_years(rows.table), periods)

@@ -1,173 +1,118 @@
-"""The penalised linear model of one hazard.
+"""The penalised linear model of one hazard, with its penalties chosen by cross-validation.
 
-Age and sex are all but free. Other listed inputs and the commonest codes come in groups, each shrunk as far as the data
-suggests, which suits many small effects. A bend or any other code must pass a test, which suits a few large ones.
+Ridge regression (Hoerl and Kennard, 1970) suits many small effects, and the lasso (Tibshirani, 1996) a few large ones.
+Records have both, so the model is a weighted mean of the two. Age and sex are all but free of either penalty.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
+from scipy import sparse
 
-from heartline.training.estimators.candidates import Candidates
-from heartline.training.estimators.covariates import AGE_AND_SEX, Covariate, Subjects, design, listed_covariates
-from heartline.training.estimators.encoding import Input
 from heartline.training.estimators.exposure import Exposure
-from heartline.training.estimators.hazards import Effect, Hazard
-from heartline.training.estimators.poisson import (
-    LEFT_OUT,
-    TREND_PENALTY,
-    Fit,
-    fit_level,
-    fit_poisson,
-    likeliest_penalties,
-)
-from heartline.training.rows import Rows
+from heartline.training.estimators.hazards import Hazard
+from heartline.training.estimators.regression import Fit, Penalty, Regression
+from heartline.training.estimators.sample import Folds
+from heartline.training.estimators.splines import Design
 
-MOST_LISTED = 50  # inputs in the groups. A wider study's others are tested like codes
-COMMON_CODES = 25
-ROUNDS = 4  # of testing candidates and fitting again
-FIXED_PENALTIES = {"trend": TREND_PENALTY, "given": 0.25, "tested": 1.0}
-FIRST_PENALTY = 10.0
+# A ridge penalty is given as the standard deviation of the normal prior that it stands for.
+AGE_AND_SEX_PRIOR, YEARLY_CHANGE_PRIOR = 2.0, 0.07
+AGE_SPLINE_PRIORS = (0.02, 0.1, 0.3, 1.0, 3.0)
+RIDGE_PRIORS = 0.015 * 1.7 ** np.arange(11)
+LASSO_PENALTIES = 1.5 * 0.7 ** np.arange(12)  # times the root of the number of events, as the noise in a gradient is
+LASSO_PRIOR = 1.0  # a little ridge, which shares an effect among terms that say the same (Zou and Hastie, 2005)
+LASSO_SHARES = (0, 0.25, 0.5, 0.75, 1)
+PATH_SLACK = 0.5  # a path of penalties ends when its held-out log likelihood has fallen so far from its best
 
 
 @dataclass(frozen=True)
-class Linear:
-    """A fit to a sample of rows."""
+class LinearFit:
+    """A mean of penalised fits, with what they gave in each fold."""
 
-    effects: list[Effect]
-    margin: np.ndarray  # of each row
-    levels: np.ndarray
-    calendar: np.ndarray  # the trend's part of each row's log hazard
-    shortlist: list[int]  # the candidates that the trees may use
-    covariates: list[Covariate]
-    fit: Fit  # of the trend, and then of the covariates
+    shares: list[float]
+    paths: list[tuple[Penalty, list[Fit]]]
 
-    def evident(self, subject: Subjects) -> set[str]:
-        """The subjects whose effect is more than chance, by Wald's test of all their coefficients at about 1%."""
-        subjects = np.array([subject(each.input, each.from_code) for each in self.covariates])
-        coefficients, covariance = self.fit.coefficients[1:], self.fit.covariance[1:, 1:]
-
-        def is_evident(own: np.ndarray) -> bool:
-            return (
-                coefficients[own] @ np.linalg.solve(covariance[np.ix_(own, own)], coefficients[own])
-                > 5.5 + own.size**0.5
-            )
-
-        return {str(name) for name in set(subjects) if is_evident(np.flatnonzero(subjects == name))}
-
-    def with_shortlist(self, shortlist: list[int]) -> Self:
-        return replace(self, shortlist=shortlist)
-
-    def losses(self, exposure: Exposure, added: np.ndarray | float = 0) -> np.ndarray:
-        return exposure.losses(self.levels, self.calendar + self.margin + added)
+    @property
+    def folds(self) -> list[Fit]:
+        return [_mean(fits, self.shares) for fits in zip(*(fits for _, fits in self.paths), strict=True)]
 
 
-class Regression:
-    """A sample of rows made ready to be fitted many times, each with other weights."""
+def _mean(fits: Iterable[Fit], shares: list[float]) -> Fit:
+    fields = zip(*((fit.levels, fit.coefficients, fit.margin) for fit in fits), strict=True)
+    return Fit(*(np.average(values, axis=0, weights=shares) for values in fields))
 
-    def __init__(
-        self, rows: Rows, exposure: Exposure, inputs: list[Input], monotone: Mapping[str, int] | None = None
-    ) -> None:
-        self.rows, self.exposure, self._signs = rows, exposure, monotone or {}
-        inputs = sorted(inputs, key=lambda each: each.name not in (*AGE_AND_SEX, *self._signs))
-        self.inputs = inputs[: max(MOST_LISTED, len(AGE_AND_SEX) + len(self._signs))]
-        grouped, tested = [], []
-        for place, source in enumerate(inputs):
-            for covariate, group in listed_covariates(source, rows.table):
-                if source.name in self._signs and covariate.kind == "above":  # a bend could turn back
-                    continue
-                if place < len(self.inputs) and group != "bends":
-                    grouped.append((covariate, group))
-                else:
-                    tested.append(covariate)
-        self.candidates = Candidates(rows, tested)
-        # The trend comes first. It is fitted along with the inputs, so that none of them stands in for the date.
-        listed = design((covariate for covariate, _ in grouped), rows.table)
-        common = dict.fromkeys(self.candidates.commonest(COMMON_CODES, unlike=listed), "codes")
-        self._design = np.column_stack([exposure.year, listed, self.candidates.columns(list(common))])
-        self._covariates = [covariate for covariate, _ in grouped] + [*map(self.candidates.covariate, common)]
-        self._groups = np.array(["trend", *(group for _, group in grouped), *common.values()])
-        self._penalty = np.array([FIXED_PENALTIES.get(group, FIRST_PENALTY) for group in self._groups])
-        self._choose_penalties()
 
-    @classmethod
-    def of_age_and_sex(
-        cls, table: pd.DataFrame, exposure: Exposure, inputs: list[Input], monotone: Mapping[str, int] | None = None
-    ) -> Self:
-        return cls(Rows(table), exposure, [each for each in inputs if each.name in AGE_AND_SEX], monotone)
+class LinearSearch:
+    """The linear models of one event in one sample."""
 
-    def _choose_penalties(self) -> None:
-        centered, fit = self._design - self._design.mean(axis=0), None
-        for _ in range(2):
-            fit = fit_poisson(centered, self.exposure, self._penalty, start=fit)
-            self._penalty = likeliest_penalties(fit, self._groups, set(FIXED_PENALTIES))
-        kept = self._penalty < LEFT_OUT
-        self._covariates = [each for each, is_kept in zip(self._covariates, kept[1:], strict=True) if is_kept]
-        self._design, self._penalty = self._design[:, kept], self._penalty[kept]
+    def __init__(self, design: Design, exposure: Exposure, folds: Folds) -> None:
+        self._design, self._exposure, self._folds = design, exposure, folds
+        # The date is a last term, so that no input stands in for it. It is not stored: `level` fits the trend anew.
+        years = exposure.year - exposure.year.mean()
+        matrix = sparse.hstack([design.matrix, sparse.csc_array(years[:, None].astype(np.float32))], "csc")
+        self._regression = Regression(matrix, exposure, np.r_[design.signs, 0])
+        self._roles = np.append(design.roles, "date")
+        self._is_other = self._roles == "other"
 
-    def fit(self, learn: np.ndarray | None = None) -> Linear:
-        """Fit to the rows of a mask, or to all."""
-        exposure = self.exposure if learn is None else self.exposure.weighted(learn)
-        covariates, matrix, penalty, fit = self._covariates, self._design, self._penalty, None
-        tested: list[int] = []
-        for number in range(ROUNDS + 1):
-            means = np.average(matrix, axis=0, weights=self.exposure.weight)
-            centered = matrix - means
-            fit, penalty = self._fit_within_signs(centered, exposure, penalty, covariates, fit)
-            if number == ROUNDS:
+    @cached_property
+    def age_and_sex(self) -> LinearFit:
+        """Sex, and age as a linear spline with a knot every five years. With neither, it is a constant."""
+        priors = {"age and sex": AGE_AND_SEX_PRIOR, "date": YEARLY_CHANGE_PRIOR}
+        ridge = np.array([priors[role] ** -2 if role in priors else np.inf for role in self._roles])
+        is_spline, none = self._roles == "age spline", np.zeros(len(ridge))
+        path = (Penalty(np.where(is_spline, prior**-2, ridge), none) for prior in AGE_SPLINE_PRIORS)
+        return LinearFit([1], [self._best_of(path, [None] * len(self._folds.learn))])
+
+    def lasso(self) -> LinearFit:
+        """Quicker than `every_input`, and it keeps few inputs."""
+        return self._unless_no_better(LinearFit([1], [self._lasso()]))
+
+    def every_input(self) -> LinearFit:
+        paths = [self._ridge(), self._lasso()]
+        means = (LinearFit([1 - share, share], paths) for share in LASSO_SHARES)
+        return self._unless_no_better(min(means, key=lambda mean: self.losses(mean.folds).sum()))
+
+    def losses(self, fits: list[Fit]) -> np.ndarray:
+        return self._folds.held_out([self._exposure.losses(fit.levels, fit.margin) for fit in fits])
+
+    def on_all_rows(self, found: LinearFit) -> Fit:
+        used = [(share, path) for share, path in zip(found.shares, found.paths, strict=True) if share]
+        fits = [self._regression.fit(penalty, start=folds[0]) for _, (penalty, folds) in used]
+        return _mean(fits, [share for share, _ in used])
+
+    def hazard(self, coefficients: np.ndarray) -> Hazard:
+        """The hazard with these coefficients. It has no level yet."""
+        return Hazard(curves=self._design.curves(coefficients[:-1]), levels=[0])
+
+    def degrees_of_freedom(self, found: LinearFit) -> int:
+        counts = [self._regression.degrees_of_freedom(penalty, folds[0]) for penalty, folds in found.paths]
+        return max(1, round(np.dot(found.shares, counts)))
+
+    def _ridge(self) -> tuple[Penalty, list[Fit]]:
+        [(base, start)] = self.age_and_sex.paths
+        path = (Penalty(np.where(self._is_other, prior**-2, base.ridge), base.lasso) for prior in RIDGE_PRIORS)
+        return self._best_of(path, start)
+
+    def _lasso(self) -> tuple[Penalty, list[Fit]]:
+        [(base, start)] = self.age_and_sex.paths
+        ridge, noise = np.where(self._is_other, LASSO_PRIOR**-2, base.ridge), self._exposure.patients_with_event**0.5
+        return self._best_of((Penalty(ridge, self._is_other * noise * size) for size in LASSO_PENALTIES), start)
+
+    def _best_of(self, path: Iterable[Penalty], start: list[Fit] | list[None]) -> tuple[Penalty, list[Fit]]:
+        """Weaken the penalty for as long as that helps. Each fit starts from the last, as in glmnet."""
+        tried: list[tuple[float, Penalty, list[Fit]]] = []
+        for penalty in path:
+            before = tried[-1][2] if tried else start
+            fits = [
+                self._regression.fit(penalty, learn, fit) for learn, fit in zip(self._folds.learn, before, strict=True)
+            ]
+            tried.append((self.losses(fits).sum(), penalty, fits))
+            if tried[-1][0] > min(each[0] for each in tried) + PATH_SLACK:
                 break
-            expected = exposure.expected(fit.levels, centered @ fit.coefficients).sum(axis=1)
-            found, shortlist = self.candidates.screen(exposure, expected, centered, penalty)
-            if not (found := [place for place in found if place not in tested]):
-                break
-            tested += found
-            covariates = [*covariates, *map(self.candidates.covariate, found)]
-            matrix = np.column_stack([matrix, self.candidates.columns(found)])
-            penalty = np.r_[penalty, np.full(len(found), FIXED_PENALTIES["tested"])]
+        return min(tried, key=lambda each: each[0])[1:]
 
-        assert fit
-        coefficients = fit.coefficients * (penalty < LEFT_OUT)
-        effects: dict[Covariate, Effect] = {}
-        for covariate, coefficient, mean in zip(covariates, coefficients[1:], means[1:], strict=True):
-            # A common code with a large effect is there twice, once in its group and once by its test.
-            coefficient += effects[covariate].coefficient if covariate in effects else 0
-            effects[covariate] = Effect(covariate=covariate, coefficient=coefficient, mean=mean)
-        return Linear(
-            [effect for effect in effects.values() if effect.coefficient],
-            centered[:, 1:] @ coefficients[1:],
-            fit.levels,
-            centered[:, 0] * coefficients[0],
-            list(dict.fromkeys(tested + shortlist)),
-            covariates,
-            fit,
-        )
-
-    def _fit_within_signs(
-        self,
-        matrix: np.ndarray,
-        exposure: Exposure,
-        penalty: np.ndarray,
-        covariates: list[Covariate],
-        start: Fit | None,
-    ) -> tuple[Fit, np.ndarray]:
-        """Leave out each slope that goes against `[training.monotone]`."""
-        signs = np.array([0, *(self._signs.get(each.input, 0) * (each.kind == "value") for each in covariates)])
-        while True:
-            start = fit_poisson(matrix, exposure, penalty, start=start)
-            if not (wrong := (signs * start.coefficients < 0) & (penalty < LEFT_OUT)).any():
-                return start, penalty
-            penalty = np.where(wrong, LEFT_OUT, penalty)
-
-
-def code_inputs_of(covariates: list[Covariate]) -> list[str]:
-    return sorted({each.input for each in covariates if each.from_code})
-
-
-def levelled(effects: list[Effect], rows: Rows, exposure: Exposure, added: np.ndarray | float = 0) -> Hazard:
-    """The hazard with these effects, at the level of all the rows. `added` is the trees' part of the margin."""
-    table = rows.with_codes(code_inputs_of([effect.covariate for effect in effects]))
-    levels, trend = fit_level(exposure, Hazard(effects=effects, levels=[0]).margin(table) + added)
-    return Hazard(effects=effects, levels=levels, trend=trend)
+    def _unless_no_better(self, found: LinearFit) -> LinearFit:
+        is_better = self._folds.is_clearly_better(self.losses(found.folds), self.losses(self.age_and_sex.folds))
+        return found if is_better else self.age_and_sex

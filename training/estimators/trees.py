@@ -1,174 +1,208 @@
-"""XGBoost's part of the margin, and the cross-validated search for how much of it there should be.
+"""Gradient-boosted trees on every input (XGBoost: Chen and Guestrin, 2016), with early stopping by cross-validation.
 
-The trees are a classifier that tells outcomes from time at risk: each row with the outcome is a positive example, and
-each row is a negative one, weighted by its time at risk. The log odds are then the log of the hazard, less a constant.
-So the trees can start from the linear model's margin, and learn what it missed.
+The trees are a classifier of whether the outcome came within the horizon. A row without it counts for the share of the
+horizon that it was followed for. The link is the complementary log-log, so the trees' output adds to the log of a
+hazard just as the linear model's does.
 """
 
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xgboost as xgb
 from pydantic import Field
+from scipy import sparse
+from scipy.special import expit, exprel
 
+from heartline.processing.study import Study
 from heartline.processing.study.modelling import Training
-from heartline.training.estimators.balancing import balance
-from heartline.training.estimators.covariates import Covariate, design
-from heartline.training.estimators.encoding import Encoder, ModelPart
-from heartline.training.estimators.linear import Linear, Regression
+from heartline.training.code_inputs import NO_ENTRIES, Entries
+from heartline.training.estimators.balancing import Examples, balance
+from heartline.training.estimators.columns import Column, as_matrix, read_columns
+from heartline.training.estimators.encoding import Input, ModelPart
+from heartline.training.estimators.exposure import Labels
+from heartline.training.estimators.sample import Folds, TrainingSample
+from heartline.training.rows import Rows
+from heartline.training.threads import in_parallel
 
+# Unless the study sets them.
+PARAMETERS = {"subsample": 0.7, "colsample_bytree": 0.3, "reg_lambda": 10, "gamma": 1, "max_bin": 32}
+FEWEST_COLUMNS = 25  # that a tree draws by default, so that those of a narrow table can still meet in one
+LISTED_WEIGHT = 10  # how much likelier a tree is to draw an input that the study lists than one from a code
 TREES_PER_LOOK = 10
-LEAST_PROGRESS = 1e-4  # in log loss for each patient with the outcome
 PATIENCE = 2  # looks in a row without a better loss
-MOST_CANDIDATES = 30  # inputs from codes, beside the listed ones
-NEGATIVES_PER_POSITIVE = 50  # in weight. It leaves the positive examples' weights as the scale of `min_child_weight`
-# The share of the linear margin that the trees start from. A tree finds an interaction only after splitting on one of
-# its inputs, and with the whole margin no input would be worth a first split.
-START = 0.7
-ROWS_AT_A_TIME = 100_000
-T = TypeVar("T")
+LEAST_PROGRESS = 1e-4  # in log loss for each patient with the outcome
+MORE_TREES = 1.2  # on all the rows than in a fold, which has fewer
 
 
 class Candidate(ModelPart):
+    """Settings that were tried, with their best number of trees and its held-out loss."""
+
     max_depth: int
     min_child_weight: float
     trees: int
     log_loss: float
+    parameters: dict[str, Any] = Field(default_factory=dict)  # the study's others
+
+
+class Feature(ModelPart):
+    """A column as the trees read it: with the study's imputing and scaling, or with XGBoost's own categories."""
+
+    column: Column
+    fill: float | None = None
+    center: float = 0
+    spread: float = Field(1, gt=0)
+
+    @property
+    def is_categorical(self) -> bool:
+        return len(self.column.categories or ()) > 1
+
+    def prepared(self, entries: Entries, rows: int) -> Entries:
+        if self.fill is not None:
+            entries = Entries(np.arange(rows, dtype=np.int32), np.nan_to_num(entries.dense(rows), nan=self.fill))
+        if (self.center, self.spread) == (0, 1):
+            return entries
+        return Entries(entries.rows, (entries.values - self.center) / self.spread)
 
 
 class TreeLayout(ModelPart):
-    """The columns that the trees read."""
+    """The features that the trees split on, by their places among all that they were offered."""
 
-    encoder: Encoder
-    covariates: list[Covariate] = Field(default_factory=list)
-    scale: float = Field(1, gt=0)  # of their output
+    features: dict[int, Feature]
+    width: int
+    scale: float = Field(1, gt=0)  # of their output: their share in the blend
 
     @property
-    def sources(self) -> list[str]:
-        return [each.name for each in self.encoder.sources] + [each.input for each in self.covariates]
+    def sources(self) -> dict[int, str]:
+        return {place: each.column.input for place, each in self.features.items()}
 
-    def matrix(self, rows: pd.DataFrame) -> np.ndarray:
-        return np.hstack([self.encoder.matrix(rows), design(self.covariates, rows)], dtype=np.float32)
+    @property
+    def code_inputs(self) -> set[str]:
+        return {each.column.input for each in self.features.values() if each.column.from_code}
 
-    def data(self, matrix: np.ndarray, **fields: Any) -> xgb.DMatrix:
-        types = self.encoder.feature_types + ["q"] * len(self.covariates)
+    def data(self, rows: Rows) -> xgb.DMatrix:
+        found = read_columns([each.column for each in self.features.values()], rows)
+        return self.as_data(self.matrix(found, len(rows)))
+
+    def matrix(self, entries: list[Entries], rows: int) -> sparse.csr_array:
+        columns = [NO_ENTRIES] * self.width
+        for (place, feature), each in zip(self.features.items(), entries, strict=True):
+            columns[place] = feature.prepared(each, rows)
+        return as_matrix(columns, rows).tocsr()
+
+    def as_data(self, matrix: sparse.csr_array, **fields: Any) -> xgb.DMatrix:
+        categorical = {place for place, each in self.features.items() if each.is_categorical}
+        types = ["c" if place in categorical else "q" for place in range(self.width)] if categorical else None
         return xgb.DMatrix(matrix, feature_types=types, enable_categorical=True, nthread=1, **fields)
 
-    def margin(self, booster: xgb.Booster, rows: pd.DataFrame, by_column: bool = False) -> np.ndarray:
-        """What the trees add to each row's margin, or each column's SHAP value in that."""
-        starts = range(0, len(rows), ROWS_AT_A_TIME)
-        parts = (self.data(self.matrix(rows.iloc[start : start + ROWS_AT_A_TIME])) for start in starts)
-        found = np.concatenate(
-            [booster.predict(part, output_margin=not by_column, pred_contribs=by_column) for part in parts]
-        )
-        return self.scale * (found[:, :-1] if by_column else found).astype(float)
+
+def _features(sample: TrainingSample, settings: Training) -> dict[Feature, Entries]:
+    listed: Mapping[str, Input] = {each.name: each for each in sample.inputs}
+    features: dict[Feature, Entries | None] = {}
+    for column, entries in sample.columns.items():
+        source = listed.get(column.input)
+        if source and source.categories and not settings.one_hot:
+            features[Feature(column=Column(input=source.name, categories=tuple(source.categories)))] = None
+        elif column.zero_is_absent and column.input in settings.monotone:  # a constraint does not bind a missing value
+            features[Feature(column=Column(input=column.input, low=0, high=1))] = None
+        elif source and source.categories is None and not column.zero_is_absent:
+            features[Feature(column=column, fill=source.fill, center=source.center, spread=source.spread)] = entries
+        else:
+            features[Feature(column=column)] = entries
+    return {each: entries or read_columns([each.column], sample.rows)[0] for each, entries in features.items()}
 
 
-def in_parallel(function: Callable[..., T], *arguments: Iterable[Any], at_once: int | None = None) -> list[T]:
-    cores = os.cpu_count() or 1
-    with ThreadPoolExecutor(min(at_once or cores, cores)) as pool:
-        return list(pool.map(function, *arguments))
+def _gradients(margin: np.ndarray, _: xgb.DMatrix, examples: Examples, shift: float) -> tuple[np.ndarray, np.ndarray]:
+    """Fisher scoring for the complementary log-log link. `shift` is how far balancing has moved the log odds."""
+    hazard = np.exp(margin.astype(float).clip(-30, 3))
+    chance, slope = expit(np.log(np.expm1(hazard)) + shift), 1 / exprel(-hazard)
+    return examples.weight * (chance - examples.label) * slope, examples.weight * chance * (1 - chance) * slope**2
 
 
-class Examples:
-    """What the trees learn from, for the rows of a mask and the linear model of those rows."""
+class _Grower:
+    """Trees that are being grown on some examples."""
 
-    def __init__(
-        self, regression: Regression, encoder: Encoder, settings: Training, seed: int, linear: Linear, learn: np.ndarray
-    ) -> None:
-        places, exposure = linear.shortlist[:MOST_CANDIDATES], regression.exposure
-        self.layout = TreeLayout(encoder=encoder, covariates=[*map(regression.candidates.covariate, places)])
-        matrix = np.hstack([encoder.matrix(regression.rows.table), regression.candidates.columns(places)])
-        self._withheld = (1 - START) * linear.margin[~learn]
-        self.held_out = self.layout.data(matrix[~learn]) if not learn.all() else None
-
-        expected = exposure.expected(linear.levels, linear.calendar + linear.margin).sum(axis=1)
-        at_risk = NEGATIVES_PER_POSITIVE * exposure.weight * expected / np.exp(linear.margin)
-        positive = learn & exposure.event
-        label = np.r_[np.ones(positive.sum()), np.zeros(learn.sum())]
-        weight = np.r_[exposure.weight[positive], at_risk[learn]]
-        # The margin travels as the last column, so that a row which SMOTE makes up has one too.
-        matrix = np.column_stack([matrix, START * linear.margin - np.log(NEGATIVES_PER_POSITIVE)]).astype(np.float32)
-        odds = _odds(label, weight)
-        matrix, label, weight = balance(
-            np.vstack([matrix[positive], matrix[learn]]), label, weight, settings.balance, seed
-        )
-        margin = matrix[:, -1] + np.log(_odds(label, weight) / odds)
-        self._data = self.layout.data(matrix[:, :-1], label=label, weight=weight, base_margin=margin)
-        self._parameters = {
-            "objective": "binary:logistic",
-            "base_score": 0.5,  # log odds of 0, so that the trees' output is what they add
-            "learning_rate": settings.learning_rate,
-            "reg_lambda": 10,
-            "gamma": 3,  # the least gain of a split, in squared z
-            "max_bin": 32,
-            "monotone_constraints": tuple(settings.signs.get(name, 0) for name in self.layout.sources),
-            "seed": seed,
+    def __init__(self, layout: TreeLayout, examples: Examples, study: Study) -> None:
+        balanced = balance(examples, study.training.balance, study.seed)
+        chances = [1 if each.column.from_code else LISTED_WEIGHT for each in layout.features.values()]
+        self._data = layout.as_data(balanced.matrix, base_margin=balanced.offset, feature_weights=chances or None)
+        self._objective = partial(_gradients, examples=balanced, shift=np.log(balanced.odds / examples.odds))
+        self._parameters: dict[str, Any] = PARAMETERS | {
+            "colsample_bytree": min(1, max(PARAMETERS["colsample_bytree"], FEWEST_COLUMNS / layout.width)),
+            "base_score": 0,  # so that the trees' output is what they add
+            "seed": study.seed,
+            "seed_per_iteration": True,  # otherwise the draws would depend on what else a thread has grown
             "nthread": 1,  # sums then run in one order, so the model is the same on any number of cores
         }
+        if signs := study.training.signs:
+            constraints = tuple(signs.get(layout.sources.get(place, ""), 0) for place in range(layout.width))
+            self._parameters["monotone_constraints"] = constraints
 
-    def booster(self, max_depth: int, min_child_weight: float) -> xgb.Booster:
-        shape = {"max_depth": max_depth, "min_child_weight": min_child_weight}
-        return xgb.Booster(self._parameters | shape, [data for data in (self._data, self.held_out) if data is not None])
-
-    def added(self, booster: xgb.Booster) -> np.ndarray:
-        """How far the trees take each held-out row from the linear model's whole margin."""
-        return booster.predict(self.held_out, output_margin=True) - self._withheld if self.held_out else self._withheld
+    def start(self, settings: dict[str, Any], held_out: xgb.DMatrix | None = None) -> xgb.Booster:
+        parameters = self._parameters | {name: value for name, value in settings.items() if name != "n_estimators"}
+        return xgb.Booster(parameters, [data for data in (self._data, held_out) if data is not None])
 
     def grow(self, booster: xgb.Booster, trees: int) -> xgb.Booster:
         """Add trees until there are so many."""
         for number in range(booster.num_boosted_rounds(), trees):
-            booster.update(self._data, number)
+            booster.update(self._data, number, self._objective)
         return booster
 
 
-def grow_on_all(
-    examples_for: Callable[[Linear], Examples], linear: Linear, shape: Candidate
-) -> tuple[TreeLayout, xgb.Booster]:
-    """The final trees. They are grown twice, so that the model asks for no code that they turn out not to use."""
-    for _ in range(2):
-        examples = examples_for(linear)
-        booster = examples.grow(examples.booster(shape.max_depth, shape.min_child_weight), shape.trees)
-        used, first = booster.get_score(), len(examples.layout.encoder.sources)
-        linear = linear.with_shortlist([place for n, place in enumerate(linear.shortlist, first) if f"f{n}" in used])
-    return examples.layout, booster.reset()
-
-
-def _odds(label: np.ndarray, weight: np.ndarray) -> float:
-    return float(weight @ label / (weight @ (1 - label)))
-
-
 @dataclass(frozen=True)
-class Search:
-    candidates: list[Candidate]
-    best: Candidate
-    added: np.ndarray  # to each row's margin, by the best candidate's trees that never saw that patient
+class Trial:
+    candidate: Candidate
+    settings: dict[str, Any]
+    held_out: np.ndarray  # the log cumulative hazard of each tested row, from trees that never saw its patient
 
 
-def search(folds: list[Examples], fold: np.ndarray, loss: Callable[[np.ndarray], float], settings: Training) -> Search:
-    """Grow each shape of tree on every fold, for as long as the `loss` of what they add to held-out rows falls."""
+class TreeSearch:
+    """The trees of one sample."""
 
-    def attempt(max_depth: int, min_child_weight: float) -> tuple[Candidate, np.ndarray]:
-        boosters = [examples.booster(max_depth, min_child_weight) for examples in folds]
-        best_loss, best_trees, best_added = np.inf, 0, np.zeros(len(fold))
-        for trees in (*range(TREES_PER_LOOK, settings.max_trees, TREES_PER_LOOK), settings.max_trees):
-            if trees > best_trees + PATIENCE * TREES_PER_LOOK:
-                break
-            added = np.empty(len(fold))
-            for number, booster in enumerate(in_parallel(partial(Examples.grow, trees=trees), folds, boosters)):
-                added[fold == number] = folds[number].added(booster)
-            if (tried := loss(added)) < best_loss - LEAST_PROGRESS:
-                best_loss, best_trees, best_added = tried, trees, added
-        found = Candidate(max_depth=max_depth, min_child_weight=min_child_weight, trees=best_trees, log_loss=best_loss)
-        return found, best_added
+    def __init__(self, sample: TrainingSample, folds: Folds, labels: Labels, study: Study) -> None:
+        features = _features(sample, study.training)
+        self._layout = TreeLayout(features=dict(enumerate(features)), width=max(len(features), 1))
+        self._matrix = self._layout.matrix(list(features.values()), len(sample.rows))
+        self._folds, self._labels, self._study = folds, labels, study
 
-    results = [attempt(*shape) for shape in product(settings.max_depth, settings.min_child_weight)]
-    best, added = min(results, key=lambda result: result[0].log_loss)
-    return Search([candidate for candidate, _ in results], best, added)
+    def trials(self, offsets: list[np.ndarray]) -> list[Trial]:
+        """Try each of the study's settings. The trees add to `offsets`, each fold's log cumulative hazards."""
+        learn, tested = self._folds.learn, self._labels.take(self._folds.is_tested)
+        growers = in_parallel(self._grower, offsets, learn)
+        held_out = [self._layout.as_data(self._matrix[np.flatnonzero(~mask)]) for mask in learn]
+
+        def trial(settings: dict[str, Any]) -> Trial:
+            boosters = [grower.start(settings, data) for grower, data in zip(growers, held_out, strict=True)]
+            best_loss, best_trees, best_margin, most = np.inf, 0, np.empty(0), settings["n_estimators"]
+            for trees in (*range(TREES_PER_LOOK, most, TREES_PER_LOOK), most):
+                if trees > best_trees + PATIENCE * TREES_PER_LOOK:
+                    break
+                in_parallel(partial(_Grower.grow, trees=trees), growers, boosters)
+                margins = [offset.copy() for offset in offsets]
+                for margin, booster, data, mask in zip(margins, boosters, held_out, learn, strict=True):
+                    margin[~mask] += booster.predict(data, output_margin=True)
+                margin = self._folds.held_out(margins)
+                if (loss := tested.mean_loss(margin)) < best_loss - LEAST_PROGRESS:
+                    best_loss, best_trees, best_margin = loss, trees, margin
+            others = {name: settings[name] for name in self._study.training.xgboost}
+            shape = {name: settings[name] for name in ("max_depth", "min_child_weight")}
+            trees = min(round(MORE_TREES * best_trees), most)
+            return Trial(Candidate(**shape, trees=trees, log_loss=best_loss, parameters=others), settings, best_margin)
+
+        return [trial(settings) for settings in self._study.training.tree_candidates]
+
+    def on_all_rows(self, trial: Trial, offset: np.ndarray) -> tuple[TreeLayout, xgb.Booster]:
+        """The final trees, with a layout that asks for no feature which they turned out not to use."""
+        grower = self._grower(offset, np.ones(len(offset), bool))
+        booster = grower.grow(grower.start(trial.settings), trial.candidate.trees)
+        splits = booster.get_score()
+        used = {
+            place: each for place, each in self._layout.features.items() if f"f{place}" in splits or each.is_categorical
+        }
+        return self._layout.model_copy(update={"features": used}), booster.reset()
+
+    def _grower(self, offset: np.ndarray, learn: np.ndarray) -> _Grower:
+        examples = Examples(self._matrix, self._labels.label, self._labels.weight, offset)
+        return _Grower(self._layout, examples.take(np.flatnonzero(learn)), self._study)

@@ -1,5 +1,6 @@
-"""Predictions for labelled rows, each from a model that never saw its patient."""
+"""Predictions for labelled rows, each from estimators that never saw its patient."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,49 +10,76 @@ from threadpoolctl import threadpool_limits
 
 from heartline.processing.columns import COMPARATOR, KEYS
 from heartline.processing.study import Study
-from heartline.training.estimators.trees import in_parallel
-from heartline.training.evaluation.censoring import censoring_weights
-from heartline.training.evaluation.performance import overall_metrics
-from heartline.training.model import RiskModel
-from heartline.training.rows import Rows
+from heartline.training.capacity import fits_at_once
+from heartline.training.estimators.classifier import UserClassifier
+from heartline.training.estimators.fitting import HazardEstimator
+from heartline.training.estimators.hazards import HazardModel
+from heartline.training.estimators.protocol import Estimator
+from heartline.training.evaluation.performance import STRATUM, overall_metrics
+from heartline.training.metrics.weighted import Predictions
+from heartline.training.rows import Rows, outcomes
 from heartline.training.schemes import FOLDS, Fold, folds_of
 from heartline.training.testing_horizon import ended
-from heartline.training.train import fit_for_risks
+from heartline.training.threads import in_parallel
+from heartline.training.threshold import choose_threshold
+
+COLUMNS = {"blend": "risk", "age_and_sex": "baseline_risk", "linear": "logistic_risk", "xgboost": "xgboost_risk"}
+WHOLE_RISK = "whole_horizon_risk"  # which a threshold applies to, where the metrics are for a shorter horizon
 
 
-def predict(model: RiskModel, rows: Rows, study: Study) -> pd.DataFrame:
-    """The keys and labels of the rows that have one, beside the risks from the model and from its rivals."""
-    rows, record = rows.take(rows.table["label"].notna()), model.record
-    table = model.table(rows)
-    margin = record.predictor.outcome.margin(table) + model.from_trees(table)
-    ours, baseline, linear = (
-        each.shortened(rows.periods) if rows.periods else each
-        for each in (record.predictor, record.age_and_sex, record.linear)
-    )
-    kept = [name for name in table if name in (*KEYS, "days", "event") or name.startswith(COMPARATOR)]
-    return ended(rows, study)[kept].assign(
-        label=table["label"].astype(int),
-        risk=ours.risk_at(margin, table),
-        flagged=(record.predictor.risk_at(margin, table) >= model.threshold).astype(int),
-        baseline_risk=baseline.risk(table),
-        logistic_risk=linear.risk(table),
-    )
+def labelled(rows: Rows) -> Rows:
+    return rows.take(rows.table["label"].notna())
 
 
-def with_weights(predicted: pd.DataFrame, rows: Rows, study: Study) -> pd.DataFrame:
-    """`rows` are all that were tested, those without a label too."""
-    return predicted.assign(weight=pd.Series(censoring_weights(rows, study), rows.table.index))
+def outcomes_of(rows: Rows, study: Study) -> pd.DataFrame:
+    """The keys, outcomes and comparators' scores of labelled rows: a table of predictions that lacks only the risks."""
+    kept = [name for name in rows.table if name in (*KEYS, "days", "event") or name.startswith(COMPARATOR)]
+    label, weight = outcomes(rows.table)
+    return ended(rows, study)[kept].assign(label=label.astype(int), weight=weight)
 
 
-def out_of_fold(rows: Rows, study: Study, folds: int = FOLDS, at_once: int | None = None) -> pd.DataFrame:
-    """Repeat all of training, the search and the threshold included, for each fold of the study's scheme."""
+def predict(parts: Mapping[str, HazardModel], rows: Rows, study: Study) -> pd.DataFrame:
+    """The outcomes of labelled rows, beside the risks from a model and from each of its parts."""
+    risks = {column: parts[name].risk(rows, rows.periods) for name, column in COLUMNS.items() if name in parts}
+    if rows.periods:
+        risks[WHOLE_RISK] = parts["blend"].risk(rows)
+    return outcomes_of(rows, study).assign(**risks)
+
+
+def with_flags(predicted: pd.DataFrame, study: Study, threshold: float | None = None) -> tuple[pd.DataFrame, float]:
+    """The predictions with `flagged`, and its threshold. Without one, the study's rule is applied to these risks."""
+    risk = predicted.get(WHOLE_RISK, predicted["risk"]).to_numpy()
+    if threshold is None:
+        threshold = choose_threshold(study.training, risk, Predictions(risk, *outcomes(predicted)))
+    return predicted.drop(columns=WHOLE_RISK, errors="ignore").assign(
+        flagged=(risk >= threshold).astype(int)
+    ), threshold
+
+
+def out_of_fold(rows: Rows, study: Study, folds: list[Fold]) -> pd.DataFrame:
+    """Repeat all of training in each fold, the choice of settings included, and fit the study's own estimators too."""
 
     def attempt(number: int, fold: Fold) -> pd.DataFrame:
-        return predict(fit_for_risks(fold.learn, study), rows.take(fold.test), study).assign(fold=number)
+        learn, tested = fold.learn, labelled(rows.take(fold.test))
+        theirs = {COMPARATOR + name: each.fit(learn).risk(tested) for name, each in _comparators(study).items()}
+        return predict(HazardEstimator(study).fit(learn).parts, tested, study).assign(**theirs, fold=number)
 
-    found = list(folds_of(rows, study, folds))
-    predicted = pd.concat(in_parallel(attempt, range(len(found)), found, at_once=at_once)).sort_index()
-    return with_weights(predicted, rows.take(np.any([fold.test for fold in found], axis=0)), study)
+    predicted = pd.concat(in_parallel(attempt, range(len(folds)), folds, at_once=fits_at_once(rows))).sort_index()
+    if study.validation.by == "site":
+        return predicted.assign(**{STRATUM: predicted["fold"]})
+    return predicted if len(folds) > 1 else predicted.drop(columns="fold")
+
+
+def _comparators(study: Study) -> dict[str, Estimator]:
+    return {name: UserClassifier(name, each, study.seed) for name, each in study.comparators.items() if each.estimator}
+
+
+def cross_fitted(estimator: Estimator, rows: Rows, folds: list[Fold]) -> np.ndarray:
+    """Any estimator's risk for each row, from a fit to the other folds."""
+    risk = np.full(len(rows), np.nan)
+    for fold in folds:
+        risk[fold.test] = estimator.fit(fold.learn).risk(rows.take(fold.test))
+    return risk
 
 
 @dataclass(frozen=True)
@@ -62,8 +90,9 @@ class CrossValidation:
 
 def cross_validate(rows: Rows | pd.DataFrame, study: Study, folds: int = FOLDS) -> CrossValidation:
     """Cross-validate on a feature table, whatever its `split`."""
+    given = Rows.of(rows)
     with threadpool_limits(1):
-        predicted = out_of_fold(Rows.of(rows), study, folds)
+        predicted, _ = with_flags(out_of_fold(given, study, list(folds_of(given, study, folds))), study)
         metrics = overall_metrics(predicted, study.seed)
     return CrossValidation(
         predicted if isinstance(rows, Rows) else predicted.set_axis(rows.index[predicted.index]), metrics

@@ -12,16 +12,20 @@ from heartline.training.estimators.encoding import Input
 from heartline.training.model import RiskModel
 from heartline.training.rows import Rows
 
-MAX_ROWS = 10_000
+MAX_ROWS = 3000
+MOST_FROM_CODES = 100
 DEPENDENCE_INPUTS = 6
 
 
 def explain(model: RiskModel, rows: Rows) -> dict[str, Any]:
     """Each input's mean absolute SHAP value, and for the leading ones its mean by value."""
-    table = model.table(rows.take(np.random.default_rng(0).permutation(len(rows))[:MAX_ROWS]))
-    shap = model.contributions(table)
+    rows = rows.take(np.random.default_rng(0).permutation(len(rows))[:MAX_ROWS])
+    shap = model.contributions(rows)
     importance = shap.abs().mean().sort_values(ascending=False, kind="stable")
-    table = table.assign(**{name: model.as_shown(table, name) for name in model.code_inputs})
+    importance = importance.drop([name for name in importance.index if model.is_from_code(name)][MOST_FROM_CODES:])
+    leading = importance[importance > 0].index[:DEPENDENCE_INPUTS]
+    table = rows.with_codes(filter(model.is_from_code, leading))
+    table = table.assign(**{name: model.as_shown(table, name) for name in leading if model.is_from_code(name)})
     listed = {each.name: each for each in model.record.inputs}
     return {
         "importance": [{"column": n, "title": model.title(n), "value": value} for n, value in importance.items()],
@@ -31,7 +35,7 @@ def explain(model: RiskModel, rows: Rows) -> dict[str, Any]:
                 "title": model.title(name),
                 "points": _dependence(listed.get(name) or Input(name=name), table, shap[name].to_numpy()),
             }
-            for name in importance[importance > 0].index[:DEPENDENCE_INPUTS]
+            for name in leading
         ],
     }
 

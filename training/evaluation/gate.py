@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from heartline.processing.study.modelling import Gate
+from heartline.training.report.verdict import baseline_of
 
 
 def judge(evaluation: dict[str, Any], gate: Gate) -> dict[str, Any]:
@@ -47,13 +48,13 @@ def refusals(evaluation: dict[str, Any], gate: Gate) -> list[str]:
             )
     low, high = _interval(evaluation, "auc_over_baseline", 0)
     if high < -gate.max_auc_loss:
-        reasons.append(f"It is worse than age and sex alone: its AUROC is lower by {-high:.2g} to {-low:.2g}.")
+        reasons.append(f"It is worse than {baseline_of(evaluation)}: its AUROC is lower by {-high:.2g} to {-low:.2g}.")
     return reasons
 
 
 def _interval(evaluation: dict[str, Any], name: str, ideal: float) -> list[float]:
     """A metric with no interval shows nothing, and so counts as ideal."""
-    return evaluation.get("binary_classification_metrics", {}).get(name, {}).get("interval") or [ideal, ideal]
+    return evaluation.get("binary_classification_metrics", {}).get(name, {}).get("interval") or [float(ideal)] * 2
 
 
 def _metric(evaluation: dict[str, Any], name: str) -> float | None:

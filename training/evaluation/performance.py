@@ -8,10 +8,14 @@ import pandas as pd
 from heartline.processing.columns import COMPARATOR
 from heartline.processing.disclosure import quantile_edges
 from heartline.training.metrics.bootstrap import Estimates, Measure, widened_if_few, with_intervals
-from heartline.training.metrics.weighted import Picks, Predictions, Totals, rates, ratio
+from heartline.training.metrics.weighted import Picks, Predictions, Strata, Totals, rates, ratio
 from heartline.training.rows import head_count
 
-CONTENDERS = {"model": "risk", "baseline": "baseline_risk", "logistic": "logistic_risk"}
+CONTENDERS = {"model": "risk", "baseline": "baseline_risk", "logistic": "logistic_risk", "xgboost": "xgboost_risk"}
+# Where predictions have this column, patients are ranked only against others with the same value in it. Under
+# validation by site, a site with many outcomes gets a model of those with few, and so the lowest risks. Ranking across
+# sites would then be backwards, however well each site's own patients are ranked.
+STRATUM = "stratum"
 CURVE_POINTS = 101
 OUTCOMES_PER_BIN = 5
 
@@ -28,6 +32,11 @@ def predictions_of(rows: pd.DataFrame, column: str = "risk") -> Predictions:
     return Predictions(risk, label, weight, rows["patient_id"].to_numpy())
 
 
+def strata_of(rows: pd.DataFrame, column: str = "risk") -> Strata:
+    parts = [part for _, part in rows.groupby(STRATUM) if part["label"].nunique() == 2] if STRATUM in rows else []
+    return Strata([predictions_of(part, column) for part in parts or [rows]])
+
+
 def estimates(measures: list[Measure], rows: pd.DataFrame, seed: int) -> list[Estimates]:
     return with_intervals(measures, int(rows["patient_id"].max()) + 1, seed)
 
@@ -40,28 +49,37 @@ def with_fair_shares(metrics: Estimates, rows: pd.DataFrame) -> Estimates:
 def overall_metrics(predicted: pd.DataFrame, seed: int) -> Estimates:
     """The metrics of a table of predictions, each with its interval."""
     rows = numbered(predicted)
-    model, baseline, logistic = (predictions_of(rows, column) for column in CONTENDERS.values())
+    model, strata = predictions_of(rows), strata_of(rows)
+    rivals = {
+        name: strata_of(rows, column) for name, column in CONTENDERS.items() if column in rows and name != "model"
+    }
     confusion = model.confusion(rows["flagged"].to_numpy())
 
     def measure(picks: Picks) -> dict[str, np.ndarray]:
-        ranking, baseline_auc, logistic_auc = model.ranking(picks), baseline.auc(picks), logistic.auc(picks)
+        ranking, aucs = strata.ranking(picks), {name: rival.auc(picks) for name, rival in rivals.items()}
         return {
             **ranking,
-            "baseline_auc": baseline_auc,
-            "logistic_auc": logistic_auc,
-            "auc_over_baseline": ranking["auc"] - baseline_auc,
-            "auc_over_logistic": ranking["auc"] - logistic_auc,
+            **{f"{name}_auc": auc for name, auc in aucs.items()},
+            **{f"auc_over_{name}": ranking["auc"] - auc for name, auc in aucs.items()},
             **model.accuracy(picks),
-            **model.calibration(picks),
+            **_calibration(model, strata, picks),
             **rates(confusion(picks)),
         }
 
     return with_fair_shares(estimates([measure], rows, seed)[0], rows)
 
 
+def _calibration(model: Predictions, strata: Strata, picks: Picks) -> dict[str, np.ndarray]:
+    """The slope says how far apart the risks lie, so like the ranking it is measured within strata."""
+    within = strata.mean(lambda group: group.calibration(picks), picks)
+    if len(strata.groups) == 1:
+        return within
+    return model.calibration(picks) | {"calibration_slope": within["calibration_slope"]}
+
+
 def auc(predicted: pd.DataFrame, seed: int) -> dict[str, Any]:
     rows = numbered(predicted)
-    return estimates([predictions_of(rows).ranking], rows, seed)[0]["auc"]
+    return estimates([strata_of(rows).ranking], rows, seed)[0]["auc"]
 
 
 def comparators(predicted: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
@@ -70,7 +88,7 @@ def comparators(predicted: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
 
     def measure_of(column: str) -> Measure:
         scored = rows[rows[column].notna()]
-        theirs, ours = predictions_of(scored, column), predictions_of(scored)
+        theirs, ours = strata_of(scored, column), strata_of(scored)
 
         def measure(picks: Picks) -> dict[str, np.ndarray]:
             auc, model_auc = theirs.auc(picks), ours.auc(picks)
@@ -102,11 +120,17 @@ def curves(predicted: pd.DataFrame) -> dict[str, Any]:
     roc, precision_recall = {"false_positive_rate": grid}, {"recall": grid[1:]}
     decision = {"threshold": thresholds, "everyone": prevalence - (1 - prevalence) * thresholds / (1 - thresholds)}
     for name, column in CONTENDERS.items():
-        contender = predictions_of(rows, column)
-        _, true, false = contender.curve
-        roc[name] = np.interp(grid, np.r_[0, false / false[-1]], np.r_[0, true / true[-1]])
-        precision_recall[name] = (true / (true + false))[np.searchsorted(true / true[-1], grid[1:])]
-        decision[name] = contender.net_benefit(thresholds)
+        if column not in rows:
+            continue
+        found = [group.curve[1:] for group in strata_of(rows, column).groups]
+        sensitivities = [
+            np.interp(grid, np.r_[0, false / false[-1]], np.r_[0, true / true[-1]]) for true, false in found
+        ]
+        precisions = [(true / (true + false))[np.searchsorted(true / true[-1], grid[1:])] for true, false in found]
+        outcomes = [true[-1] for true, _ in found]
+        roc[name] = np.average(sensitivities, axis=0, weights=outcomes)
+        precision_recall[name] = np.average(precisions, axis=0, weights=outcomes)
+        decision[name] = predictions_of(rows, column).net_benefit(thresholds)
     lines = {"roc": roc, "precision_recall": precision_recall, "decision": decision}
     return {curve: {name: line.round(6).tolist() for name, line in lines[curve].items()} for curve in lines}
 

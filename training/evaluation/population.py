@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heartline.processing.columns import SUBGROUPS
+from heartline.processing.columns import SUBGROUPS, input_columns
 from heartline.processing.disclosure import common_values, rounded
 from heartline.processing.small_counts import MIN_PATIENTS, blurred
-from heartline.training.model import RiskModel
+from heartline.processing.study import Study
+from heartline.training.estimators.encoding import listed_inputs
 from heartline.training.rows import days_of, has_outcome
 
 MOST_INPUTS, MOST_CATEGORIES = 25, 8
@@ -17,43 +18,44 @@ CURVE_POINTS = 20
 FEWEST_FOR_QUARTILES = 4 * MIN_PATIENTS  # so that ten lie beyond each
 
 
-def describe_population(table: pd.DataFrame, model: RiskModel) -> dict[str, Any]:
+def describe_population(table: pd.DataFrame, study: Study, labels_from_file: bool) -> dict[str, Any]:
     """Each patient counts once, as they were on their first index date. Counts are `blurred`."""
-    patient, day = pd.factorize(table["patient_id"])[0], days_of(table["index_date"]).astype(int)
+    patient = pd.factorize(table["patient_id"])[0]
+    day = days_of(table["index_date"]).astype(int) if "index_date" in table else np.zeros(len(table), int)
     order = np.lexsort((day, patient))
     table, patient, day = table.iloc[order], patient[order], day[order]
     first = table[np.diff(patient, prepend=-1) != 0]
     is_case = np.bincount(patient, has_outcome(table)) > 0
     groups = {"everyone": np.ones(len(first), bool), "with_outcome": is_case, "without_outcome": ~is_case}
+    patients = _line("Patients", "count", groups, np.ones(len(first)))
+    traits = [_line(title, kind, groups, values) for title, kind, values in _traits(first, study)]
+    if labels_from_file or "days" not in table:  # a label tells nothing of time
+        return {"table": [patients, *traits], "cumulative_incidence": {}}
 
     # A day that lies in the horizon of several rows counts once.
     ends = pd.Series(day + table["days"].to_numpy(int)).groupby(patient).cummax()
     starts = np.maximum(day, ends.groupby(patient).shift(fill_value=day.min()))
     years = np.bincount(patient, (ends - starts).clip(lower=0)) / 365.25
-    event = model.study["outcome"]["event"]
+    event = study.outcome.event
     has_died = np.bincount(patient, table["event"] == ("outcome" if event == "death" else "death")) > 0
     unit, per_year = ("Years", 1) if table["days"].max() > 365 else ("Days", 365.25)
-    lines = [
-        _line("Patients", "count", groups, np.ones(len(first))),
+    follow_up = [
         _line("Person-years followed", "total", groups, years),
         _line(f"{unit} followed", "quartiles", groups, years * per_year),
         _line("Died without the outcome" if event == "diagnosis" else "Died in that time", "share", groups, has_died),
     ]
-    traits = [_line(title, kind, groups, values) for title, kind, values in _traits(first, model)]
-    if model.record.labels_from_file:  # which tells nothing of time
-        return {"table": lines[:1] + traits, "cumulative_incidence": {}}
     return {
-        "table": lines + traits,
+        "table": [patients, *follow_up, *traits],
         "cumulative_incidence": cumulative_incidence(first["days"].to_numpy(int), first["event"].to_numpy(object)),
     }
 
 
-def _traits(first: pd.DataFrame, model: RiskModel) -> Iterator[tuple[str, str, np.ndarray]]:
-    measurements, inputs = model.study["measurements"], model.record.inputs
-    sources = [
-        each for each in inputs if each.name.removesuffix("_last") not in measurements or each.name in measurements
-    ]
-    for source in sources[:MOST_INPUTS]:
+def _traits(first: pd.DataFrame, study: Study) -> Iterator[tuple[str, str, np.ndarray]]:
+    measurements = study.measurements
+    twins = {f"{name}_last" for name in measurements} - set(measurements)
+    shown = [name for name in input_columns(first.columns) if name not in twins][:MOST_INPUTS]
+    sources = listed_inputs(first[["patient_id", *shown]], np.ones(len(first)))
+    for source in sources:
         title = source.name.removeprefix("has_").replace("_", " ")
         title = title.upper() if title in measurements and len(title) <= 3 else title.capitalize()
         if source.categories is not None:
@@ -63,7 +65,7 @@ def _traits(first: pd.DataFrame, model: RiskModel) -> Iterator[tuple[str, str, n
         elif set(np.unique(values)) <= {0, 1}:
             yield title, "share", values
         else:
-            unit = measurements.get(source.name, {}).get("unit")
+            unit = measurements[source.name].unit if source.name in measurements else None
             yield f"{title} ({unit})" if unit else title, "quartiles", values
             if np.isnan(values).any():
                 yield f"{title}: not measured", "share", np.isnan(values)
@@ -74,7 +76,7 @@ def _traits(first: pd.DataFrame, model: RiskModel) -> Iterator[tuple[str, str, n
 
 def _categories(title: str, column: pd.Series) -> Iterator[tuple[str, str, np.ndarray]]:
     for name in common_values(column, np.arange(len(column)))[:MOST_CATEGORIES]:
-        yield f"{title}: {name}", "share", (column == name).to_numpy(bool, na_value=False)
+        yield f"{title}: {name}", "share", (column.astype("string") == name).to_numpy(bool, na_value=False)
 
 
 def _line(title: str, kind: str, groups: dict[str, np.ndarray], values: np.ndarray) -> dict[str, Any]:

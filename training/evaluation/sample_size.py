@@ -27,24 +27,24 @@ def patients_needed(parameters: int, prevalence: float, r_squared: float) -> lis
     return [to_shrink_by(SHRINKAGE), to_shrink_by(r_squared / (r_squared + OPTIMISM * highest)), precise]
 
 
-def sample_size(model: RiskModel, predicted: pd.DataFrame, codes: int) -> dict[str, Any]:
+def sample_size(model: RiskModel, predicted: pd.DataFrame) -> dict[str, Any]:
     """The outcomes that the criteria ask for, given the R² on unseen patients. None if the model explains nothing."""
     label, weight = outcomes(predicted)
     prevalence = float(np.average(label, weights=weight))
     loss = log_loss(logit(predicted["risk"].to_numpy().clip(1e-12, 1 - 1e-12)), label, weight)
     r_squared = -math.expm1(-2 * max(_entropy(prevalence) - loss, 0))
-    kept = len(model.record.linear.outcome.effects)
-    # Each input that was offered and left out counts as one parameter, though it was tried in several forms.
-    offered = kept + max(
-        len(model.inputs) + codes - len({each.covariate.input for each in model.record.linear.outcome.effects}), 0
-    )
 
     def needed(parameters: int) -> dict[str, Any]:
         sizes = patients_needed(parameters, prevalence, r_squared) if r_squared > 0 else None
         return {"parameters": parameters, "outcomes_needed": sizes and math.ceil(max(sizes) * prevalence)}
 
-    had = model.record.trained_on["positive_patients"]
-    return {"outcomes": had, "r_squared": r_squared, "kept": needed(kept), "offered": needed(offered)}
+    had, counts = model.record.trained_on["positive_patients"], model.record.parameters
+    return {
+        "outcomes": had,
+        "r_squared": r_squared,
+        "kept": needed(counts["effective"]),
+        "offered": needed(counts["offered"]),
+    }
 
 
 def _entropy(share: float) -> float:

@@ -9,10 +9,10 @@ import pandas as pd
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS
 from heartline.processing.disclosure import common_values
 from heartline.processing.small_counts import MIN_PATIENTS, is_small
-from heartline.training.evaluation.performance import estimates, numbered, predictions_of, with_fair_shares
+from heartline.training.evaluation.performance import estimates, numbered, predictions_of, strata_of, with_fair_shares
 from heartline.training.metrics.bootstrap import Measure
 from heartline.training.metrics.weighted import Picks, rates
-from heartline.training.rows import days_of, head_count
+from heartline.training.rows import ages, days_of, head_count
 
 AGE_BANDS = {"under 45": 0, "45 to 64": 45, "65 to 79": 65, "80 and over": 80}
 MOST_YEARS = 15  # groups. A longer span is cut into runs of years
@@ -40,15 +40,14 @@ def subgroups(table: pd.DataFrame, predicted: pd.DataFrame, seed: int) -> list[d
 
 
 def _groupings(table: pd.DataFrame, patients: np.ndarray) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
-    columns = {
-        "sex": table["sex"],
-        "age": pd.cut(table["age"], [*AGE_BANDS.values(), np.inf], right=False, labels=list(AGE_BANDS)),
-        **{name: table[name] for name in (*SUBGROUPS, "site") if name in table},
-        "year": _years(table["index_date"]),
-    }
+    columns = {name: table[name].astype("string") for name in ("sex", "age", *SUBGROUPS, "site") if name in table}
+    if is_banded := not np.isnan(ages(table)).all():
+        columns["age"] = pd.Series(pd.cut(ages(table), [*AGE_BANDS.values(), np.inf], right=False, labels=[*AGE_BANDS]))
+    if "index_date" in table and table["index_date"].nunique() > 1:
+        columns["year"] = _years(table["index_date"])
     for by, values in columns.items():
         if names := common_values(values, patients)[:MAX_CATEGORIES]:
-            order = [name for name in AGE_BANDS if name in names] if by == "age" else sorted(names)
+            order = [name for name in AGE_BANDS if name in names] if by == "age" and is_banded else sorted(names)
             members = {name: (values == name).to_numpy(bool, na_value=False) for name in order}
             yield by, members | {"rare or unknown": ~values.isin(names).to_numpy()}
 
@@ -72,13 +71,13 @@ def _has_enough(part: pd.DataFrame) -> bool:
 
 
 def _measure(part: pd.DataFrame) -> Measure:
-    model = predictions_of(part)
+    model, strata = predictions_of(part), strata_of(part)
     confusion = model.confusion(part["flagged"].to_numpy())
 
     def measure(picks: Picks) -> dict[str, np.ndarray]:
         shares = rates(confusion(picks))
         return {
-            "auc": model.auc(picks),
+            "auc": strata.auc(picks),
             "observed_expected": model.accuracy(picks)["observed_expected"],
             "recall": shares["recall"],
             "specificity": shares["specificity"],

@@ -43,8 +43,8 @@ def calibration_curve(predicted: pd.DataFrame) -> dict[str, list[float]] | None:
     lowest, highest = expit(np.quantile(x, [0.005, 0.995]).clip(*ends))
     risks = np.linspace(lowest, highest, CURVE_POINTS)
     at = basis(logit(risks))
-    line, reach = coefficients @ at, 1.96 * np.sqrt(((influence @ influence.T @ at) * at).sum(axis=0))
-    curves = {"predicted": risks, "observed": expit(line), "low": expit(line - reach), "high": expit(line + reach)}
+    line, error = coefficients @ at, 1.96 * np.sqrt(((influence @ influence.T @ at) * at).sum(axis=0))
+    curves = {"predicted": risks, "observed": expit(line), "low": expit(line - error), "high": expit(line + error)}
     return {name: values.round(5).tolist() for name, values in curves.items()}
 
 

@@ -57,11 +57,11 @@ def widened_if_few(share: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
     value, patients = share["value"], weights.sum() ** 2 / (weights**2).sum()  # Kish's effective number
     if patients * min(value, 1 - value) >= FEW:
         return share
-    pull = 1.96**2 / patients
-    reach = np.sqrt(pull * value * (1 - value) + pull**2 / 4)
+    z2_per_patient = 1.96**2 / patients
+    half_width = np.sqrt(z2_per_patient * value * (1 - value) + z2_per_patient**2 / 4)
     ends = [
         value,
-        *((value + pull / 2 + np.array([-reach, reach])) / (1 + pull)).clip(0, 1),
+        *((value + z2_per_patient / 2 + np.array([-half_width, half_width])) / (1 + z2_per_patient)).clip(0, 1),
         *(share["interval"] or ()),
     ]
     return share | {"interval": [float(min(ends)), float(max(ends))]}

@@ -3,6 +3,7 @@
 Each rests on sums over patients, so a batch of bootstrap draws is one matrix product, after one sort.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -96,10 +97,10 @@ class Predictions:
         A draw's values are one step of Newton's method away from those of all patients.
         """
         shift, slope, totals = self._calibration
-        pull, resistance, at_0, at_1, by_00, by_01, by_11 = totals(picks)
+        score, information, at_0, at_1, by_00, by_01, by_11 = totals(picks)
         return {
             "calibration_slope": slope + ratio(by_00 * at_1 - by_01 * at_0, by_00 * by_11 - by_01**2),
-            "calibration_intercept": shift + ratio(pull, resistance),
+            "calibration_intercept": shift + ratio(score, information),
         }
 
     def confusion(self, flagged: np.ndarray) -> Totals:
@@ -119,11 +120,38 @@ class Predictions:
         reached = np.searchsorted(-risks, -thresholds, "right")
         return (np.r_[0, true][reached] - np.r_[0, false][reached] * thresholds / (1 - thresholds)) / self.weight.sum()
 
-    def best_threshold(self, sensitivity: float | None) -> float:
-        """The highest threshold that reaches `sensitivity`, or without one the best by Youden's index."""
-        thresholds, true, false = self.curve
-        merit = true / true[-1] - false / false[-1] if sensitivity is None else true / true[-1] >= sensitivity
-        return float(thresholds[np.argmax(merit)])
+    def threshold_for(self, sensitivity: float) -> float:
+        """The highest threshold that reaches it."""
+        thresholds, true, _ = self.curve
+        return float(thresholds[np.argmax(true / true[-1] >= sensitivity)])
+
+
+class Strata:
+    """Predictions that may be compared only within groups, such as sites that each had a model of their own.
+
+    A metric is the mean of the groups' own, weighted by their outcomes. A group that lacks a class counts for nothing.
+    """
+
+    def __init__(self, groups: list[Predictions]) -> None:
+        self.groups = groups
+        self._outcomes = [group.totals(group.label) for group in groups]
+
+    def mean(self, metrics: Callable[[Predictions], dict[str, np.ndarray]], picks: Picks) -> dict[str, np.ndarray]:
+        found = [metrics(group) for group in self.groups]
+        if len(found) == 1:
+            return found[0]
+        outcomes, means = np.array([totals(picks)[0] for totals in self._outcomes]), {}
+        for name in found[0]:
+            values = np.array([each[name] for each in found])
+            weights = np.where(np.isnan(values), 0, outcomes)
+            means[name] = ratio((weights * np.nan_to_num(values)).sum(axis=0), weights.sum(axis=0))
+        return means
+
+    def ranking(self, picks: Picks = None) -> dict[str, np.ndarray]:
+        return self.mean(lambda group: group.ranking(picks), picks)
+
+    def auc(self, picks: Picks = None) -> np.ndarray:
+        return self.ranking(picks)["auc"]
 
 
 def rates(confusion: np.ndarray) -> dict[str, np.ndarray]:

@@ -16,11 +16,12 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-BLUE, ORANGE, GREEN, GREY = "#1f5fa8", "#c8610f", "#2a8a6b", "#7b8591"
-CONTENDERS = {
+BLUE, ORANGE, GREEN, PURPLE, GREY = "#1f5fa8", "#c8610f", "#2a8a6b", "#8a4fa8", "#7b8591"
+CONTENDERS: dict[str, dict[str, Any]] = {
     "model": {"label": "Model", "color": BLUE, "linewidth": 2, "zorder": 3},
-    "baseline": {"label": "Age and sex", "color": ORANGE, "linestyle": "--"},
-    "logistic": {"label": "Linear part", "color": GREEN, "linestyle": "-."},
+    "baseline": {"color": ORANGE, "linestyle": "--"},
+    "logistic": {"label": "Linear model alone", "color": GREEN, "linestyle": "-."},
+    "xgboost": {"label": "XGBoost alone", "color": PURPLE, "linestyle": (0, (1, 1))},
 }
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": ":"}
 STYLE = {
@@ -36,6 +37,8 @@ STYLE = {
     "svg.hashsalt": "heartline",  # the same figures give the same bytes
 }
 HEATMAP_COLUMNS = 24
+ROUND_RISKS = (0.0001, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1)
+_SQUARE_ROOT = (lambda risk: np.sign(risk) * np.sqrt(np.abs(risk)), lambda root: root * np.abs(root))
 
 
 @contextmanager
@@ -74,10 +77,11 @@ def _short(text: str, length: int = 24) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def _draw_contenders(axes: Axes, x: list[float], curve: dict[str, list[float]]) -> None:
+def _draw_contenders(axes: Axes, x: list[float], curve: dict[str, list[float]], baseline: str) -> None:
     for name, look in CONTENDERS.items():
-        if name == "model" or curve[name] != curve["model"]:  # a rival that is the model itself would only hide it
-            axes.plot(x, curve[name], **look)  # type: ignore[arg-type]
+        # A rival that is the model itself would only hide it.
+        if name == "model" or (name in curve and curve[name] != curve["model"]):
+            axes.plot(x, curve[name], **(look | {"label": baseline} if name == "baseline" else look))
 
 
 def _round_ticks() -> MaxNLocator:
@@ -91,20 +95,22 @@ def _in_percent(*scales: Axis) -> None:
 
 
 @_chart(4.2, 3.3)
-def roc(axes: Axes, curve: dict[str, list[float]]) -> None:
+def roc(axes: Axes, curve: dict[str, list[float]], baseline: str) -> None:
     axes.plot([0, 1], [0, 1], label="Chance", **GUIDE)
-    _draw_contenders(axes, [0, *curve["false_positive_rate"]], {name: [0, *line] for name, line in curve.items()})
+    _draw_contenders(
+        axes, [0, *curve["false_positive_rate"]], {name: [0, *line] for name, line in curve.items()}, baseline
+    )
     axes.set(xlabel="False positive rate", ylabel="Sensitivity", xlim=(0, 1), ylim=(0, 1.02))
     _in_percent(axes.xaxis, axes.yaxis)
     axes.legend(loc="lower right")
 
 
 @_chart(4.2, 3.3)
-def precision_recall(axes: Axes, curve: dict[str, list[float]], prevalence: float) -> None:
+def precision_recall(axes: Axes, curve: dict[str, list[float]], prevalence: float, baseline: str) -> None:
     axes.axhline(prevalence, label="Chance", **GUIDE)
-    _draw_contenders(axes, curve["recall"], curve)
+    _draw_contenders(axes, curve["recall"], curve, baseline)
     # The first few flags swing between 0 and 100%, and would flatten the rest.
-    top = min(1.02, 1.6 * max(max(curve[name][9:]) for name in CONTENDERS))
+    top = min(1.02, 1.6 * max(max(curve[name][9:]) for name in CONTENDERS if name in curve))
     axes.set(xlabel="Sensitivity (recall)", ylabel="Precision", xlim=(0, 1), ylim=(0, top))
     _in_percent(axes.xaxis, axes.yaxis)
     axes.legend(loc="best")
@@ -121,17 +127,25 @@ def calibration(axes: Axes, bins: list[dict[str, Any]], curve: dict[str, list[fl
     axes.plot([0, top], [0, top], label="Perfect", **GUIDE)
     axes.vlines(predicted, low, high, color=BLUE, alpha=0.5)
     axes.plot(predicted, observed, "o", color=BLUE, markersize=4, label="Groups of equal size", clip_on=False)
-    axes.set(xlabel="Predicted risk", ylabel="Observed rate", xlim=(0, top), ylim=(0, top))
+    # Most risks of a rare outcome are small, and on plain axes their groups would lie in one corner.
+    axes.set_xscale("function", functions=_SQUARE_ROOT)
+    axes.set_yscale("function", functions=_SQUARE_ROOT)
+    axes.set(xlabel="Predicted risk (square-root scale)", ylabel="Observed rate", xlim=(0, top), ylim=(0, top))
     _in_percent(axes.xaxis, axes.yaxis)
+    ticks = [0.0]
+    for risk in ROUND_RISKS:
+        if risk <= top and np.sqrt(risk) - np.sqrt(ticks[-1]) > 0.12 * np.sqrt(top):
+            ticks.append(risk)
+    axes.set(xticks=ticks, yticks=ticks)
     axes.legend(loc="best")
 
 
 @_chart(4.2, 3.3)
-def decision(axes: Axes, curve: dict[str, list[float]]) -> None:
+def decision(axes: Axes, curve: dict[str, list[float]], baseline: str) -> None:
     per_thousand = {name: [1000 * value for value in line] for name, line in curve.items()}
     axes.plot(curve["threshold"], per_thousand["everyone"], color=GREY, label="Flag everyone")
     axes.axhline(0, label="Flag nobody", **GUIDE)
-    _draw_contenders(axes, curve["threshold"], per_thousand)
+    _draw_contenders(axes, curve["threshold"], per_thousand, baseline)
     top = 1.1 * per_thousand["everyone"][0]
     axes.set(xlabel="Risk at which you would act", ylabel="Net benefit per 1,000 patients", ylim=(-top / 4, top))
     axes.set_xlim(0, curve["threshold"][-1])
@@ -163,7 +177,7 @@ def importance(axes: Axes, entries: list[dict[str, Any]]) -> None:
 def dependence(entries: list[dict[str, Any]]) -> Figure:
     """A panel for each input, three to a line."""
     entries = [entry for entry in entries if len(entry["points"]) > 1]
-    reach = max([0.01, *(abs(point["shap"]) for entry in entries for point in entry["points"])])
+    height = max([0.01, *(abs(point["shap"]) for entry in entries for point in entry["points"])])
     lines = max(1, -(-len(entries) // 3))
     with _styled():
         figure = Figure(figsize=(9.0, 2.4 * lines), layout="tight")
@@ -172,12 +186,12 @@ def dependence(entries: list[dict[str, Any]]) -> Figure:
             axes.set_title(
                 textwrap.fill(_short(entry.get("title", entry["column"]), 70), 38), fontsize=9, weight="bold"
             )
-            _draw_dependence(axes, entry["points"], reach)
+            _draw_dependence(axes, entry["points"], height)
     return figure
 
 
-def _draw_dependence(axes: Axes, points: list[dict[str, Any]], reach: float) -> None:
-    """`reach` is shared by all inputs, so that a slight effect looks slight."""
+def _draw_dependence(axes: Axes, points: list[dict[str, Any]], height: float) -> None:
+    """`height` is shared by all inputs, so that a slight effect looks slight."""
     axes.axhline(0, **GUIDE)
     values = [point["value"] for point in points if point["value"] is not None]
     shap = [point["shap"] for point in points if point["value"] is not None]
@@ -192,7 +206,7 @@ def _draw_dependence(axes: Axes, points: list[dict[str, Any]], reach: float) -> 
         if point["value"] is None:
             axes.axhline(point["shap"], color=ORANGE, linestyle="--", label="when missing")
             axes.legend(loc="best")
-    axes.set(ylim=(-1.1 * reach, 1.1 * reach), ylabel="SHAP value")
+    axes.set(ylim=(-1.1 * height, 1.1 * height), ylabel="SHAP value")
 
 
 @_chart(7.0, 6.4)

@@ -10,13 +10,20 @@ from heartline.training.report import charts
 
 Results = dict[str, Any]
 
+
+def _baseline(evaluation: Results) -> str:
+    return evaluation.get("baseline", "age and sex").capitalize()
+
+
 _OF_EVALUATION: dict[str, Callable[[Results], Figure]] = {
-    "roc": lambda found: charts.roc(found["curves"]["roc"]),
+    "roc": lambda found: charts.roc(found["curves"]["roc"], _baseline(found)),
     "precision_recall": lambda found: charts.precision_recall(
-        found["curves"]["precision_recall"], found["binary_classification_metrics"]["prevalence"]["value"]
+        found["curves"]["precision_recall"],
+        found["binary_classification_metrics"]["prevalence"]["value"],
+        _baseline(found),
     ),
     "calibration": lambda found: charts.calibration(found["calibration"], found.get("calibration_curve")),
-    "decision": lambda found: charts.decision(found["curves"]["decision"]),
+    "decision": lambda found: charts.decision(found["curves"]["decision"], _baseline(found)),
     "cumulative_incidence": lambda found: charts.cumulative_incidence(found["population"]["cumulative_incidence"]),
     "importance": lambda found: charts.importance(found["shap"]["importance"]),
     "dependence": lambda found: charts.dependence(found["shap"]["dependence"]),
@@ -34,4 +41,6 @@ def figure(name: str, evaluation: Results, analysis: Results | None = None) -> F
         return charts.heatmap(analysis["correlation"][name])
     if name == "cumulative_incidence" and not evaluation.get("population"):
         raise InputError("These results hold no cumulative incidence. Evaluate the model again.")
+    if name in ("importance", "dependence") and "shap" not in evaluation:
+        raise InputError(f"The chart '{name}' describes a model, and these results are of risks alone.")
     return _OF_EVALUATION[name](evaluation)

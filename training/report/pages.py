@@ -5,7 +5,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from heartline.processing.small_counts import MIN_PATIENTS
-from heartline.processing.study import migrated
+from heartline.processing.study import Study
+from heartline.processing.study.modelling import DEFAULT_FLAG_SHARE
 from heartline.training.metrics.bootstrap import DRAWS
 from heartline.training.model import RiskModel
 from heartline.training.report import charts, figures, numbers, verdict
@@ -14,26 +15,33 @@ from heartline.training.report.question import question_in_words, study_in_words
 
 
 def evaluation_page(
-    evaluation: dict[str, Any], model: RiskModel, quality: dict[str, Any], analysis: dict[str, Any] | None
+    evaluation: dict[str, Any],
+    study: Study,
+    model: RiskModel | None,
+    quality: dict[str, Any],
+    analysis: dict[str, Any] | None,
 ) -> str:
-    study = migrated(model.study)
+    """The report. Without a model it leaves out what only a model can tell."""
+    labels_from_file = model.record.labels_from_file if model else quality.get("labels_from_file", False)
     return _render(
         "evaluation.html",
         evaluation=evaluation,
         metrics=evaluation["binary_classification_metrics"],
         model=model,
-        record=model.record,
-        study=model.study,
+        record=model.record if model else None,
+        study=model.study if model else study.model_dump(mode="json"),
+        default_flag_share=DEFAULT_FLAG_SHARE,
         has_regular_index=study.index.kind.is_regular,
-        question=question_in_words(study, model.record.labels_from_file),
-        study_table=study_in_words(study, model.record.labels_from_file),
+        question=question_in_words(study, labels_from_file),
+        study_table=study_in_words(study, labels_from_file),
         topics=TOPICS,
         chart=lambda name: figures.figure(name, evaluation, analysis),
         unit="index dates",
+        baseline=evaluation["baseline"].capitalize(),
         scope=verdict.scope_in_words(evaluation),
         quality=quality,
         analysis=analysis,
-        headline_metrics=verdict.HEADLINE_METRICS,
+        headline_metrics=verdict.headline_metrics(evaluation),
         headline=verdict.headline(evaluation, analysis),
         findings=verdict.findings(evaluation, analysis),
         cautions=verdict.cautions(evaluation, quality, analysis),

@@ -13,6 +13,7 @@ HEADLINE_METRICS = (
 ENOUGH_OUTCOMES = 100  # the usual least number for validating a risk model
 FAR_OFF, POOR_AUC, POOR_SHARE = 1.25, 0.6, 0.2  # where a model fails a subgroup
 SLIGHT = 0.03  # an error in the risks that is not worth a word, however sure
+SLIGHT_LEAD = 0.002  # likewise, in AUROC
 MANY_CODED_ONCE = 0.2  # of the patients with the outcome
 SURVIVORS = (
     "The training records hold no deaths, so the risk is that of patients who survive. If those who died were left "
@@ -24,6 +25,7 @@ SCOPES = {
     "time": "on later years and other patients than training saw",
     "site": "on sites that training did not see",
     "external": "on other records",
+    "scores": "by the risks that were given",
 }
 
 
@@ -39,8 +41,19 @@ def scope_in_words(evaluation: dict[str, Any]) -> str:
     return SCOPES[evaluation["scope"]]
 
 
+def baseline_of(evaluation: dict[str, Any]) -> str:
+    """What the model has to beat: age and sex alone, or as much of that as the rows have."""
+    words = evaluation.get("baseline", "age and sex")
+    return f"{words} alone" if words in ("age and sex", "age", "sex") else words
+
+
+def headline_metrics(evaluation: dict[str, Any]) -> list[tuple[str, str]]:
+    baseline = evaluation.get("baseline", "age and sex")
+    return [(title.replace("age and sex", baseline), name) for title, name in HEADLINE_METRICS]
+
+
 def headline(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None) -> str:
-    limits = "the gate's limits on these records" if evaluation["scope"] == "external" else "the gate"
+    limits = "the gate's limits on these records" if evaluation["scope"] in ("external", "scores") else "the gate"
     if evaluation["gate"]["refusals"]:
         return f"the model fails {limits}"
     if evaluation.get("includes_training_patients"):
@@ -50,22 +63,29 @@ def headline(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None)
     side = _side(evaluation["binary_classification_metrics"]["auc_over_baseline"], 0)
     words = {1: "and beats", 0: "but is no better than", -1: "but is worse than"}[side]
     among = ", among survivors" if evaluation.get("survivors_only") else ""
-    return f"the model passes {limits}, {words} age and sex alone{among}"
+    return f"the model passes {limits}, {words} {baseline_of(evaluation)}{among}"
 
 
 def findings(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None) -> list[str]:
     metrics = evaluation["binary_classification_metrics"]
-    leads = [comparison(metrics["auc_over_baseline"])]
-    if metrics["auc_over_logistic"]["value"]:
-        leads.append(comparison(metrics["auc_over_logistic"], "a linear model on the same inputs"))
+    leads = [comparison(metrics["auc_over_baseline"], baseline_of(evaluation))]
+    # A blend is expected to be about as good as its better part, so only a clear difference is news.
+    for name, part in (
+        ("auc_over_logistic", "its linear model alone"),
+        ("auc_over_xgboost", "its XGBoost trees alone"),
+    ):
+        if name in metrics and _side(metrics[name], 0) and abs(metrics[name]["value"]) >= SLIGHT_LEAD:
+            leads.append(comparison(metrics[name], part))
     for each in evaluation.get("comparators", []):
-        leads.append(comparison(each["model_lead"], f"the score {each['name']}"))
+        leads.append(comparison(each["model_lead"], f"the comparator {each['name']}"))
+    if _leaks(analysis):  # a lead means nothing while a column may be giving the label away
+        leads = [f"No lead over {baseline_of(evaluation)} can be claimed until the leak is explained."]
     return [
         f"It ranks a patient with the outcome above one without it {metrics['auc']['value']:.0%} of the time "
         "(a coin gets 50%)." + (" That could be chance." if _could_be_chance(metrics["auc"]) else ""),
-        # A lead means nothing while a column may be giving the label away.
-        *(["No lead over age and sex can be claimed until the leak is explained."] if _leaks(analysis) else leads),
+        *leads,
         _calibration(metrics["observed_expected"], metrics["calibration_slope"]),
+        *_sureness(evaluation.get("level_interval")),
         _flagging(metrics, evaluation["threshold"]),
     ]
 
@@ -73,7 +93,8 @@ def findings(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None)
 def cautions(evaluation: dict[str, Any], quality: dict[str, Any], analysis: dict[str, Any] | None) -> list[str]:
     """What could make the findings mislead, the gravest first."""
     found = unrecorded(evaluation.get("absent_codes", [])) + _leaks(analysis)
-    found += [SURVIVORS] * evaluation.get("survivors_only", False)
+    if evaluation.get("survivors_only"):
+        found.append(SURVIVORS)
     if days := evaluation.get("shorter_horizon_days"):
         found.append(
             f"Too few patients can be followed for the whole horizon, so every figure is for the risk within {days:,} "
@@ -85,19 +106,24 @@ def cautions(evaluation: dict[str, Any], quality: dict[str, Any], analysis: dict
             "By their ids, these records include patients that the model was trained on, so the figures flatter it."
             + (f" On the test split alone, which it never saw, AUROC is {estimate(unseen)}." if unseen else "")
         )
-    found += _failing_subgroups(evaluation.get("subgroups", []))
+    found += _failing_subgroups(evaluation.get("subgroups", []), evaluation["binary_classification_metrics"])
+    size = evaluation.get("sample_size")
     if evaluation["evaluated"]["positive_patients"] < ENOUGH_OUTCOMES:
+        few = f"Under {ENOUGH_OUTCOMES} of the evaluated patients had the outcome"
+        if size and size["outcomes"] >= ENOUGH_OUTCOMES:
+            few = (
+                "A test can use only index dates that lie a whole horizon before the records end. That leaves under "
+                f"{ENOUGH_OUTCOMES} of the patients with the outcome"
+            )
+        found.append(f"{few}, so every figure is uncertain.")
+    if size and size["outcomes"] < (size["kept"]["outcomes_needed"] or 0):
         found.append(
-            f"Under {ENOUGH_OUTCOMES} of the evaluated patients had the outcome, so every figure is uncertain."
+            f"By Riley's criteria a model of this size needs about {count(size['kept']['outcomes_needed'])} patients "
+            f"with the outcome, and training had about {count(size['outcomes'])}."
         )
-    if (size := evaluation.get("sample_size")) and size["outcomes"] < (size["kept"]["outcomes_needed"] or 0):
-        found.append(
-            f"By Riley's criteria a model of this size needs {count(size['kept']['outcomes_needed'])} patients with "
-            f"the outcome, and training had {count(size['outcomes'])}."
-        )
-    found += drifted(evaluation["drift"])
-    follow_up, outcome = quality["follow_up"], quality.get("outcome_quality")
-    if not follow_up["given"] and not follow_up.get("inferred"):
+    found += drifted(evaluation.get("drift", []))
+    follow_up, outcome = quality.get("follow_up"), quality.get("outcome_quality")
+    if follow_up and not follow_up["given"] and not follow_up.get("inferred"):
         found.append(
             "Follow-up is not given, so a patient who left counts as free of the outcome. If many left, the "
             "risks are too low."
@@ -114,17 +140,19 @@ def cautions(evaluation: dict[str, Any], quality: dict[str, Any], analysis: dict
     return found
 
 
-def _failing_subgroups(groups: list[dict[str, Any]]) -> list[str]:
+def _failing_subgroups(groups: list[dict[str, Any]], overall: dict[str, Any]) -> list[str]:
     faults: dict[str, list[str]] = {}
     for group in groups:
         if not (metrics := group["metrics"]):
             continue
         ratio, ranking = (metrics[name]["interval"] or (1, 1) for name in ("observed_expected", "auc"))
+        # Where few are flagged, most outcomes are missed in every group. A fault is to fall far behind the rest.
+        is_missed = (metrics["recall"]["interval"] or (1, 1))[1] < overall["recall"]["value"] / 2
         tests = {
             "Its risks are too low for": (ratio[0] > FAR_OFF, "observed/expected", "observed_expected", ".2f"),
             "Its risks are too high for": (ratio[1] < 1 / FAR_OFF, "observed/expected", "observed_expected", ".2f"),
             "It hardly tells patients apart within": (ranking[1] < POOR_AUC, "AUROC", "auc", ".2f"),
-            "It misses most outcomes in": (metrics["recall"]["value"] < POOR_SHARE, "sensitivity", "recall", ".0%"),
+            "It finds far fewer of the outcomes in": (is_missed, "sensitivity", "recall", ".0%"),
             "It flags nearly everyone in": (
                 metrics["specificity"]["value"] < POOR_SHARE,
                 "specificity",
@@ -144,19 +172,21 @@ def _failing_subgroups(groups: list[dict[str, Any]]) -> list[str]:
 
 
 def unrecorded(codes: list[str]) -> list[str]:
+    if not codes:
+        return []
     return [
         f"None of these patients has any record of {_first_ten(codes)}, which the model uses. If the records code that "
         "in another way, the risks are wrong."
-    ] * bool(codes)
+    ]
 
 
 def drifted(entries: list[dict[str, Any]]) -> list[str]:
     moved = [entry.get("title", entry["column"]) for entry in entries if entry["level"] == "large"]
-    return [f"These inputs are distributed very differently than in training: {_first_ten(moved)}."] * bool(moved)
+    return [f"These inputs are distributed very differently than in training: {_first_ten(moved)}."] if moved else []
 
 
 def _first_ten(names: list[str]) -> str:
-    return "; ".join(names[:10]) + " and others" * (len(names) > 10)
+    return "; ".join(names[:10]) + (" and others" if len(names) > 10 else "")
 
 
 def _could_be_chance(auc: dict[str, Any]) -> bool:
@@ -189,6 +219,15 @@ def _calibration(ratio: dict[str, Any], slope: dict[str, Any]) -> str:
         f"Its risks are {level}: for every 100 outcomes it expected, {100 * ratio['value']:,.0f} occurred."
         + spread[_side(slope, 1)]
     )
+
+
+def _sureness(interval: list[float] | None) -> list[str]:
+    if not interval:
+        return []
+    return [
+        f"For patients scored today, the true mean risk could be {interval[0]:.2f} to {interval[1]:.2f} times the "
+        "model's. That allows for chance in the number of outcomes and in their trend over the years."
+    ]
 
 
 def _flagging(metrics: dict[str, Any], threshold: float) -> str:

@@ -14,8 +14,9 @@ from heartline.processing.output.spreadsheets import inert
 from heartline.processing.step import scoring_rows
 from heartline.processing.study import Study
 from heartline.training.code_inputs import CodeInputs
-from heartline.training.estimators.covariates import Subjects
-from heartline.training.model import RiskModel
+from heartline.training.estimators.columns import in_parts
+from heartline.training.input_names import Subjects
+from heartline.training.model import EXPLAINED_AT_A_TIME, RiskModel
 from heartline.training.monitoring import absent_codes, input_drift, risk_drift
 from heartline.training.report import verdict
 from heartline.training.rows import Rows
@@ -47,12 +48,11 @@ def score_records(model: RiskModel, data: Path, study: Study, as_of: date | None
         trained_on_labels=model.record.labels_from_file,
     )
     rows = Rows(found.rows, CodeInputs(found.codes))
-    table = model.table(rows)
-    scores = score(model, table)
+    scores = score(model, rows)
     drift: dict[str, Any] = {"inputs": [], "risk": None}
-    if len(table) >= MIN_ROWS_FOR_DRIFT:
+    if len(rows) >= MIN_ROWS_FOR_DRIFT:
         of_risks = risk_drift(model, scores["risk"].to_numpy(), scores["patient_id"])
-        drift = {"inputs": input_drift(model, table), "risk": of_risks}
+        drift = {"inputs": input_drift(model, rows), "risk": of_risks}
     notes = verdict.unrecorded(absent_codes(model, rows)) + [verdict.SURVIVORS] * model.record.survivors_only
     if str(found.as_of) > (end := found.quality["data_end"]):
         notes.append(f"The records end on {end}. They may lack deaths, diagnoses and readings since then.")
@@ -62,16 +62,17 @@ def score_records(model: RiskModel, data: Path, study: Study, as_of: date | None
     return Scoring(found.as_of, scores, found.unscored, found.quality, drift, notes + found.quality["warnings"])
 
 
-def score(model: RiskModel, rows: pd.DataFrame) -> pd.DataFrame:
+def score(model: RiskModel, scored: Rows) -> pd.DataFrame:
     """The scores of `heartline.processing.step.scoring_rows`'s rows, highest risk first."""
-    risk = model.risk(rows)
+    risk, rows = model.risk(scored), scored.table
+    why = np.concatenate([reasons(model, model.table(part)) for part in in_parts(scored, EXPLAINED_AT_A_TIME)])
     days = (pd.to_datetime(rows["index_date"]) - pd.to_datetime(rows["last_reading"])).dt.days
     scores = rows[["patient_id", "index_date"]].assign(
         risk=risk,
         flagged=(risk >= model.threshold).astype(int),
         quarter_end=rows["quarter_end"],
         reading_age_days=days.astype("Int64"),
-        **{f"reason_{n}": column for n, column in enumerate(reasons(model, rows).T, 1)},
+        **{f"reason_{n}": column for n, column in enumerate(why.T, 1)},
     )
     return scores.sort_values(["risk", "patient_id"], ascending=[False, True], ignore_index=True)
 
@@ -82,17 +83,19 @@ def reasons(model: RiskModel, rows: pd.DataFrame) -> np.ndarray:
     The inputs about one thing, such as a code's mean and its last value, make one reason. It is given only if training
     showed that thing's effect to be more than chance.
     """
-    shap, evident, subject = model.contributions(rows), model.record.evident, Subjects(model.study)
+    shap, significant, subject = model.contributions(rows), model.record.significant, Subjects(model.study)
     subjects: dict[str, list[str]] = {}
     for name in shap.columns:
-        about = subject(name, name in model.code_inputs)
-        if evident is None or about in evident:
+        about = subject(name, model.is_from_code(name))
+        if significant is None or about in significant:
             subjects.setdefault(about, []).append(name)
     effects = np.array([shap[names].sum(axis=1) for names in subjects.values()]).reshape(len(subjects), len(rows))
     found = np.full((len(rows), REASONS), None, object)
     leading = np.argsort(-np.abs(effects), axis=0, kind="stable")[:REASONS]
     for place, names in enumerate(subjects.values()):
         ranks, which = np.nonzero((leading == place) & (np.abs(effects[place]) >= LEAST_REASON))
+        if not len(which):
+            continue
         signs = np.sign(effects[place, which])
         strongest = (shap[names].to_numpy()[which] * signs[:, None]).argmax(axis=1)
         values, words = rows.reindex(columns=names).to_numpy(object)[which], [_wording(model, name) for name in names]
@@ -102,13 +105,13 @@ def reasons(model: RiskModel, rows: pd.DataFrame) -> np.ndarray:
 
 
 def _wording(model: RiskModel, name: str) -> Callable[[Any], str]:
-    title, code, from_code = model.title(name), model.title(name, with_summary=False), name in model.code_inputs
+    title, code, from_code = model.title(name), model.title(name, with_summary=False), model.is_from_code(name)
 
     def words(value: Any) -> str:
         if from_code and name.endswith(":days_since"):
             return f"no record of {code}" if pd.isna(value) else f"{code}, last recorded {value:.0f} days ago,"
         if pd.isna(value):
-            return f"{title} = 0" if from_code and ":count_" in name else f"{title} missing"
+            return f"{title} = 0" if from_code and ":count" in name else f"{title} missing"
         return f"{title} = {value}" if isinstance(value, str) else f"{title} = {float(value):.4g}"
 
     return words

@@ -1,0 +1,79 @@
+"""Evaluation from predictions alone. Nothing here knows of a model, so it serves for anyone's risks."""
+
+from typing import Any
+
+import pandas as pd
+
+from heartline.processing.errors import InputError
+from heartline.processing.study import Study
+from heartline.processing.study.modelling import Gate
+from heartline.training.evaluation import performance
+from heartline.training.evaluation.gate import judge
+from heartline.training.evaluation.population import describe_population
+from heartline.training.evaluation.subgroups import subgroups
+from heartline.training.evaluation.usefulness import calibration_curve, threshold_table
+from heartline.training.input_names import AGE_AND_SEX
+from heartline.training.rows import Rows, head_count
+from heartline.training.testing_horizon import tested_days
+
+EVALUATION_FORMAT = 2
+MIN_PATIENTS_PER_CLASS = 5
+NO_BASELINE = "one risk for everyone"
+
+
+def assess(
+    predicted: pd.DataFrame, rows: Rows, study: Study, quality: dict[str, Any], threshold: float, gate: Gate
+) -> dict[str, Any]:
+    """The part of evaluation.json that needs no model.
+
+    Args:
+        predicted: Some of `rows`, by the same index, with `patient_id`, `label`, `weight`, `risk`, `flagged` and
+            `baseline_risk`. It may have the risks of a model's parts, and comparators' scores.
+        rows: Everyone whom the report describes, those without a label too.
+        study: The question.
+        quality: The rows' quality.json.
+        threshold: The risk from which `flagged` is 1.
+        gate: The limits to judge by.
+    """
+    check_measurable(predicted, study)
+    evaluation: dict[str, Any] = {
+        "format_version": EVALUATION_FORMAT,
+        "question": study.question_name,
+        "binary_classification_metrics": performance.overall_metrics(predicted, study.seed),
+        "baseline": baseline_in_words(rows.table),
+        "evaluated": head_count(predicted),
+        "shorter_horizon_days": rows.periods and tested_days(rows, study),
+        "sample": quality.get("sample"),
+        "outcome_is_confirmed": bool(study.outcome.confirm_within_days),
+        "largest_weight": float(predicted["weight"].max()),
+        "threshold": threshold,
+        "confusion_matrix": performance.confusion_matrix(predicted),
+        "calibration": performance.calibration_bins(predicted, study.seed),
+        "calibration_curve": calibration_curve(predicted),
+        "thresholds": threshold_table(predicted),
+        "population": describe_population(rows.table, study, quality.get("labels_from_file", False)),
+        "comparators": performance.comparators(predicted, study.seed),
+        "subgroups": subgroups(rows.table.loc[predicted.index], predicted, study.seed),
+        "curves": performance.curves(predicted),
+    }
+    return evaluation | {"gate": judge(evaluation, gate)}
+
+
+def baseline_in_words(table: pd.DataFrame) -> str:
+    return " and ".join(name for name in AGE_AND_SEX if name in table) or NO_BASELINE
+
+
+def is_measurable(labelled: pd.DataFrame, fewest: int = MIN_PATIENTS_PER_CLASS) -> bool:
+    counts = head_count(labelled)
+    return min(counts["positive_patients"], counts["patients"] - counts["positive_patients"]) >= fewest
+
+
+def check_measurable(labelled: pd.DataFrame, study: Study) -> None:
+    if not is_measurable(labelled):
+        counts = head_count(labelled)
+        raise InputError(
+            f"The model cannot be evaluated: {counts['positive_patients'] or 'none'} of the {counts['patients']:,} "
+            f"eligible patients who can be followed for {study.horizon} had the outcome in that time, and it takes "
+            f"{MIN_PATIENTS_PER_CLASS} with it and as many without. Check that the records hold the outcome's codes, "
+            "or use 'heartline score' for risks alone."
+        )

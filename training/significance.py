@@ -1,0 +1,22 @@
+"""Which of a model's effects are more than chance, and so may be given as the reason for a patient's risk."""
+
+import numpy as np
+
+from heartline.training.input_names import Subjects
+from heartline.training.model import RiskModel
+from heartline.training.rows import Rows, has_outcome
+
+MOST_ROWS = 1000
+CHI_SQUARED = 6.6  # which chance passes one time in a hundred
+
+
+def significant_subjects(model: RiskModel, rows: Rows) -> list[str]:
+    """The subjects, such as a lab with all its summaries, that pass a rough Wald test on the training rows.
+
+    In a model of a hazard, an effect's squared z is about the sum of its squared contributions over the outcomes.
+    """
+    cases = np.random.default_rng(0).permutation(np.flatnonzero(has_outcome(rows.table)))[:MOST_ROWS]
+    subject = Subjects(model.study)
+    sizes = model.contributions(rows.take(cases)).T.groupby(lambda name: subject(name, model.is_from_code(name))).sum()
+    squared_z = (sizes**2).mean(axis=1) * model.record.trained_on["positive_patients"]
+    return sorted(squared_z.index[squared_z > CHI_SQUARED])
