@@ -125,7 +125,9 @@ def find_feeds(
         followed = series(site, _PATIENTS).sum() - np.cumsum(leaving) + leaving
         for kind in (kind for kind in _FEEDS if (site, kind) in parts):
             own, others = series(site, kind), whole[ALL] if kind == ALL else every_domain
-            stop = _stop(own, others if kind == DEATH else np.maximum(others - own, 0))
+            others = others if kind == DEATH else np.maximum(others - own, 0)
+            outcomes = series(site, outcome_kind) if kind in outcome_feeds else None
+            stop = _stop_of_outcomes(own, others, outcomes) if outcomes is not None else _stop(own, others)
             end = _thinning(own[: stop + 1], followed[: stop + 1])
             day = last_day - timedelta(length - 1 - end)
             # A site is named only for what is not true of them all.
@@ -134,7 +136,7 @@ def find_feeds(
                 continue
             # A study's `data_end` says that the records are complete until then, though not that each site lasted.
             is_overruled = study.data_end is not None and site is None
-            matters = kind in outcome_feeds and not _outcomes_go_on(own, series(site, outcome_kind), end)
+            matters = outcomes is not None and not _outcomes_go_on(own, outcomes, end)
             found.append(EarlyEnd(site, kind, day, stop < length - 1, matters and not is_overruled))
     return Feeds(last_day, found)
 
@@ -161,12 +163,15 @@ def _longest_recent_gap(counts: np.ndarray) -> int:
 def _stop(own: np.ndarray, others: np.ndarray) -> int:
     """The position of the day after which a feed all but vanishes while others go on, or else of the last day."""
     last, days = len(own) - 1, np.flatnonzero(own)
+    if days.size < _FEWEST_DAYS:
+        return last
     cuts = days[_FEWEST_DAYS - 1 :]
-    cuts = cuts[cuts < last - 7]
+    cuts = cuts[(cuts < last - 7) & (cuts >= days[0] + 2 * _MONTH)]
     if not cuts.size:
         return last
     own_sum, others_sum = np.append(0, np.cumsum(own)), np.append(0, np.cumsum(others))
-    starts = np.maximum(cuts - _LOOK_BACK_DAYS, days[0])
+    # The later half of the feed's life at most, since a cohort's past diagnoses are often entered at its start.
+    starts = np.maximum(cuts - _LOOK_BACK_DAYS, (cuts + days[0]) // 2)
     before, others_before = (sums[cuts + 1] - sums[starts] for sums in (own_sum, others_sum))
     after, others_after = (sums[-1] - sums[cuts + 1] for sums in (own_sum, others_sum))
     by_time, by_others = (last - cuts) / (cuts + 1 - starts), others_after / np.maximum(others_before, 1)
@@ -183,6 +188,15 @@ def _stop(own: np.ndarray, others: np.ndarray) -> int:
     return cut if last - cut > 2 * _longest_recent_gap(own[: cut + 1]) else last
 
 
+def _stop_of_outcomes(own: np.ndarray, others: np.ndarray, outcomes: np.ndarray) -> int:
+    """As `_stop`, but a fall that the outcomes survive gives way to any later one."""
+    stop = _stop(own, others)
+    if stop == len(own) - 1 or not _outcomes_go_on(own, outcomes, stop):
+        return stop
+    later = _stop_of_outcomes(np.where(np.arange(len(own)) > stop, own, 0), others, outcomes)
+    return later if later < len(own) - 1 else stop
+
+
 def _thinning(own: np.ndarray, followed: np.ndarray) -> int:
     """The position of the last day before a feed thins out, or else of its last day.
 
@@ -190,20 +204,27 @@ def _thinning(own: np.ndarray, followed: np.ndarray) -> int:
     the usual rate. Where delays are exponential, going back twice as far leaves 96% of the records in.
     """
     last, days = len(own) - 1, np.flatnonzero(own)
-    months = min(24, (last - days[0]) // _MONTH) if days.size >= _FEWEST_DAYS else 0
+    months = (last - days[0]) // _MONTH if days.size >= _FEWEST_DAYS else 0
     if months < 4:
         return last
     counts, patients = own[::-1][: months * _MONTH], followed[::-1][: months * _MONTH]
     monthly, patient_days = (each.reshape(months, _MONTH).sum(axis=1) for each in (counts, patients))
+    rates, monthly = monthly / np.maximum(patient_days, 1), monthly[:24]
     # The median, so that neither the thin months nor an epidemic set the usual rate. One year's suits a growing
     # feed, and two years' a long delay.
-    rates = monthly / np.maximum(patient_days, 1)
-    expected = np.cumsum(max(np.median(rates[:12]), np.median(rates)) * patients)
+    usual = max(np.median(rates[:12]), np.median(rates[:24]))
+    if usual < np.quantile(rates, 0.75) / 3:  # it has dwindled for years, as where each patient's dates are shifted
+        return last
+    counts = counts[:_LOOK_BACK_DAYS]
+    expected = np.cumsum(usual * patients[:_LOOK_BACK_DAYS])
     seen, spans = np.cumsum(counts), np.arange(1, len(counts) + 1)
     missing = expected - seen
-    # Holidays thin out a week or two. Four standard deviations of a Poisson count rule out chance.
-    is_thin = (seen <= 0.6 * expected) & (missing >= np.maximum(4 * np.sqrt(expected), _FEWEST_MISSING))
-    if not is_thin[spans >= max(_MONTH, 2 * _longest_recent_gap(own))].any():
+    # One patient's records come in clumps, so counts vary more than Poisson's. How much shows from month to month:
+    # the median absolute difference of two normal values is 0.95 of their standard deviation.
+    dispersion = max(1, (np.median(np.abs(np.diff(monthly))) / 0.95) ** 2 / max(np.median(monthly), 1))
+    # Four standard deviations rule out chance, and a month's length rules out holidays.
+    is_thin = (seen <= 0.6 * expected) & (missing >= np.maximum(4 * np.sqrt(dispersion * expected), _FEWEST_MISSING))
+    if not is_thin[(spans >= max(_MONTH, 2 * _longest_recent_gap(own))) & (spans <= 4 * _MONTH)].any():
         return last
     thin_days = int(np.argmax(0.8 * expected - seen)) + 1
     return max(last - min(2 * thin_days, _LONGEST_DELAY_DAYS), int(days[0]))

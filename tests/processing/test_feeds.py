@@ -43,6 +43,14 @@ def test_a_feed_ends_where_it_stops_though_stragglers_follow():
     assert 1190 < feeds._stop(own, np.full(3000, 20.0)) < 1210
 
 
+@pytest.mark.parametrize("baseline_days", [20, 300])
+def test_diagnoses_entered_at_a_cohorts_start_do_not_hide_a_later_stop(baseline_days):
+    chance, days = np.random.default_rng(0), np.arange(3600)
+    outcomes = chance.poisson(np.where(days < 2500, 0.3, 0))
+    own = outcomes + chance.poisson(np.where(days < baseline_days, 50, 0))
+    assert 2470 < feeds._stop_of_outcomes(own, np.full(3600, 20.0), outcomes) < 2500
+
+
 def test_an_old_table_costs_the_others_nothing_and_no_feed_moves_the_scoring_date(build, study_from, new_folder):
     records = clinic(diagnoses_until=date(2020, 12, 31))
     clean = build(records)
