@@ -85,7 +85,9 @@ class Indexer:
             links = [
                 (each.get("type"), fhir.target(each.get("other"), kind, nearby)) for each in resource.get("link", [])
             ]
-            names = [*fhir.identifiers(resource), *[entry.url.removeprefix("urn:uuid:")] * ("urn:uuid:" in entry.url)]
+            names = fhir.identifiers(resource)
+            if "urn:uuid:" in entry.url:
+                names.append(entry.url.removeprefix("urn:uuid:"))
             facts = {"birth": text_at(resource, "birthDate"), "links": links, "names": names}
             self._facts[kind].append((place, id, facts))
         elif kind == "Encounter":

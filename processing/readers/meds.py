@@ -120,7 +120,14 @@ def _as_events(rows: pa.Table, options: Options) -> pa.Table:
     if "status" in columns:
         columns["status"] = diagnosis_statuses(columns["status"])
     domain = pc.if_else(pc.equal(value, ""), kinds.OBSERVATION, kinds.READING)
-    return pa.table(columns | {"value": value, "domain": domain, "answer": known_answers(columns["text"], options)})
+    answer = known_answers(columns["text"], options)
+    if "visit" in columns:
+        # A SNOMED CT code could be of anything. Of a visit's codes, a diagnosis would leak if it were mistaken.
+        is_bare = pc.and_(pc.equal(value, ""), pc.is_null(answer))
+        is_snomed = pc.match_substring_regex(columns["code"], r"^snomed", ignore_case=True)
+        is_diagnosis = pc.and_(pc.and_(is_bare, is_snomed), pc.not_equal(columns["visit"], ""))
+        domain = pc.if_else(is_diagnosis, kinds.CONDITION, domain)
+    return pa.table(columns | {"value": value, "domain": domain, "answer": answer})
 
 
 def _parsed(whole: str) -> Code:
@@ -153,10 +160,13 @@ def _explained(coding: Coding, metadata: dict) -> Coding:
     others = [(LOCAL, spelling) for spelling in (coding.code, f"{system}/{code}", f"{system}//{code}") if system]
     prefix = system_name(system or code)
     domain = next((name for name, form in _DOMAINS.items() if re.search(form, prefix)), coding.domain)
-    if domain == kinds.OBSERVATION and prefix == "snomed" and not coding.answer:
-        # Such a code could be of anything. A diagnosis is what would leak, if it were taken for something else.
-        stated = str(metadata.get("domain") or metadata.get("domain_id")).lower()
-        domain = stated if stated in (kinds.PROCEDURE, kinds.OBSERVATION) else kinds.CONDITION
+    stated = str(metadata.get("domain") or metadata.get("domain_id")).lower()
+    if (
+        prefix == "snomed"
+        and domain != kinds.READING
+        and stated in (kinds.CONDITION, kinds.PROCEDURE, kinds.OBSERVATION)
+    ):
+        domain = stated
     parents = [_parsed(each) for each in wholes[1:]]
     if domain == kinds.VISIT:
         coding = replace(coding, status=_visit_status([(system, code), *parents], INPATIENT in classes))

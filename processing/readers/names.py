@@ -20,7 +20,8 @@ def _stem(entry: str) -> str:
 
 def listed(names: Iterable[str], most: int = 6) -> str:
     names = list(names)
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 class Folder:

@@ -29,7 +29,7 @@ from heartline.processing.records.icd import with_revision
 from heartline.processing.records.profile import Profile
 from heartline.processing.records.stays import nights_for_a_stay
 from heartline.processing.study import Study
-from heartline.processing.study.schema import ANY_SYSTEM, Measurement
+from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Measurement
 
 STAY_TYPE = 0  # the `type_id` of a whole stay, which no event has
 _STAY = Coding(0, "", VISIT, *INPATIENT, status=INPATIENT_CARE, description="Stay in hospital")
@@ -59,6 +59,7 @@ class EventType:
     is_discharge: bool
     is_ongoing: bool
     reasons: list[str]  # the names of the diagnoses that a visit was for
+    is_diagnosis: bool  # and so known only once it is recorded, or its stay is over
     is_admitting: bool  # a diagnosis that was the reason for admission
     has_recorded_date: bool
     identity: int  # two events repeat each other only if this is equal
@@ -202,6 +203,8 @@ class _Typing:
         is_visit, nights = coding.domain == VISIT, nights_for_a_stay(coding, study.stays.classes)
         # Whether a diagnosis has a date of recording makes it no other diagnosis.
         key = (name,) if name else (code, *inputs, *concepts, nights, *sorted(set(statuses) - {RECORDED}))
+        is_finding = coding.domain == OBSERVATION and not coding.answer
+        is_diagnosis = coding.domain == CONDITION or (is_finding and bool({OUTCOME, *study.conditions} & {*concepts}))
         shown_class = coding.code if code in self._common_names else "other"
         return EventType(
             coding=coding.id,
@@ -218,6 +221,7 @@ class _Typing:
             is_discharge=DISCHARGE in coding.codes,
             is_ongoing=ONGOING in coding.statuses,
             reasons=_reasons(coding) if nights is not None else [],
+            is_diagnosis=is_diagnosis and not study.has_old_rules,
             is_admitting=ADMITTING in statuses,
             has_recorded_date=RECORDED in coding.statuses,
             identity=self._identities.setdefault(key, len(self._identities)),

@@ -154,7 +154,7 @@ def _cover(
         reasons["before the history window"] = is_old
     inside = leave_out(shard, checked.events, types, reasons | {ABSURD: absurd_values.IS_ABSURD})
     stays = make_stays(shard, inside, types, study.stays.join_days, last)
-    events = known_times.with_known_times(shard, inside, types, stays, profile.migration_days, not study.has_old_rules)
+    events = known_times.with_known_times(shard, inside, types, stays, profile.migration_days)
     real_days = shard.view(f"FROM days WHERE {is_real_day}", days=checked.days)
     people = replace(checked.people, patients=_with_dated_deaths(shard, checked.people.patients, real_days))
     # Within these dates every day keeps a record, or at least the contact that an absurd value shows.

@@ -8,7 +8,7 @@ from collections import Counter
 from datetime import date
 
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.readers.codings import CONDITION, VISIT
+from heartline.processing.readers.codings import VISIT
 from heartline.processing.records.stays import ENDLESS_STAY_DAYS, belongs_to_stay
 from heartline.processing.small_counts import MIN_PATIENTS
 
@@ -20,7 +20,7 @@ RecordingDays = Counter[tuple[date, bool]]  # patients, by day and by whether an
 _WITH_KNOWN = f"""WITH diagnoses AS (
         SELECT events.*, code, is_admitting,
             greatest(time, if(list_contains($migrations::DATE[], recorded::DATE), NULL, recorded)) AS written
-        FROM events JOIN types USING (type_id) WHERE domain = '{CONDITION}' AND $delays_diagnoses),
+        FROM events JOIN types USING (type_id) WHERE is_diagnosis),
     ended AS (
         SELECT patient, visits, first_day, coalesce(discharged, last_day + {ENDLESS_STAY_DAYS}) AS ending,
             flatten(list(reasons)) AS reasons
@@ -35,7 +35,7 @@ _WITH_KNOWN = f"""WITH diagnoses AS (
         WHERE {belongs_to_stay("written::DATE", "ending::DATE")} AND NOT is_admitting AND (code IN reasons) IS NOT true
         GROUP BY ALL)
     SELECT events.* EXCLUDE (recorded), known_at(time) AS known FROM events
-    WHERE type_id IN (SELECT type_id FROM types WHERE NOT (domain = '{CONDITION}' AND $delays_diagnoses))
+    WHERE type_id IN (SELECT type_id FROM types WHERE NOT is_diagnosis)
     UNION ALL BY NAME
     SELECT diagnoses.* EXCLUDE (recorded, code, is_admitting, written), greatest(known_at(written), known) AS known
     FROM diagnoses LEFT JOIN coded_at_discharge USING (patient, origin, type_id, time)"""
@@ -65,14 +65,10 @@ def find_migrations(recorded: RecordingDays) -> list[date]:
     return sorted(day for day, count in backdated.items() if count >= least)
 
 
-def with_known_times(
-    shard: Shard, events: Table, types: Table, stays: Table, migrations: list[date], delays_diagnoses: bool
-) -> Table:
+def with_known_times(shard: Shard, events: Table, types: Table, stays: Table, migrations: list[date]) -> Table:
     """The events with `known` in place of `recorded`.
 
     A diagnosis is known once it was recorded, and a stay's diagnosis at its end, unless it was the reason for
-    admission. Without `delays_diagnoses`, each record is known from its own date.
+    admission.
     """
-    return shard.make(
-        _WITH_KNOWN, events=events, types=types, stays=stays, migrations=migrations, delays_diagnoses=delays_diagnoses
-    )
+    return shard.make(_WITH_KNOWN, events=events, types=types, stays=stays, migrations=migrations)

@@ -148,6 +148,20 @@ def test_fhirs_admissions_reasons_and_migrations(build, new_folder):
     assert [built.of(id, "has_diabetes", "has_hypertension")["2015-01-01"] for id in "012"] == [(1, 1), (0, 0), (0, 1)]
 
 
+def test_a_stays_snomed_codes_in_meds_are_known_at_its_end(build, new_folder):
+    facts, study = formats.made_up_hospital(4, patients=12), formats.STUDY.format("admissions")
+    facts.diagnoses = [(patient, day, 10, "433144002", visit) for patient, day, _, _, visit in facts.diagnoses]
+    file = formats.write_meds(facts, folder := new_folder()) / "data/0.parquet"
+    table = pd.read_parquet(file)
+    table.assign(code=table.code.str.replace("ICD10CM", "SNOMED")).to_parquet(file)
+    built = build(folder, study + "stays.classes = ['inpatient']")
+    lines = built.code_inputs.query("code == 'snomed/433144002' and days_since == 0")
+    over_at_once = {(str(id), start) for _, id, _, start, end in facts.visits if start == end}
+    emergencies = {(str(id), end) for _, id, kind, _, end in facts.visits if kind == "emergency"}
+    known = {(row.patient_id, row.index_date) for row in built.rows.iloc[lines.row].itertuples()}
+    assert "snomed/433144002" in set(built.code_inputs.code) and known <= over_at_once | emergencies
+
+
 def test_an_unconfirmed_diagnosis_is_no_outcome(build):
     statuses = {"Confirmed": 1, "active": 1, "Unconfirmed": 0, "provisional": 0, "rule out": 0}
     records = hospital()
