@@ -70,7 +70,8 @@ def store_result(shard: Shard, step: Step, given: Table, parts: Iterable[pa.Tabl
             raise unsteady_columns(step)
         if made:
             shard.run(f"INSERT INTO {made.name} FROM part", part=part)
-        shard.drop(raw, *[part] * bool(made))
+            shard.drop(part)
+        shard.drop(raw)
         made = made or part
     return made
 

@@ -41,18 +41,19 @@ class EarlyEnd(NamedTuple):
 
 @dataclass(frozen=True)
 class Feeds:
-    last_day: date
+    data_end: date
     early_ends: list[EarlyEnd]
 
     def outcomes_end(self, site: str | None = None) -> date:
         """The last day on which an outcome would have been recorded."""
         ends = (each.day for each in self.early_ends if each.ends_follow_up and each.site in (None, site))
-        return min(ends, default=self.last_day)
+        return min(ends, default=self.data_end)
 
     def records_end(self, site: str | None = None) -> date:
         """The last day on which a patient who came would have left some record."""
-        ends = (each.day for each in self.early_ends if each.kind == ALL and each.site in (None, site))
-        return min(ends, default=self.last_day)
+        whole = (each for each in self.early_ends if each.kind == ALL)
+        ends = (each.day for each in whole if (each.site == site if each.site else each.ends_follow_up))
+        return min(ends, default=self.data_end)
 
     def of_patients(self, shard: Shard, patients: Table) -> Table:
         """`patient`, `outcomes_end` and `records_end`."""
@@ -99,9 +100,9 @@ def count_daily(shard: Shard, patients: Table, periods: Table, days: Table, last
     }
 
 
-def find_feeds(
+def find_early_ends(
     by_shard: Iterable[Daily], last_day: date, types: EventTypes, study: Study, periods_are_real: bool
-) -> Feeds:
+) -> list[EarlyEnd]:
     """The feeds that end before `last_day`. Unless `periods_are_real`, their ends do not explain a thinning."""
     parts: dict[tuple[str | None, str], list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
     for daily in by_shard:
@@ -138,7 +139,7 @@ def find_feeds(
             is_overruled = study.data_end is not None and site is None
             matters = outcomes is not None and not _outcomes_go_on(own, outcomes, end)
             found.append(EarlyEnd(site, kind, day, stop < length - 1, matters and not is_overruled))
-    return Feeds(last_day, found)
+    return found
 
 
 def _outcome_feeds(types: EventTypes, study: Study) -> set[str]:

@@ -18,7 +18,7 @@ from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage, coun
 from heartline.processing.records.days import record_days
 from heartline.processing.records.event_types import EventTypes, find_event_types
 from heartline.processing.records.events import check_events
-from heartline.processing.records.feeds import Feeds, count_daily, find_feeds
+from heartline.processing.records.feeds import Feeds, count_daily, find_early_ends
 from heartline.processing.records.follow_up import FollowUp
 from heartline.processing.records.loading import RawTables
 from heartline.processing.records.patients import People, check_patients
@@ -105,7 +105,8 @@ def ingest(
 
     # Periods and contacts are traits of an export, which a few patients may fail to show.
     known = profile if scoring else Profile()
-    records, feeds, followed = _follow(covered, min(as_of or date.max, coverage.end), coverage, types, study, known)
+    last_day = min(as_of or date.max, coverage.end, coverage.last_record)
+    records, feeds, followed = _follow(covered, last_day, coverage, types, study, known)
     if not trained:
         found = {
             "stay_classes": sorted(name for (name,) in so_far.under("stay class")),
@@ -192,7 +193,7 @@ def _follow(
     ends_on_records = study.infer_follow_up and (
         known.periods_end_on_records or follow_up.periods_end_on_records(sum(period_ends, Counter()))
     )
-    feeds = find_feeds(daily, last_day, types, study, periods_are_real=not ends_on_records)
+    feeds = Feeds(end, find_early_ends(daily, last_day, types, study, periods_are_real=not ends_on_records))
 
     def with_contacts(shard: Shard, held: Covered) -> tuple[Covered, Table, Table]:
         ends = feeds.of_patients(shard, held.people.patients)
