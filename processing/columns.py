@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-KEYS = ("patient_id", "index_date", "index_time")
+TABLE_ROW = "table_row"  # where DATA is one table: the row's number there, from 1
+KEYS = ("patient_id", "index_date", "index_time", TABLE_ROW)
 OUTCOMES = ("label", "weight", "days", "event")
 SUBGROUPS = ("race", "ethnicity")
 # These have no date, so they may have been filled in after the outcome.

@@ -1,7 +1,9 @@
 """Dates, numbers and ids as files write them, and the calendar's rules, as SQL macros that every shard has."""
 
-# What databases, R, pandas, SAS and spreadsheets write in an empty cell.
-NULLS = ("", "NA", "N/A", "#N/A", "<NA>", "NAN", "NAT", "NULL", "(NULL)", "NONE", "\\N", "-", ".")
+# What databases, R, pandas, SAS, Weka and spreadsheets write in an empty cell.
+NULLS = ("", "NA", "N/A", "#N/A", "<NA>", "NAN", "NAT", "NULL", "(NULL)", "NONE", "\\N", "-", ".", "?")
+# A currency before a number, or a unit after it.
+AFFIX = r"^(-?)[$€£¥] ?|(\d) ?(?:[%$€£¥]|[A-Za-zµ°][A-Za-zµ°/²]*(?:/m2)?)$"
 
 
 def is_null(cell: str | None) -> bool:

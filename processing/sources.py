@@ -31,6 +31,32 @@ _RECORDS_ENDING = re.compile(
 _NO_RECORDS = re.compile(r"(?i)(^|/)(readme|licen[cs]e|changelog|sha256sums|metadata/)")
 
 
+_HOW_TO_NAME_A_TABLE = """If each row is a prediction to make, save these lines as study.toml with your own \
+columns' names, and add --study study.toml:
+
+    [table]
+    label = "readmitted"    # or, for a time to an event: days = "time" and event = "died"
+    positive = "yes"        # the label's value that is the outcome
+    patient = "patient_id"  # if a patient can have several rows
+"""
+
+
+def _one_table(names: list[str]) -> list[str]:
+    """The files of the only table at the top of a folder: one file, or numbered parts. Otherwise none."""
+    files = [name for name in names if TABLE_ENDING.search(name) and name.count("/") == name.lower().count(".zip/")]
+    return files if len({re.sub(r"^part-.*|\d+", "", name) for name in files}) == 1 else []
+
+
+def _recognise_any(names: list[str]) -> tuple[str, dict[str, list[str]]]:
+    """As `_recognise`, but a table that is no part of any records has the format "table"."""
+    try:
+        return _recognise(names)
+    except InputError:
+        if files := _one_table(names):
+            return "table", {"table": files}
+        raise
+
+
 def _recognise(names: list[str]) -> tuple[str, dict[str, list[str]]]:
     """The format, and the names of each table's files."""
     if staged.MANIFEST in names:
@@ -108,7 +134,7 @@ def select_files(names: Iterable[str]) -> list[str]:
     names = sorted(name for name in names if not is_hidden(name) and not name.endswith("/"))
     archives = list(filter(_is_archive, names))
     try:
-        _, tables = _recognise(names)
+        _, tables = _recognise_any(names)
     except InputError:
         if not archives:
             raise
@@ -121,6 +147,8 @@ def _find(data: Path | str) -> tuple[str, dict[str, list[File]], list[str]]:
     stored = list_files(data)
     by_name = {file.name: file for file in stored}
     archives = [file for file in stored if _is_archive(file.name)]
+    if Path(data).is_file() and not archives and not fhir.ENDING.search(stored[0].name):
+        return "table", {"table": stored}, []
     if archives:
         with suppress(InputError):
             # Beside a whole export, an archive that is named for no table is taken for a backup.
@@ -130,9 +158,18 @@ def _find(data: Path | str) -> tuple[str, dict[str, list[File]], list[str]]:
     for archive in archives:
         del by_name[archive.name]
         by_name |= {file.name: file for file in members(archive)}
-    format, tables = _recognise(sorted(by_name))
+    format, tables = _recognise_any(sorted(by_name))
     files = {table: [by_name.pop(name) for name in parts] for table, parts in tables.items()}
     return format, files, sorted(by_name)
+
+
+def table_files(data: Path | str) -> list[File]:
+    """The files of DATA, for a study with `[table]`."""
+    format, tables, _ = _find(data)
+    files = [file for parts in tables.values() for file in parts]
+    if format != "table" and _one_table([file.name for file in files]) != [file.name for file in files]:
+        raise InputError("The study has [table], but DATA holds records in several tables. Name the table's own file.")
+    return files
 
 
 def source_files(data: Path) -> list[Path]:
@@ -152,7 +189,20 @@ def fingerprint(data: Path) -> str:
 
 
 def open_source(data: Path | str, study: Study, every_code: bool = False) -> Source:
+    if study.table:
+        raise InputError(
+            "This needs dated records, and the study has [table]. 'heartline features' shows a table's inputs."
+        )
     format, files, others = _find(data)
+    if format == "table":
+        if Path(data).is_file():
+            raise InputError(
+                f"DATA is one table, and the study does not say what its columns are. {_HOW_TO_NAME_A_TABLE}"
+            )
+        try:
+            _recognise([*others, *(file.name for file in files["table"])])
+        except InputError as error:
+            raise InputError(f"{error} {_HOW_TO_NAME_A_TABLE}") from None
     known = [columns.table for reader in (synthea, omop, meds) for columns in reader.COLUMNS]
     for table in study.columns:
         if table.lower() not in known:

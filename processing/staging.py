@@ -40,6 +40,10 @@ _NO_DATES = """SELECT text FROM (
 
 def stage(data: Path, out: Path, study: Study) -> None:
     """Write files from which Process builds the same table and counts as from `data`."""
+    if study.table:
+        from heartline.processing.table.step import stage_table  # pandas is slow to import
+
+        return stage_table(data, out, study)
     source = open_source(data, study)
     with open_shard() as shard, whole_files(out) as draft:
         raw, codings, read = load(shard, source)

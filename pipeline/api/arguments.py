@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import date, datetime
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Union
 
 from heartline.pipeline.api.options import check_options
 from heartline.pipeline.runs.variant import SAMPLE_METHODS
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 SAMPLE_DATA = Path(__file__).parents[1] / "sample"
 Location = str | PathLike[str]
-Data = Location | Mapping[str, "pd.DataFrame"] | None
+Data = Union[Location, "pd.DataFrame", Mapping[str, "pd.DataFrame"], None]
 SampleMethod = Literal["random", "first", "stratified"]
 Engine = Literal["duckdb", "spark"] | None
 StudyKeys = Location | Mapping[str, Any] | None
@@ -79,13 +79,18 @@ def located(data: Data) -> Iterator[str]:
     if isinstance(data, str | PathLike | None):
         yield data_location(fspath(SAMPLE_DATA if data is None else data))
         return
-    if not isinstance(data, Mapping):
-        raise InputError(
-            f"Records are a folder, a URL, or a dict of DataFrames by table name, not a {type(data).__name__}."
-        )
     import pandas as pd  # slow to import, and a build from files needs none
 
+    if not isinstance(data, Mapping | pd.DataFrame):
+        raise InputError(
+            f"Records are a folder, a URL, or a dict of DataFrames by table name, not a {type(data).__name__}. One "
+            "table is a file or a DataFrame."
+        )
     with scratch_folder() as folder:
+        if isinstance(data, pd.DataFrame):
+            _as_written(data, "DataFrame").to_parquet(folder / "DataFrame.parquet", index=False)
+            yield str(folder / "DataFrame.parquet")
+            return
         for name, table in data.items():
             if not (isinstance(table, pd.DataFrame) and re.fullmatch(r"[A-Za-z]\w*", str(name))):
                 raise InputError(f"The records' entry {name!r} must be a DataFrame under a table's name.")
@@ -98,7 +103,7 @@ def _as_written(table: "pd.DataFrame", name: str) -> "pd.DataFrame":
     if repeated := list(table.columns[table.columns.duplicated()]):
         raise InputError(f"The table {name} has two columns called {repeated[0]}. Remove or rename one.")
     # Parquet wants one type in a column, and a column of values often has both numbers and words.
-    return table.astype({column: "string" for column in table if table[column].dtype == object})
+    return table.astype({column: "string" for column in table if table[column].dtype in (object, "category")})
 
 
 @contextmanager

@@ -55,6 +55,11 @@ def write_features(
     check_options(
         {
             "Say where the results go: --out DIR, or --feature-group NAME.": out is None and not feature_group,
+            "MEDS holds dated events, and a table has none. Leave out --format meds.": settings.table
+            and format == "meds",
+            "A feature group needs a date for each row. Give `date` under [table].": feature_group
+            and settings.table
+            and not settings.table.date,
             "--stack needs --feature-group.": stack and not feature_group,
             "A feature group takes the feature table, not MEDS. Leave out --format meds.": feature_group
             and format == "meds",
@@ -70,7 +75,7 @@ def write_features(
         opened.enter_context(showing_progress())
         location = opened.enter_context(located(data))
         # Spark reads a folder or a URI itself.
-        in_place = engine == "spark" and not is_database(location)
+        in_place = engine == "spark" and not is_database(location) and not settings.table
         records = location if in_place else opened.enter_context(local_data(location, settings))
         draft = opened.enter_context(_draft_for(out, location, records, settings))
         as_meds = format == "meds"
@@ -98,7 +103,12 @@ def _draft_for(out: Location | None, data: str, records: Path | str, study: Stud
 def table_notes(quality: dict[str, Any], study: Study) -> list[str]:
     """The build's warnings, and why a run could not train on this table, if it could not."""
     try:
-        check_enough_outcomes(quality, study.days_in_horizon)
+        if study.table:
+            from heartline.processing.table.quality import check_trainable  # pandas is slow to import
+
+            check_trainable(quality, study)
+        else:
+            check_enough_outcomes(quality, study.days_in_horizon)
     except InputError as error:
         return [*quality["warnings"], f"'heartline run' would stop here. {error}"]
     return quality["warnings"]

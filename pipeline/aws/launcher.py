@@ -83,7 +83,7 @@ class AwsRun(Execution):
         show(record)
         with scratch_folder() as inputs:
             if locations.is_s3(request.data):
-                in_place["DataUri"] = objects.as_prefix(request.data)
+                in_place["DataUri"] = objects.data_address(self._s3, request.data)
                 if request.engine == "spark" and len(in_place["DataUri"]) > _MAX_SETTING:
                     raise InputError(f"A Spark job takes a prefix of at most {_MAX_SETTING} characters. Shorten it.")
                 etags, _ = objects.list_records(self._s3, request.data)

@@ -54,4 +54,4 @@ class AwsScoring(Execution):
         with scratch_folder() as folder:
             self.request.write_study(folder / "study")
             objects.upload(self._s3, folder / "study", uri, self._parameters["KmsKeyArn"])
-        return self.request.parameters(objects.as_prefix(self.request.data), uri)
+        return self.request.parameters(objects.data_address(self._s3, self.request.data), uri)

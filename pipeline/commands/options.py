@@ -19,7 +19,8 @@ class SampleMethod(StrEnum):
 
 
 DataArgument = Annotated[
-    str, typer.Argument(metavar="DATA", help="A folder of records, an s3:// prefix or a database's URL.")
+    str,
+    typer.Argument(metavar="DATA", help="A folder of records, one table's file, an s3:// prefix or a database's URL."),
 ]
 AwsOption = Annotated[bool, typer.Option("--aws", help="On AWS, not on this machine.")]
 StackOption = Annotated[str | None, typer.Option(metavar="NAME", help="With --aws: the stack. Default: heartline.")]

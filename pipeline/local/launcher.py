@@ -145,7 +145,7 @@ class _LocalRun:
         inputs, self.record.data_fingerprint = self.folder.scratch / "inputs", fingerprint(data)
         request.write_study(inputs / "study")
         for file in source_files(data):
-            link = inputs / "data" / file.relative_to(data)
+            link = inputs / "data" / (file.name if file == data else file.relative_to(data))
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(file.absolute())
         stand_in_for([file.name for file in list_files(data)], inputs / "data")

@@ -22,7 +22,7 @@ from heartline.training.metrics.weighted import Picks, Predictions
 MIN_PATIENTS_PER_CLASS = 10
 _WITH_INTERVALS = ("auc", "baseline_auc", "brier", "observed_expected", "calibration_slope")
 # The rows of `comparison` that begin so are there only if the runs differ in them.
-_QUESTION = ("study.outcome", "study.horizon", "study.gap_days")
+_QUESTION = ("study.outcome", "study.horizon", "study.gap_days", "study.table.positive")
 _COHORT = (
     *("data_fingerprint", "sample"),
     *(f"study.{key}" for key in ("index", "population", "min_", "max_reading", "data_end", "history", "infer_follow")),
@@ -143,7 +143,7 @@ def paired(first: Compared, other: Compared) -> PairedDifference | None:
     if len(tables) < 2:
         return None
     keys = [key for key in KEYS if all(key in table for table in tables)]
-    tables = [table.drop_duplicates(keys, keep=False).astype({"index_date": str}) for table in tables]
+    tables = [table.drop_duplicates(keys, keep=False).astype(dict.fromkeys(keys, str)) for table in tables]
     shared = tables[0].merge(tables[1], on=keys, suffixes=("", "_other"))
     # Two hospitals may number their patients alike. Then the labels of "shared" rows disagree.
     either = shared[(shared["label"] == 1) | (shared["label_other"] == 1)]

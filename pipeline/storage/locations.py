@@ -98,7 +98,8 @@ def _copy_prefix(uri: str, copy: Path) -> None:
     with plain_errors():
         s3 = client("s3")
         records, others = objects.list_records(s3, uri)
-        objects.download(s3, uri, copy, list(records))
+        prefix = uri.rpartition("/")[0] if objects.table_object(s3, uri) else uri
+        objects.download(s3, prefix, copy, list(records))
     stand_in_for(others, copy)
 
 

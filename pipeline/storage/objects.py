@@ -8,6 +8,7 @@ from typing import Any
 
 from heartline.pipeline.storage.clients import pages
 from heartline.processing.errors import InputError
+from heartline.processing.readers.names import TABLE_ENDING
 from heartline.processing.sources import select_files
 
 
@@ -30,8 +31,24 @@ def list_objects(s3: Any, uri: str) -> dict[str, str]:
     return {item["Key"].removeprefix(prefix): item["ETag"] for item in found if not item["Key"].endswith("/")}
 
 
+def table_object(s3: Any, uri: str) -> dict[str, str]:
+    """The name and ETag of the object at this address, if that is one table's file and not a prefix."""
+    if not TABLE_ENDING.search(uri):
+        return {}
+    bucket, key = split_uri(uri)
+    first = s3.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1).get("Contents", [])
+    return {key.rpartition("/")[2]: item["ETag"] for item in first if item["Key"] == key}
+
+
+def data_address(s3: Any, uri: str) -> str:
+    """DATA as a job's input, which SageMaker matches as a prefix of keys."""
+    return uri if table_object(s3, uri) else as_prefix(uri)
+
+
 def list_records(s3: Any, uri: str) -> tuple[dict[str, str], list[str]]:
     """The same for only those objects that a reader would open, and the names of the others."""
+    if table := table_object(s3, uri):
+        return table, []
     found = list_objects(s3, uri)
     if not found:
         raise InputError(f"There is nothing under {as_prefix(uri)}. Name the prefix that holds the records.")

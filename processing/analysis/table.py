@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 
-from heartline.processing.columns import MAX_CATEGORIES, NUMBER_KINDS, SUBGROUPS, is_input
+from heartline.processing.columns import MAX_CATEGORIES, NUMBER_KINDS, SUBGROUPS, TABLE_ROW, is_input
 from heartline.processing.disclosure import count
 from heartline.processing.errors import InputError
 from heartline.processing.folds import patient_folds
@@ -43,7 +43,7 @@ class LabelledTable:
         """`rows` must all have a label. A feature table is known by its columns, and read as training reads it."""
         rows = rows.reset_index(drop=True)
         # In anyone else's table, a column of this name is the patient's body weight.
-        is_features = label == "label" and {"split", "weight"} <= set(rows.columns) and _has_history(rows)
+        is_features = label == "label" and {"split", "weight"} <= set(rows.columns) and _has_our_columns(rows)
         unused = {
             label,
             group,
@@ -105,7 +105,9 @@ def find_column(rows: pd.DataFrame, name: str, option: str) -> str:
     raise InputError(f"The table has no column '{name}'. {advice}")
 
 
-def _has_history(rows: pd.DataFrame) -> bool:
+def _has_our_columns(rows: pd.DataFrame) -> bool:
+    if TABLE_ROW in rows.columns:
+        return True
     return {"days", "event"} <= set(rows.columns) or any(f"{name}_last" in rows.columns for name in rows.columns)
 
 

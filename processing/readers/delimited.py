@@ -7,11 +7,9 @@ import pyarrow as pa
 
 from heartline.processing.engine.shard import Shard, open_shard
 from heartline.processing.errors import InputError
+from heartline.processing.notation import AFFIX
 from heartline.processing.readers.files import File
 from heartline.processing.readers.tables import open_parquet, whole_blocks
-
-# A currency before a number, or a unit after it.
-_AFFIX = r"^(-?)[$€£¥] ?|(\d) ?(?:[%$€£¥]|[A-Za-zµ°][A-Za-zµ°/²]*(?:/m2)?)$"
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -40,7 +38,7 @@ def _typed(shard: Shard, file: File, name: str, cells: pa.ChunkedArray, line_of:
         WHERE regexp_matches(cell, '\d')""",
         cells=written,
     )
-    bare = rf"regexp_replace(cell, '{_AFFIX}', '\1\2')" if affixes == 1 else "cell"
+    bare = rf"regexp_replace(cell, '{AFFIX}', '\1\2')" if affixes == 1 else "cell"
     table = shard.arrow(f"SELECT {bare} AS cell FROM cells", cells=written)
     marks = shard.run("SELECT DISTINCT decimal_mark(cell) FROM cells", cells=table)
     column = shard.arrow(
@@ -60,4 +58,4 @@ def _typed(shard: Shard, file: File, name: str, cells: pa.ChunkedArray, line_of:
             "cell, or leave it empty."
         )
     text = cells.to_pandas().str.strip()
-    return text.mask(text.isin(["", "NA", "N/A", "NaN", "NULL", "null", "nan"]))
+    return text.mask(text.isin(["", "NA", "N/A", "NaN", "NULL", "null", "nan", "?"]))

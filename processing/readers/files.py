@@ -132,8 +132,10 @@ def is_hidden(name: str) -> bool:
 def list_files(data: Path | str) -> list[File]:
     if "://" in str(data):
         return _list_remote(str(data).rstrip("/"))
+    if Path(data).is_file():
+        return [File(Path(data).name, str(Path(data).absolute()), Path(data).stat().st_size)]
     if not Path(data).is_dir():
-        raise InputError(f"{data} is not a folder. Name the folder that holds the records.")
+        raise InputError(f"{data} is not a folder or a file. Name the folder that holds the records, or a table.")
     files, followed, waiting = [], set(), [(Path(data).absolute(), "")]
     while waiting:
         folder, prefix = waiting.pop()

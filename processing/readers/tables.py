@@ -242,6 +242,8 @@ def _as_rows(table: pa.Table | pa.RecordBatch, names: dict[str, str], label: str
         if pa.types.is_timestamp(cells.type) and cells.type.tz:  # Arrow prints a time with a zone very slowly
             cells = cells.cast(pa.timestamp(cells.type.unit)) if cells.type.tz == "UTC" else pc.local_timestamp(cells)
         try:
+            if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):  # of codes
+                cells = pc.binary_join(cells.cast(pa.list_(pa.string())), scalar(";"))
             columns[role] = cells.cast(pa.string()).fill_null(scalar(""))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise InputError(f"The column {name} of {label} must hold text, numbers or dates.") from None
@@ -249,7 +251,7 @@ def _as_rows(table: pa.Table | pa.RecordBatch, names: dict[str, str], label: str
 
 
 def _roles(header: list[str], columns: Columns | None, label: str) -> dict[str, str]:
-    positions = columns.positions(header, label) if columns else {name: n for n, name in enumerate(header)}
+    positions = columns.positions(header, label) if columns else {f"{name} ": n for n, name in enumerate(header)}
     return {role: header[position] for role, position in positions.items()}
 
 

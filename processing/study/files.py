@@ -22,6 +22,7 @@ _FORMS = {
     "name": "up to 40 lower-case letters, digits and hyphens, such as heart-failure-5y",
     "data_end": "a date, such as 2021-12-09",
     "columns.*": 'a table of names, such as [columns.patients] with Id = "MRN" below it',
+    "table.*": 'a column\'s name or value in quotes; or for `positive` and the patterns a list, such as ["dx*"]',
     "steps": "written [[steps]], with two brackets",
     "population.require": 'a list of conditions, such as ["diabetes"]',
     "population.exclude": 'a list of conditions, such as ["diabetes"]',
@@ -39,6 +40,9 @@ _ABOUT_THE_FILES = {"columns", "date_order", "data_end", "max_set_aside", "max_r
 _FIRST_RELEASE = {"infer_follow_up": False, "index": {"at": "measured_quarters"}, "inputs": {"all_codes": False}}
 # Nor has one of release 0.2 this key. The defaults of the other keys that it lacks change none of its inputs.
 _SECOND_RELEASE = {"rules_version": 1}
+# A table has its rows and inputs already, so these keys, which make them from records, have these values.
+_FOR_A_TABLE = {"min_age": 0, "min_history_days": 0, "measurements": {}, "conditions": {}}
+_ONLY_FOR_RECORDS = (*_FOR_A_TABLE, "history_years", "data_end", "columns", "index", "stays", "population", "steps")
 STAGED_INDEX = "index.parquet"
 Naming = TypeVar("Naming", bound=UserFunction)
 
@@ -124,6 +128,7 @@ def stored_study(
             **{key: getattr(own, key) for key in stated},
             # Another site has classes of visit of its own.
             "stays": study.stays.model_copy(update={"classes": own.stays.classes or study.stays.classes}),
+            "table": own.table if own.table and study.table else study.table,
             "index": own.index if own.index.file and study.index.file else study.index,
             "outcome": _with_local_codes(
                 study.outcome, own.outcome if own.outcome.name == study.outcome.name else None
@@ -180,6 +185,8 @@ def _merged(defaults: dict[str, Any], changes: dict[str, Any], origin: str) -> d
     merged = defaults | changes
     if "horizon_days" in changes and "horizon_years" not in changes:
         del merged["horizon_years"]
+    if isinstance(changes.get("table"), dict):
+        return _for_a_table(merged, defaults, changes, origin)
     outcome = changes.get("outcome")
     # An outcome with its own codes, or of another kind, is another outcome, and inherits nothing.
     if isinstance(outcome, dict) and outcome.get("event", "diagnosis") != "diagnosis":
@@ -198,6 +205,35 @@ def _merged(defaults: dict[str, Any], changes: dict[str, Any], origin: str) -> d
                 elif concepts.pop(name, None) is None:
                     raise InputError(f"{origin} drops '{group}.{name}', which the default study lacks.")
     return merged
+
+
+def _for_a_table(
+    merged: dict[str, Any], defaults: dict[str, Any], changes: dict[str, Any], origin: str
+) -> dict[str, Any]:
+    for key in _ONLY_FOR_RECORDS:
+        if changes.get(key) not in (None, defaults.get(key), _FOR_A_TABLE.get(key)):
+            raise InputError(
+                f"{origin} has [table], whose rows are used as they are, so `{key}` cannot apply. Remove it."
+            )
+    table, own = changes["table"], changes.get("outcome", {})
+    if "label" in table and "horizon_years" not in changes:
+        merged.pop("horizon_years", None)
+    if not isinstance(own, dict):
+        return merged  # which the check refuses
+    own = {} if own == defaults["outcome"] else own
+    if extra := own.keys() - {"name", "event"}:
+        raise InputError(
+            f"{origin} has [table], which gives the outcome, so `outcome.{min(extra)}` cannot apply. Remove it."
+        )
+    column = str(table.get("label") or table.get("event"))
+    name = (
+        "the outcome"
+        if column.casefold() in ("label", "event", "status", "outcome", "target", "class", "y")
+        else column
+    )
+    is_death = own.get("event") == "death"
+    outcome = {"name": own.get("name", "death" if is_death else name), "event": "death" if is_death else "given"}
+    return merged | _FOR_A_TABLE | {"outcome": outcome}
 
 
 def _changed(concept: dict[str, Any], change: dict[str, Any]) -> dict[str, Any]:

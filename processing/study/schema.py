@@ -21,6 +21,7 @@ from heartline.processing.columns import NOT_INPUTS, input_columns
 from heartline.processing.study.index_kinds import INDEX_KINDS, Contact, IndexKind
 from heartline.processing.study.modelling import Comparator, Gate, Training, Validation
 from heartline.processing.study.section import Section
+from heartline.processing.study.table import TableSettings
 from heartline.processing.study.user_function import Function, UserFunction
 
 OUTCOME = "outcome"
@@ -84,7 +85,7 @@ class Condition(Finding):
 
 class Outcome(Finding):
     name: str = "the outcome"
-    event: Literal["diagnosis", "admission", "death"] = "diagnosis"
+    event: Literal["diagnosis", "admission", "death", "given"] = "diagnosis"  # "given" is by [table]
     confirm_within_days: Days | None = None
 
     @property
@@ -227,6 +228,7 @@ class Study(Section):
     max_set_aside: float = Field(ge=0, le=1)
     date_order: Literal["day-first", "month-first"] | None = None
     columns: dict[str, dict[str, str]] = Field(default_factory=dict)
+    table: TableSettings | None = None
     rules_version: Literal[1, 2] = 2  # see `has_old_rules`
     stays: Stays = Field(default_factory=Stays)
     index: Index = Field(default_factory=Index)
@@ -258,9 +260,14 @@ class Study(Section):
                     raise ValueError(f"the {what} '{name}' is taken already: choose another")
         for name in self.measurements.keys() - input_columns(self.measurements):
             raise ValueError(f"the name '{name}' is taken already: choose another")
-        if (self.horizon_years is None) == (self.horizon_days is None):
+        if self.outcome.event == "given" and not self.table:
+            raise ValueError("the outcome's `event` must be diagnosis, admission or death")
+        is_labelled = bool(self.table and self.table.label)
+        if (self.horizon_years and self.horizon_days) or not (self.has_horizon or is_labelled):
             raise ValueError("give `horizon_years` or `horizon_days`, and not both")
-        if self.gap_days >= (self.horizon_days or 365 * (self.horizon_years or 0)):
+        if self.gap_days and is_labelled:
+            raise ValueError("`gap_days` needs `days` and `event` under [table], since a label does not say when")
+        if self.gap_days >= (self.horizon_days or 365 * (self.horizon_years or 1)):
             raise ValueError("`gap_days` must be shorter than the horizon")
         for name in (*self.population.require, *self.population.exclude):
             if name not in self.conditions:
@@ -270,8 +277,15 @@ class Study(Section):
         return self
 
     @property
+    def has_horizon(self) -> bool:
+        """Only a table's label may go without one."""
+        return bool(self.horizon_days or self.horizon_years)
+
+    @property
     def horizon(self) -> str:
         """In words, such as "5 years"."""
+        if not self.has_horizon:
+            return "the label's own horizon"
         number, unit = (self.horizon_days, "day") if self.horizon_days else (self.horizon_years, "year")
         return f"{number} {unit}" if number == 1 else f"{number} {unit}s"
 
@@ -280,12 +294,12 @@ class Study(Section):
         """The study's `name`, or else one from its outcome and horizon, such as heart-failure-5y."""
         outcome = re.sub("[^a-z0-9]+", "-", self.outcome.name.lower())[:32].strip("-") or "outcome"
         horizon = f"{self.horizon_days}d" if self.horizon_days else f"{self.horizon_years}y"
-        return self.name or f"{outcome}-{horizon}"
+        return self.name or (f"{outcome}-{horizon}" if self.has_horizon else outcome)
 
     @property
     def days_in_horizon(self) -> float:
-        """Its average length, whichever key gives it."""
-        return self.horizon_days or 365.25 * (self.horizon_years or 0)
+        """Its average length, whichever key gives it. A label without a horizon counts as known after a day."""
+        return self.horizon_days or 365.25 * (self.horizon_years or 0) or 1
 
     @property
     def contact(self) -> Contact:

@@ -1,0 +1,1 @@
+"""The second way to make the feature table: from one table that has a row for each prediction already."""

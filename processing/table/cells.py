@@ -1,0 +1,169 @@
+"""A table's cells as text, and the numbers, dates and categories that they spell."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+from heartline.processing.engine.shard import Shard
+from heartline.processing.errors import InputError
+from heartline.processing.notation import AFFIX, NULLS
+from heartline.processing.readers.files import File
+from heartline.processing.readers.header import simple
+from heartline.processing.readers.tables import open_parquet, whole_blocks
+from heartline.processing.records.conventions import date_signs, is_day_first
+from heartline.processing.study import Study
+
+STAGED = "heartline-table.parquet"
+_FILE, _LINE = "heartline:file", "heartline:line"
+FLAGS = dict.fromkeys(["true", "yes", "y"], 1.0) | dict.fromkeys(["false", "no", "n"], 0.0)
+_PLAIN_NUMBER = r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?"
+_LARGEST = 1e30  # a model works in single precision
+
+
+@dataclass(frozen=True)
+class TextTable:
+    cells: pd.DataFrame  # trimmed text
+    places: pd.DataFrame  # each row's `file` and `line`
+    withheld: dict[str, str] = field(default_factory=dict)  # the columns that staging left behind, with their roles
+
+    @classmethod
+    def read(cls, files: list[File]) -> Self:
+        """The parts of one table, in their order."""
+        if [file.name for file in files] == [STAGED]:
+            with open_parquet(files[0]) as staged:
+                cells, withheld = staged.read().to_pandas(), json.loads(staged.schema_arrow.metadata[b"withheld"])
+            places = pd.DataFrame({"file": cells.pop(_FILE), "line": cells.pop(_LINE)})
+            return cls(cells, places, withheld)
+        parts, places = [], []
+        for file in files:
+            for block in whole_blocks([file], None):
+                names = [name.strip() for name in block.column_names[1:]]
+                if len(set(names)) < len(names):
+                    raise InputError(f"{file.name} has two columns of one name. Rename one.")
+                parts.append(block.drop_columns("origin").rename_columns(names).to_pandas())
+                places.append(pd.DataFrame({"file": file.name, "line": block["origin"].to_numpy()}))
+                if set(names) != set(parts[0].columns):
+                    raise InputError(f"{file.name} has other columns than {files[0].name}. Keep one table in a folder.")
+        if not sum(map(len, parts)):
+            raise InputError(f"{files[0].name} has a header and no rows. Export it again.")
+        return cls(_trimmed(pd.concat(parts, ignore_index=True)), pd.concat(places, ignore_index=True))
+
+    @classmethod
+    def of_objects(cls, rows: Sequence[Mapping[str, Any]]) -> Self:
+        """Rows as a request has them. A list is a cell with several codes."""
+
+        def written(cell: Any) -> str:
+            if isinstance(cell, list):
+                return ";".join(map(str, cell))
+            return "" if cell is None else str(cell)
+
+        cells = pd.DataFrame([{name: written(cell) for name, cell in row.items()} for row in rows], dtype="str")
+        return cls(_trimmed(cells.fillna("")), pd.DataFrame({"file": "the request", "line": cells.index + 1}))
+
+    def stage(self, withheld: dict[str, str], folder: Path) -> None:
+        """Write the table without the `withheld` columns, of which only the names and roles are kept."""
+        kept = self.cells.drop(columns=list(withheld), errors="ignore")
+        table = pa.Table.from_pandas(kept.assign(**{_FILE: self.places["file"], _LINE: self.places["line"]}))
+        parquet.write_table(table.replace_schema_metadata({"withheld": json.dumps(withheld)}), folder / STAGED)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def find(self, name: str | None) -> str | None:
+        """The column of this name, or else the only one that differs just in letter case, spaces or punctuation."""
+        if name is None or name in self.cells:
+            return name
+        alike = [column for column in self.cells if simple(column) == simple(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def given(self, name: str) -> pd.Series:
+        """A column's cells, with each spelling of an empty one as missing."""
+        cells = self.cells[name]
+        return cells.mask(cells.str.upper().isin(NULLS))
+
+    def where(self, is_meant: pd.Series) -> str:
+        """The place of the first of some rows, for a message."""
+        file, line = self.places.loc[is_meant.idxmax()]
+        return f"{file}, line {line}"
+
+    def repeats_header(self) -> pd.Series:
+        """The rows that are the header again, as where files were joined end to end."""
+        repeats = pd.Series(True, self.cells.index)
+        for name in self.cells.columns[:3]:
+            repeats &= self.cells[name] == name
+        return repeats
+
+
+def _trimmed(cells: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({name: cells[name].str.strip(" \t\r\n\xa0\u200b\ufeff") for name in cells}, cells.index)
+
+
+def distinct(cells: pd.Series) -> pd.Series:
+    """The different values, each labelled by itself, so that `cells.map` spreads what is made of them."""
+    values = cells.dropna().unique()
+    return pd.Series(values, values, dtype="str")
+
+
+def folded(cells: pd.Series) -> pd.Series:
+    """One spelling for values that differ only in letter case or spaces, or as 1 and 1.0 do."""
+    words = distinct(cells).str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True)
+    words = words.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True).str.replace(
+        r"^(-?\d+),(\d\d?)$", r"\1.\2", regex=True
+    )
+    return cells.map(words).astype("str")
+
+
+def decimal_marks(shard: Shard, columns: Iterable[pd.Series]) -> str:
+    """The marks that these columns of numbers show to be decimal. Without any comma there is nothing to decide."""
+    values = [distinct(cells) for cells in columns]
+    if not any(each.str.contains(",", regex=False).any() for each in values):
+        return ""
+    bare = pa.table({"cell": pa.array(pd.concat(map(_without_affix, values)), pa.string())})
+    marks = shard.run("SELECT DISTINCT decimal_mark(without_limit(cell)) FROM cells", cells=bare)
+    return "".join(sorted(mark or "" for (mark,) in marks))
+
+
+def numbers(shard: Shard, cells: pd.Series, marks: str) -> pd.Series:
+    """Each cell's number, with yes as 1, no as 0 and >60 as 60. NaN where it has none.
+
+    `marks` are the `decimal_marks`, by which 1,234 and 1.234 are read.
+    """
+    values = _without_affix(distinct(cells))
+    found = values.str.lower().map(FLAGS).astype(float)
+    if "," not in marks:
+        is_plain = values.str.fullmatch(_PLAIN_NUMBER)
+        found[is_plain] = values[is_plain].astype(float)
+    is_odd = found.isna() & values.str.match(r"[^A-Za-z]*\d")
+    if is_odd.any():
+        odd = pa.table({"cell": pa.array(values[is_odd], pa.string())})
+        found[is_odd] = shard.column(f"SELECT number(without_limit(cell), '{marks}') FROM rows", odd).to_numpy()
+    return cells.map(found.where(np.abs(found) < _LARGEST)).astype(float)
+
+
+def _without_affix(values: pd.Series) -> pd.Series:
+    """Only a unit that the whole column shares is dropped, so that stages 3a and 3b, or kg and lb, stay apart."""
+    with_digits = values[values.str.contains(r"\d")]
+    affixes = with_digits.str.replace(r"[-\d., ]", "", regex=True).unique()
+    if len(affixes) != 1 or not affixes[0]:
+        return values
+    return values.map(lambda value: re.sub(AFFIX, r"\1\2", value)).astype("str")
+
+
+def dates(shard: Shard, cells: pd.Series, study: Study) -> pd.Series:
+    """Each cell's day, or NaT."""
+    values = distinct(cells)
+    texts = pa.table({"text": pa.array(values, pa.string())})
+    signs = {sign for _, sign in date_signs(shard, shard.make("FROM texts", texts=texts), "text", "true")}
+    day = f"moment(text, {is_day_first(signs, f'column {cells.name}', study)})::DATE"
+    days = shard.column(
+        f"SELECT if(is_possible(day) AND NOT is_day_zero(day), day, NULL) FROM (SELECT {day} AS day FROM rows)", texts
+    )
+    return pd.to_datetime(cells.map(days.to_pandas().set_axis(values.index).astype(object)))

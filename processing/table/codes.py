@@ -1,0 +1,71 @@
+"""Columns of codes, such as diag_1 to diag_3, as the same sparse inputs that records give."""
+
+import re
+from fnmatch import fnmatchcase
+
+import pandas as pd
+import pyarrow as pa
+
+from heartline.processing.features.vocabulary import Term
+from heartline.processing.output.code_table import CodeTable
+from heartline.processing.readers.codings import CONDITION
+from heartline.processing.records import icd, naming
+from heartline.processing.small_counts import MIN_PATIENTS
+from heartline.processing.study import Study
+from heartline.processing.table.cells import distinct
+
+_SCHEMA = pa.schema([("row", pa.int32()), ("term", pa.int32()), ("count", pa.float32())])
+
+
+def _names_by_code(cell: str, system: str) -> list[list[str]]:
+    """The inputs that each of a cell's codes counts in. A diagnosis has no `system`, and counts in its category too."""
+    cell = re.sub(r"^(\d{1,3}),(\d\d?)$", r"\1.\2", cell)  # a spreadsheet took the code for a number
+    parts = re.split(r"[,;|]" if system else r"[,;|\s]", cell.strip("[]{}"))
+    codes = filter(None, (part.strip(" '\"") for part in parts))
+    if system:
+        return [[f"{system}/{code.upper().removesuffix('.0')}"] for code in codes]
+    found = []
+    for code in codes:
+        # ICD-9's 038 is 38 once it has been a number.
+        named = icd.with_revision(icd.ICD9 if re.fullmatch(r"\d\d?", code) else "", code)
+        names = naming.concept_name(CONDITION, *named), naming.category_name(CONDITION, *named)
+        found.append([name for name in dict.fromkeys(names) if name])
+    return found
+
+
+def codes_of(columns: list[tuple[pd.Series, str]], study: Study) -> pd.Series:
+    """A name for each code and category, labelled by its row. `columns` are cells, each with their system."""
+
+    def kept(cell: str, system: str) -> list[str]:
+        return [
+            name
+            for names in _names_by_code(cell, system)
+            if not any(fnmatchcase(each.casefold(), one.casefold()) for each in names for one in study.inputs.exclude)
+            for name in names
+        ]
+
+    found = [pd.Series([], pd.Index([], dtype=int), dtype=object)]
+    for cells, system in columns:
+        names = {cell: kept(cell, system) for cell in distinct(cells)}
+        found.append(cells.dropna().astype(object).map(names.__getitem__).explode().dropna())
+    return pd.concat(found).astype("str")
+
+
+def choose_terms(codes: pd.Series, patients: pd.Series, study: Study) -> tuple[list[Term], int]:
+    """The codes that most patients have, in order, and how many more had enough patients but were past the cap."""
+    counts = patients[codes.index].groupby(codes.to_numpy()).nunique()
+    common = sorted(
+        (-count, code)
+        for code, count in counts.items()
+        if count >= study.inputs.min_patients and (count >= MIN_PATIENTS or naming.is_standard(code))
+    )
+    chosen = common[: study.inputs.max_codes] if study.inputs.all_codes else []
+    return sorted(Term(code, "", "", -count) for count, code in chosen), len(common) - len(chosen)
+
+
+def code_table(codes: pd.Series, vocabulary: list[Term]) -> CodeTable:
+    """How often each row has each term. `codes` are labelled by their rows' positions in the feature table."""
+    terms = pd.Index([term.code for term in vocabulary], dtype="str").get_indexer(codes)
+    lines = pd.DataFrame({"row": codes.index, "term": terms})[terms >= 0]
+    counts = lines.groupby(["row", "term"]).size().reset_index(name="count")
+    return CodeTable.of(vocabulary, [pa.Table.from_pandas(counts, _SCHEMA).replace_schema_metadata()])

@@ -1,0 +1,150 @@
+"""`quality.json` for a table: what became of every row and every column."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from heartline.processing.columns import MAX_CATEGORIES
+from heartline.processing.engine.counts import EXAMPLES
+from heartline.processing.errors import InputError
+from heartline.processing.features.flow import MIN_OUTCOMES
+from heartline.processing.features.table import EARLY_DAYS
+from heartline.processing.output.quality import FORMAT_VERSION
+from heartline.processing.readers.names import listed
+from heartline.processing.study import Study
+from heartline.processing.table.cells import TextTable
+from heartline.processing.table.roles import UNUSED, TableProfile
+from heartline.processing.table.rows import NEW_CATEGORY, NO_NUMBER, TypedRows
+
+_MANY_NEW = 0.2  # of a column's cells. Some rare categories are usual, but so many are another coding
+
+
+def describe_reading(table: TextTable, typed: TypedRows, profile: TableProfile, used: int) -> dict[str, Any]:
+    """The account of the rows and columns. `used` of the rows are in the result."""
+    set_aside = typed.faults.value_counts().sort_index()
+    odd = {f"{name} {what}": cells & typed.faults.isna() for (name, what), cells in typed.odd_cells.items()}
+    odd = {words: cells for words, cells in odd.items() if cells.any()}
+    lost = {reason: typed.faults == reason for reason in set_aside.index}
+    account = {
+        "read": len(table),
+        "used": used,
+        "not_in_study": len(table) - used - int(set_aside.sum()),
+        "set_aside": {reason: int(count) for reason, count in set_aside.items()},
+        "examples": {
+            words: table.places[rows].head(EXAMPLES).to_dict("records") for words, rows in (lost | odd).items()
+        },
+        "noted": {words: int(cells.sum()) for words, cells in odd.items()},
+    }
+    known = {table.find(name) for column in profile.columns for name in (column.name, column.input)}
+    columns = {column.name: {"role": column.role, "input": column.input} for column in profile.columns}
+    new = [name for name in table.cells if name not in known and name not in typed.names.values()]
+    return {
+        "format_version": FORMAT_VERSION,
+        "source": "table",
+        "data_end": None,
+        "deaths": None,
+        "sample": None,
+        "tables": {"table": account},
+        "columns": columns | {name: {"role": "not in training", "input": None} for name in new},
+        "warnings": list(_reading_warnings(table, typed, account)),
+    }
+
+
+def _reading_warnings(table: TextTable, typed: TypedRows, account: dict[str, Any]) -> Iterator[str]:
+    if account["set_aside"]:
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in account["set_aside"].items())
+        yield f"Rows of the table were set aside ({reasons}). quality.json gives the first lines."
+    counts = {key: int((cells & typed.faults.isna()).sum()) for key, cells in typed.odd_cells.items()}
+    if unread := [f"{name} ({count:,})" for (name, what), count in counts.items() if what == NO_NUMBER and count]:
+        yield f"Cells that are no numbers count as missing, in {listed(unread, 12)}. quality.json gives the lines."
+    if new := [
+        name for (name, what), count in counts.items() if what == NEW_CATEGORY and count > _MANY_NEW * len(table)
+    ]:
+        yield f"Many rows have a category that under ten patients had in training, in {listed(new, 12)}."
+    if "patient" not in typed.names:
+        yield (
+            "No column names the patient, so each row counts as a patient, whose id is the row's number. If a patient "
+            "can have several rows, give `patient` under [table], or a test will flatter the model."
+        )
+
+
+def column_notes(profile: TableProfile, study: Study) -> Iterator[str]:
+    """What was decided of the columns without the study's word."""
+    assert study.table
+    if (patient := profile.name_of("patient")) and not study.table.patient:
+        yield f"The column {patient} was taken to name the patient. `patient` under [table] changes this."
+    unused = {words: [column.name for column in profile.having(role)] for role, words in UNUSED.items()}
+    unused[UNUSED["other race"]] += [column.name for column in profile.having("race", "ethnicity")]
+    del unused[UNUSED["ignored"]]
+    if parts := [f"{listed(names)} ({words})" for words, names in unused.items() if names]:
+        yield f"These columns are no inputs: {'; '.join(parts)}. quality.json gives each column's role."
+    if many := [column.name for column in profile.having("category") if len(column.categories) > MAX_CATEGORIES]:
+        yield (
+            f"Only the {MAX_CATEGORIES} commonest categories are learnt, in {listed(many, 12)}. To use more, list "
+            "the column under [table] codes."
+        )
+
+
+def has_outcome(rows: pd.DataFrame) -> pd.Series:
+    return (rows["label"] == 1).fillna(False).astype(bool)
+
+
+def flow_step(step: str, rows: pd.DataFrame) -> dict[str, Any]:
+    patients, cases = rows["patient_id"].nunique(), rows.loc[has_outcome(rows), "patient_id"].nunique()
+    return {"step": step, "patients": patients, "rows": len(rows), "outcome_patients": cases}
+
+
+def describe_outcomes(rows: pd.DataFrame) -> dict[str, Any]:
+    """The parts that count the finished rows, as a build from records has them."""
+    result: dict[str, Any] = _counts(rows)
+    result |= {split: _counts(rows[rows["split"] == split]) for split in ("train", "test")}
+    if "days" not in rows:
+        return {"result": result, "labels_from_file": True, "follow_up": None}
+    follow_up = {
+        "given": True,
+        "inferred": False,
+        "censored_rows": result["rows"] - result["labelled_rows"],
+        "negative_rows": result["labelled_rows"] - result["positive_rows"],
+        "negatives_without_later_record": None,
+        "max_weight": float(rows["weight"].max()) if result["labelled_rows"] else None,
+        "longest_days": int(rows["days"].max()),
+    }
+    early = int((has_outcome(rows) & (rows["days"] <= EARLY_DAYS)).sum())
+    share = early / result["positive_rows"] if early else None
+    return {
+        "result": result,
+        "labels_from_file": False,
+        "follow_up": follow_up,
+        "early_outcomes": {"days": EARLY_DAYS, "positive_rows": early, "share": share},
+    }
+
+
+def _counts(rows: pd.DataFrame) -> dict[str, int]:
+    cases = rows.loc[has_outcome(rows), "patient_id"]
+    return {
+        "rows": len(rows),
+        "patients": rows["patient_id"].nunique(),
+        "outcome_rows": len(cases),
+        "outcome_patients": cases.nunique(),
+        "labelled_rows": int(rows["label"].count()),
+        "positive_rows": len(cases),
+        "positive_patients": cases.nunique(),
+    }
+
+
+def check_trainable(quality: dict[str, Any], study: Study) -> None:
+    """Refuse a table that does not reach the horizon, or in which so few have the outcome that metrics are chance."""
+    result, follow_up = quality["result"], quality["follow_up"]
+    if follow_up and follow_up["longest_days"] < int(study.days_in_horizon):
+        raise InputError(
+            f"No row is followed for the study's horizon of {study.horizon}: the longest has "
+            f"{follow_up['longest_days']:,} days. Set a shorter `horizon_days`, or give `days` in days."
+        )
+    if result["outcome_patients"] < MIN_OUTCOMES:
+        raise InputError(
+            f"Too few patients have the outcome: {result['outcome_patients']}, where at least {MIN_OUTCOMES} are "
+            "needed. Check `positive` under [table], or use more patients."
+        )
+    if result["positive_rows"] == result["labelled_rows"]:
+        raise InputError("Every row with a label has the outcome. Write 0 or no in the others, and not an empty cell.")

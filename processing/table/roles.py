@@ -1,0 +1,272 @@
+"""What each column of a table is. The study may say. Otherwise its name and values decide, and never the outcome."""
+
+import difflib
+import re
+from fnmatch import fnmatchcase
+from typing import Any, Literal, Self
+
+import pandas as pd
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, is_input
+from heartline.processing.engine.shard import Shard
+from heartline.processing.errors import InputError
+from heartline.processing.readers.header import simple
+from heartline.processing.records.demographics import standard
+from heartline.processing.small_counts import MIN_PATIENTS
+from heartline.processing.study import Study
+from heartline.processing.table.cells import TextTable, distinct, folded, numbers
+
+INPUT_ROLES = ("number", "category", "codes")
+OUTCOME_ROLES = ("label", "days", "event", "death")
+# The roles of the columns that nothing reads, with the words for them.
+UNUSED = {
+    "ignored": "ignored by the study",
+    "id": "ids",
+    "personal": "names or contact details",
+    "other date": "dates",
+    "text": "free text",
+    "empty": "empty",
+    "other race": "race or ethnicity",
+}
+_PATIENT = re.compile(
+    r"(patient|pat|pt|person|subject|subj|member|bene|participant)(id|no|nr|nbr|num|number|key)|"
+    r"patient|subject|mrn|usubjid"
+)
+# These match a name's words, as `_words` gives them.
+_ID = re.compile(
+    r"(.* )?(id|uuid|guid|key|nbr|csn|identifier)|"
+    r"(encounter|enc|visit|stay|record|row|case|claim|account) ?(id|no|nr|num|number)|unnamed \d+|index"
+)
+_PERSONAL = re.compile(
+    r"((.* )?(patient|pt|member|first|last|full|given|family|middle|maiden|sur|fore) ?)?name|first|last|"
+    r"(.* )?(ssn|phone|telephone|e ?mail|address|street|zip|zip ?code|post(al)? ?code|nhs (no|number))( (no|number|\d))?"
+)
+_NOTE = re.compile(r"(.* )?(notes?|comments?|remarks?|narrative|free ?text)( text)?")
+_DATED = re.compile(r"(.* )?(\w*date|dt|dob|dod|datetime|timestamp)( .*)?")
+_SUBGROUPS = {"race": re.compile(r"\b(race(eth\w*)?|racial)\b"), "ethnicity": re.compile(r"\b(ethnic\w*|hispanic)\b")}
+_DIAGNOSES = re.compile(
+    r"(primary|principal|secondary)?(icd(9|10)?)?"
+    r"(diag|diagnos[ie]s|dx|dgns|icd(9|10)?)(code|cd)?s?\d*"
+)
+_USUAL_NAMES = {"age": "age|ageyears|ageinyears|ageyrs|patientage", "sex": "sex|gender|patientsex|patientgender"}
+_ICD_CODE = r"(?i)([A-Z]\d\d|\d{3})(\.?\w{1,4})?([ ,;|].*)?"
+_DATE = r"(?i)(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})([T ,].*)?"
+_FEWEST_TO_JUDGE = 50  # rows, before numbers that never repeat are taken for ids
+
+
+class TableColumn(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    name: str  # in the user's table
+    role: str
+    input: str | None = None  # its name in the feature table
+    categories: list[str] = []  # those that ten patients share, each as it is usually spelt
+    system: str = ""  # of a column of codes that are no diagnoses
+
+
+class TableProfile(BaseModel):
+    """All that a model must remember of its table's columns, so that one row is read as it would be among many."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    format_version: Literal[1] = 1
+    columns: list[TableColumn]
+
+    @classmethod
+    def stored(cls, profile: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(profile.get("table"))
+        except ValidationError:
+            raise InputError(
+                "The model's profile of its table is damaged, or is of a later release. Upgrade Heartline, or train "
+                "the model again."
+            ) from None
+
+    def having(self, *roles: str) -> list[TableColumn]:
+        return [column for column in self.columns if column.role in roles]
+
+    def name_of(self, role: str) -> str | None:
+        return next((column.name for column in self.having(role)), None)
+
+
+def survey(shard: Shard, table: TextTable, study: Study) -> TableProfile:
+    """Give every column a role."""
+    named = _named_roles(table, study)
+    if "patient" not in named.values() and (patient := _patient_column(table, named)):
+        named[patient] = "patient"
+    is_row = ~table.repeats_header()
+    patients = next((table.cells[name] for name, role in named.items() if role == "patient"), table.cells.index)
+    columns: list[TableColumn] = []
+    for name in table.cells:
+        cells = table.given(name)[is_row]
+        role = named.get(name) or _role_by_name(name, cells) or _role_by_values(shard, table, cells, study)
+        if role in SUBGROUPS and any(column.role == role for column in columns):
+            role = "other race"
+        details: dict[str, Any] = {}
+        if role in ("number", "category"):
+            details["input"] = _input_name(name, table, columns)
+        if role == "category":
+            details["categories"] = _shared_categories(
+                as_sexes(cells) if details["input"] == "sex" else cells, patients
+            )
+        if role == "codes":
+            details["system"] = _system(name, cells)
+        columns.append(TableColumn(name=name, role=role, **details))
+    columns += [TableColumn(name=name, role=role) for name, role in table.withheld.items()]
+    profile = TableProfile(columns=sorted(columns, key=lambda each: (each.role in UNUSED and each.name) or ""))
+    if not profile.having(*INPUT_ROLES):
+        raise InputError("The table has no column to learn from. List its inputs under [table] numbers or categories.")
+    return profile
+
+
+def own_columns(table: TextTable, study: Study) -> dict[str, str]:
+    """The name that the study gives to each role of a single column. `death` may be a value of `event` instead."""
+    assert study.table
+    names = {role: getattr(study.table, role) for role in (*OUTCOME_ROLES, "patient", "date", "site")}
+    if not table.find(names["death"]):
+        del names["death"]
+    return {role: name for role, name in names.items() if name}
+
+
+def required_column(table: TextTable, name: str, role: str) -> str:
+    if found := table.find(name):
+        return found
+    spellings = {simple(column): column for column in table.cells}
+    close = difflib.get_close_matches(simple(name), spellings, n=1, cutoff=0.75)
+    advice = f"Did you mean '{spellings[close[0]]}'?" if close else "Give it a name from the table's header."
+    raise InputError(f"The table has no column '{name}', which is `{role}` under [table]. {advice}")
+
+
+def _named_roles(table: TextTable, study: Study) -> dict[str, str]:
+    roles: dict[str, str] = {}
+    for role, written in own_columns(table, study).items():
+        name = required_column(table, written, role)
+        if roles.setdefault(name, role) != role:
+            raise InputError(f"The column {name} is both `{roles[name]}` and `{role}` under [table]. Keep one.")
+    names = [*table.cells, *table.withheld]
+    for key, role in {"ignore": "ignored", "codes": "codes", "categories": "category", "numbers": "number"}.items():
+        for pattern in getattr(study.table, key):
+            # A misspelt pattern would leave a leak among the inputs.
+            if not (found := [name for name in names if _matches(name, pattern)]):
+                raise InputError(f"'{pattern}', in `{key}` under [table], matches no column. Correct or remove it.")
+            for name in found:
+                if role == "ignored" or not _subgroup(name):
+                    roles.setdefault(name, role)
+    for name in table.cells:
+        if roles.get(name) in (None, *INPUT_ROLES) and any(_matches(name, each) for each in study.inputs.exclude):
+            roles[name] = "ignored"
+    return roles
+
+
+def _matches(name: str, pattern: str) -> bool:
+    if "*" not in pattern and "?" not in pattern:
+        return simple(name) == simple(pattern)
+    return fnmatchcase(*(re.sub(r"[\s_-]+", "_", each).casefold() for each in (name, pattern.replace("[", "[[]"))))
+
+
+def _patient_column(table: TextTable, named: dict[str, str]) -> str | None:
+    """Without it, one patient's rows would be both trained and tested on, which flatters a model."""
+    free = [name for name in table.cells if named.get(name) in (None, "ignored") and table.given(name).nunique() > 2]
+    found = [name for name in free if _PATIENT.fullmatch(simple(name))]
+    found = found or [name for name in free if simple(name) in ("id", "pid")]
+    return min(found, key=lambda name: (table.given(name).isna().sum(), table.given(name).nunique()), default=None)
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z0-9])", " ", name).strip().lower()
+
+
+def _subgroup(name: str) -> str | None:
+    return next((role for role, pattern in _SUBGROUPS.items() if pattern.search(_words(name))), None)
+
+
+def _role_by_name(name: str, cells: pd.Series) -> str | None:
+    words, values = _words(name), distinct(cells)
+    if values.empty:
+        return "empty"
+    if subgroup := _subgroup(name):
+        return subgroup
+    if words == "split" and len(values) < 10 and all(standard("split", value)[0] for value in values):
+        return "split"
+    if len(values) <= 2:  # a flag, such as has_phone
+        return None
+    if _PATIENT.fullmatch(simple(name)):
+        return "id"
+    if _PERSONAL.fullmatch(words):
+        return "personal"
+    if _ID.fullmatch(words):
+        # An id with few values, such as admission_type_id, is the key to a list of categories.
+        is_key = len(values) <= MAX_CATEGORIES and len(values) * MIN_PATIENTS <= cells.count()
+        return "category" if is_key else "id"
+    if _NOTE.fullmatch(words) and values.str.contains("[A-Za-z]").any():
+        return "text"
+    if (
+        _DATED.fullmatch(words) and values.str.fullmatch(r"\d{5,}(\.\d+)?").mean() > 0.5
+    ):  # as 20211209, or Excel's 44539
+        return "other date"
+    if _DIAGNOSES.fullmatch(simple(name)) and values.str.fullmatch(_ICD_CODE).mean() > 0.5:
+        return "codes"
+    return None
+
+
+def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, study: Study) -> str:
+    filled, values = cells.dropna(), distinct(cells)
+    if values.str.fullmatch(_DATE).mean() > 0.5:
+        return "other date"
+    read = numbers(shard, filled, ".")
+    # A few results at a limit are numbers, but <7, >7 and >8 alone are categories.
+    is_banded = values.str.match("[<>≤≥]").mean() > 0.5
+    if read.isna().mean() <= study.max_set_aside and not is_banded:
+        return "id" if len(filled) == len(cells) and _is_serial(read) else "number"
+    sizes = folded(filled).value_counts()
+    if len(sizes) > MAX_CATEGORIES and read.notna().mean() > 0.5 and not is_banded:
+        raise InputError(
+            f"The column {cells.name} holds numbers, but {read.isna().sum():,} of its cells are none, first in "
+            f"{table.where(read.isna())}. Empty those cells, or list the column under [table] numbers, codes or ignore."
+        )
+    is_shared = sizes[sizes >= MIN_PATIENTS].sum() * 2 >= len(filled)
+    return "category" if is_shared or (len(sizes) <= MAX_CATEGORIES and 2 * len(sizes) <= len(filled)) else "text"
+
+
+def _is_serial(values: pd.Series) -> bool:
+    """Whole numbers that never repeat, and that count up, fill their range or are all as long as a record number."""
+    if len(values) < _FEWEST_TO_JUDGE or not values.is_unique or (values % 1 != 0).any():
+        return False
+    low, high = values.min(), values.max()
+    is_long = low >= 1e5 and len(f"{low:.0f}") == len(f"{high:.0f}")
+    return bool(values.is_monotonic_increasing or high - low < 2 * len(values) or is_long)
+
+
+def _input_name(name: str, table: TextTable, earlier: list[TableColumn]) -> str:
+    """The column's own name, unless it holds age or sex, or the feature table has another use for that name."""
+    taken = {column.input for column in earlier}
+    for usual, spellings in _USUAL_NAMES.items():
+        if re.fullmatch(spellings, simple(name)) and usual not in taken and table.find(usual) in (None, name):
+            return usual
+    chosen = name
+    while not is_input(chosen.casefold()) or chosen in taken or (chosen != name and chosen in table.cells):
+        chosen = f"input_{chosen}"
+    return chosen
+
+
+def as_sexes(cells: pd.Series) -> pd.Series:
+    """M and F, however they are spelt. A value that is not understood stays as it is."""
+    spellings = {value: standard("sex", value) for value in distinct(cells)}
+    return cells.map({value: sex if known else value for value, (sex, known) in spellings.items()}).astype("str")
+
+
+def _shared_categories(cells: pd.Series, patients: pd.Series | pd.Index) -> list[str]:
+    rows = pd.DataFrame({"key": folded(cells), "spelling": cells, "patient": pd.Series(patients)}).dropna()
+    shared = rows[rows.groupby("key")["patient"].transform("nunique") >= MIN_PATIENTS]
+    counts = shared.groupby(["key", "spelling"]).size().sort_values(ascending=False, kind="stable").reset_index()
+    return [re.sub(r"^(-?\d+)[.,]0+$", r"\1", each) for each in counts.drop_duplicates("key")["spelling"]]
+
+
+def _system(name: str, cells: pd.Series) -> str:
+    """Procedure 4281 is not diagnosis 428.1. So other codes take their columns' name, which PR1 and PR2 share."""
+    if not re.search("proc|prcdr|pcs|cpt|drg|drug|med|rx|ndc|atc|^pr[0-9]", simple(name)):
+        is_icd = distinct(cells).str.match(r"(?i)[A-Z]\d\d|\d{3}\.\d").mean() > 0.5
+        if is_icd or re.search("diag|dx|dgns|icd|cond", simple(name)):
+            return ""
+    return re.sub(r"\d+$", "", simple(name)) or "code"

@@ -1,0 +1,113 @@
+"""From a table's text to rows of the feature table, by a profile of its columns."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from heartline.processing.columns import SUBGROUPS, TABLE_ROW
+from heartline.processing.engine.shard import Shard
+from heartline.processing.errors import InputError
+from heartline.processing.readers.names import listed
+from heartline.processing.records.demographics import standard
+from heartline.processing.study import Study
+from heartline.processing.table import roles
+from heartline.processing.table.cells import TextTable, dates, decimal_marks, distinct, folded, numbers
+from heartline.processing.table.codes import codes_of
+from heartline.processing.table.outcomes import Faults, read_outcomes
+from heartline.processing.table.roles import TableColumn, TableProfile
+
+NO_NUMBER = "is no number, and counts as missing"
+NEW_CATEGORY = "is a category too rare in training to be learnt"
+
+
+@dataclass(frozen=True)
+class TypedRows:
+    """Every row of the table, usable or not, labelled by its position there."""
+
+    rows: pd.DataFrame
+    codes: pd.Series  # see `codes_of`
+    faults: pd.Series  # why a row cannot be used; missing for those that can
+    names: dict[str, str]  # the column of each role that only one has
+    odd_cells: dict[tuple[str, str], pd.Series] = field(default_factory=dict)  # by column and what is odd
+
+
+def typed_rows(shard: Shard, table: TextTable, profile: TableProfile, study: Study, with_outcomes: bool) -> TypedRows:
+    names = _find_roles(table, profile, study, with_outcomes)
+    columns, faults = _keys(shard, table, names, study)
+    if with_outcomes:
+        outcomes, outcome_faults = read_outcomes(shard, table, names, study)
+        columns |= dict(outcomes.items())
+        faults |= outcome_faults
+    cells = _input_cells(table, profile)
+    marks = decimal_marks(shard, [cells[column.name] for column in profile.having("number")])
+    odd_cells = {}
+    for column in profile.having("number", "category"):
+        own = cells[column.name]
+        if column.role == "number":
+            values = _numbers(shard, table, own, marks)
+            odd_cells[column.name, NO_NUMBER] = own.notna() & values.isna()
+        else:
+            values = _categories(own, column)
+            odd_cells[column.name, NEW_CATEGORY] = values.notna() & ~values.isin(column.categories)
+        columns[column.input or column.name] = values
+    for role in (*SUBGROUPS, "site", "split"):
+        if role in names:
+            given = table.given(names[role])
+            given = folded(given) if role == "site" else given
+            columns[role] = given.map({value: standard(role, value)[0] for value in distinct(given)}).astype("str")
+    first_fault = pd.Series(None, table.cells.index, "str")
+    for reason, has_it in faults.items():
+        first_fault = first_fault.mask(has_it & first_fault.isna(), reason)
+    codes = codes_of([(cells[column.name], column.system) for column in profile.having("codes")], study)
+    return TypedRows(pd.DataFrame(columns), codes, first_fault, names, odd_cells)
+
+
+def _find_roles(table: TextTable, profile: TableProfile, study: Study, with_outcomes: bool) -> dict[str, str]:
+    """Rows to score need only their inputs. Those to train or test on need all that the study names."""
+    names = {role: table.find(profile.name_of(role)) for role in ("patient", *SUBGROUPS, "split")}
+    for role, name in roles.own_columns(table, study).items():
+        names[role] = roles.required_column(table, name, role) if with_outcomes else table.find(name)
+    return {role: name for role, name in names.items() if name}
+
+
+def _keys(shard: Shard, table: TextTable, names: dict[str, str], study: Study) -> tuple[dict[str, pd.Series], Faults]:
+    number = pd.Series(table.cells.index + 1, dtype="int64")
+    keys, faults = {"patient_id": number.astype("str")}, {"repeats the header": table.repeats_header()}
+    if name := names.get("patient"):
+        ids = table.given(name).str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+        # SQL Server writes UUIDs in capitals, and other tools do not.
+        keys["patient_id"] = ids.mask(ids.str.fullmatch(r"\w{8}(-\w{4}){3}-\w{12}"), ids.str.lower())
+        faults[f"{name} is empty"] = ids.isna()
+        faults[f"{name} was rounded by a spreadsheet"] = ids.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
+    if name := names.get("date"):
+        keys["index_date"] = dates(shard, table.given(name), study)
+        faults[f"{name} is no date"] = keys["index_date"].isna()
+    return keys | {TABLE_ROW: number}, faults
+
+
+def _input_cells(table: TextTable, profile: TableProfile) -> dict[str, pd.Series]:
+    found = {each.name: table.find(each.name) or table.find(each.input) for each in profile.having(*roles.INPUT_ROLES)}
+    if absent := [name for name, column in found.items() if not column]:
+        raise InputError(
+            f"The rows lack columns that the model was trained with: {listed(absent, 12)}. Add them, with empty cells "
+            "where a value is not known."
+        )
+    return {name: table.given(column) for name, column in found.items() if column}
+
+
+def _numbers(shard: Shard, table: TextTable, cells: pd.Series, table_marks: str) -> pd.Series:
+    # Where the columns disagree, each is read by its own marks.
+    values = numbers(shard, cells, decimal_marks(shard, [cells]) if table_marks == ",." else table_marks)
+    is_unclear = values.isna() & cells.str.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}")
+    if is_unclear.any():
+        raise InputError(
+            f"Cannot tell whether the mark in the column {cells.name} is decimal or groups thousands, first in "
+            f"{table.where(is_unclear)}. Write the numbers without a mark for thousands, and with a decimal point."
+        )
+    return values
+
+
+def _categories(cells: pd.Series, column: TableColumn) -> pd.Series:
+    keys = folded(roles.as_sexes(cells) if column.input == "sex" else cells)
+    spellings = dict(zip(folded(pd.Series(column.categories, dtype="str")), column.categories, strict=True))
+    return keys.map({key: spellings.get(key, key) for key in distinct(keys)}).astype("str")

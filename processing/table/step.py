@@ -1,0 +1,216 @@
+"""Process, staging and scoring for a study with `[table]`. They give what their counterparts for records give."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+from heartline.processing.columns import KEYS, OUTCOMES, TABLE_ROW
+from heartline.processing.engine.shard import Shard, open_shard
+from heartline.processing.errors import InputError
+from heartline.processing.features.censoring import weights_of
+from heartline.processing.features.comparators import with_comparators
+from heartline.processing.features.vocabulary import Term
+from heartline.processing.output.code_table import CodeTable
+from heartline.processing.output.files import whole_files
+from heartline.processing.progress import doing
+from heartline.processing.sampling import Sample
+from heartline.processing.sources import table_files
+from heartline.processing.study import Study
+from heartline.processing.table import quality as accounts
+from heartline.processing.table.cells import TextTable
+from heartline.processing.table.codes import choose_terms, code_table
+from heartline.processing.table.roles import UNUSED, TableProfile, survey
+from heartline.processing.table.rows import NO_NUMBER, TypedRows, typed_rows
+
+
+class RowsToScore(NamedTuple):
+    as_of: date
+    rows: pd.DataFrame
+    codes: CodeTable
+    unscored: pd.DataFrame  # patient_id, table_row, reason
+    quality: dict[str, Any]
+
+
+def process_table(
+    data: Path | str,
+    out: Path,
+    study: Study,
+    *,
+    sample: Sample | None = None,
+    vocabulary: list[Term] | None = None,
+    profile: dict[str, Any] | None = None,
+    for_training: bool = True,
+) -> dict[str, Any]:
+    """Write the feature tables and `quality.json`, and give the latter's content.
+
+    The `vocabulary` and the `profile` are a trained model's: without them, they are made from this table.
+    """
+    doing("Reading the table")
+    table = TextTable.read(table_files(data))
+    with open_shard() as shard, whole_files(out) as draft:
+        columns = TableProfile.stored(profile) if profile else survey(shard, table, study)
+        typed = typed_rows(shard, table, columns, study, with_outcomes=True)
+        _check_faults(table, typed, study)
+        rows, flow = _eligible(typed, study, sample)
+        codes, past_cap = _at_positions(typed.codes, rows), 0
+        rows = _finished(rows.reset_index(drop=True), study)
+        if vocabulary is None:
+            vocabulary, past_cap = choose_terms(codes, rows["patient_id"], study)
+        quality = accounts.describe_reading(table, typed, columns, len(rows)) | accounts.describe_outcomes(rows)
+        quality |= {
+            "sample": asdict(sample) if sample else None,
+            "flow": flow,
+            "code_inputs": {"codes": len(vocabulary), "past_the_cap": past_cap},
+            "profile": {"table": columns.model_dump(mode="json")},
+        }
+        if not profile:
+            quality["warnings"] += accounts.column_notes(columns, study)
+        if for_training:
+            accounts.check_trainable(quality, study)
+        code_table(codes, vocabulary).write(draft)
+        parquet.write_table(_with_scores(shard, _as_arrow(rows), study), draft / "features.parquet")
+        (draft / "quality.json").write_text(json.dumps(quality, indent=2) + "\n", encoding="utf-8")
+    return quality
+
+
+def stage_table(data: Path, out: Path, study: Study) -> None:
+    """Write the table without the columns that the study does not use, such as names and free text."""
+    table = TextTable.read(table_files(data))
+    with open_shard() as shard, whole_files(out) as draft:
+        unused = survey(shard, table, study).having(*UNUSED)
+        table.stage({column.name: column.role for column in unused}, draft)
+
+
+def rows_to_score(
+    data: Path | Sequence[Mapping[str, Any]],
+    study: Study,
+    as_of: date | None,
+    vocabulary: list[Term] | None,
+    profile: dict[str, Any] | None,
+) -> RowsToScore:
+    """The inputs of every row of a table, or of a request's objects, in their order. They need no outcome."""
+    if as_of:
+        raise InputError("A table's rows are scored as they stand, so a scoring date does not apply. Leave it out.")
+    table = TextTable.read(table_files(data)) if isinstance(data, Path) else TextTable.of_objects(data)
+    with open_shard() as shard:
+        columns = TableProfile.stored(profile) if profile else survey(shard, table, study)
+        typed = typed_rows(shard, table, columns, study, with_outcomes=False)
+    _check_numbers(table, typed)
+    is_usable = typed.faults.isna()
+    rows = typed.rows[is_usable]
+    unscored = typed.rows.loc[~is_usable, ["patient_id", TABLE_ROW]].assign(
+        reason="set aside: " + typed.faults.dropna()
+    )
+    return RowsToScore(
+        date.today(),
+        _as_arrow(rows).to_pandas(),
+        code_table(_at_positions(typed.codes, rows), vocabulary or []),
+        unscored.reset_index(drop=True),
+        accounts.describe_reading(table, typed, columns, len(rows)),
+    )
+
+
+def _check_faults(table: TextTable, typed: TypedRows, study: Study) -> None:
+    """A few faulty rows are set aside. More mean that the study has misread the table."""
+    for reason, count in typed.faults.value_counts().items():
+        # Rows whose outcome is not yet known are no fault.
+        is_open = reason in (f"{typed.names.get(role)} is empty" for role in ("label", "event"))
+        if count > study.max_set_aside * len(table) and not is_open:
+            raise InputError(
+                f"In {count:,} of {len(table):,} rows {reason}, first in {table.where(typed.faults == reason)}. "
+                "Correct them, or raise `max_set_aside` to leave them out."
+            )
+    _check_numbers(table, typed)
+
+
+def _check_numbers(table: TextTable, typed: TypedRows) -> None:
+    """A column of numbers that has turned to words would give every row a risk, and each a wrong one."""
+    for (name, what), cells in typed.odd_cells.items():
+        if what == NO_NUMBER and 2 * cells.sum() > len(table):
+            raise InputError(
+                f"The column {name} must hold numbers, but does not in {table.where(cells)}. Correct it, or leave "
+                "the cell empty."
+            )
+
+
+def _eligible(typed: TypedRows, study: Study, sample: Sample | None) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
+    rows = typed.rows[typed.faults.isna()]
+    flow = [accounts.flow_step("In the table", typed.rows), accounts.flow_step("With a usable id and outcome", rows)]
+    if study.gap_days and "days" in rows:
+        rows = rows[~(accounts.has_outcome(rows) & (rows["days"] <= study.gap_days))]
+        flow.append(accounts.flow_step(f"Without the outcome in the first {study.gap_days} days", rows))
+    if sample:
+        rows = rows[rows["patient_id"].isin(_sampled(rows, sample, study.seed))]
+        flow.append(accounts.flow_step("In the sample", rows))
+    if rows.empty:
+        raise InputError("No row of the table can be used. Check the columns that [table] names.")
+    return rows, flow
+
+
+def _digests(patients: pd.Series, salt: str) -> pd.Series:
+    return patients.map(lambda patient: hashlib.md5(f"{salt}{patient}".encode(), usedforsecurity=False).hexdigest())
+
+
+def _sampled(rows: pd.DataFrame, sample: Sample, seed: int) -> pd.Series:
+    """The patients with the smallest keys, so that a larger sample holds a smaller one."""
+    patients = rows["patient_id"].drop_duplicates()
+    if sample.method != "first":
+        patients = patients[_digests(patients, f"sample:{seed}:").sort_values().index]
+    if sample.method != "stratified":
+        return patients.head(sample.size)
+    is_case = patients.isin(rows.loc[accounts.has_outcome(rows), "patient_id"])
+    cases = round(sample.size * is_case.mean())
+    return pd.concat([patients[is_case].head(cases), patients[~is_case].head(sample.size - cases)])
+
+
+def _at_positions(codes: pd.Series, rows: pd.DataFrame) -> pd.Series:
+    """These rows' codes, labelled by each row's position among them."""
+    positions = rows.index.get_indexer(codes.index)
+    return codes.set_axis(positions)[positions >= 0]
+
+
+def _finished(rows: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """The rows with their split and censoring weight, in the feature table's order of columns."""
+    patients = rows["patient_id"]
+    # The table's own split, or else a quarter to `test` by the id, as for records. A patient is never in both.
+    is_test = _digests(patients, f"{study.seed}:") < "4"
+    if "split" in rows:
+        is_test = (rows["split"] == "test").groupby(patients).transform("any")
+    rows = rows.assign(split=np.where(is_test, "test", "train"), weight=1.0, label=rows["label"].astype("Int32"))
+    if "days" in rows:
+        rows["days"] = rows["days"].astype("int32")
+        ages = rows["age"].to_numpy() if "age" in rows and rows["age"].dtype == float else np.full(len(rows), np.nan)
+        rows["weight"] = weights_of(rows["days"].to_numpy(), rows["label"].isna().to_numpy(), rows["split"], ages)
+    first = [name for name in (*KEYS, "split", *OUTCOMES) if name in rows]
+    return rows[list(dict.fromkeys([*first, *rows]))]
+
+
+def _as_arrow(rows: pd.DataFrame) -> pa.Table:
+    table = pa.Table.from_pandas(rows, preserve_index=False)
+    plain = {pa.large_string(): pa.string()}
+    types = [
+        (each.name, pa.date32() if each.name == "index_date" else plain.get(each.type, each.type))
+        for each in table.schema
+    ]
+    return table.cast(pa.schema(types))
+
+
+def _with_scores(shard: Shard, rows: pa.Table, study: Study) -> pa.Table:
+    """The rows with the study's SQL comparators, which see no outcome."""
+    if not any(each.sql for each in study.comparators.values()):
+        return rows
+    inputs = rows.drop_columns([name for name in ("split", *OUTCOMES) if name in rows.column_names])
+    scored = with_comparators(shard, shard.make("FROM inputs", inputs=inputs), study)
+    scores = shard.arrow(f"FROM scored ORDER BY {TABLE_ROW}", scored=scored)
+    for name in scores.column_names[inputs.num_columns :]:
+        rows = rows.append_column(name, scores[name])
+    return rows
