@@ -14,7 +14,7 @@ from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
 from heartline.processing.table.cells import distinct
 
-_SCHEMA = pa.schema([("row", pa.int32()), ("term", pa.int32()), ("count", pa.float32())])
+_SCHEMA = pa.schema([("row", pa.int32()), ("term", pa.int32()), ("days_since", pa.float32()), ("count", pa.float32())])
 
 
 def _names_by_code(cell: str, system: str) -> list[list[str]]:
@@ -68,4 +68,5 @@ def code_table(codes: pd.Series, vocabulary: list[Term]) -> CodeTable:
     terms = pd.Index([term.code for term in vocabulary], dtype="str").get_indexer(codes)
     lines = pd.DataFrame({"row": codes.index, "term": terms})[terms >= 0]
     counts = lines.groupby(["row", "term"]).size().reset_index(name="count")
+    counts["days_since"] = 0.0  # training reads from this whether a row has the code at all
     return CodeTable.of(vocabulary, [pa.Table.from_pandas(counts, _SCHEMA).replace_schema_metadata()])

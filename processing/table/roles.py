@@ -15,7 +15,7 @@ from heartline.processing.readers.header import simple
 from heartline.processing.records.demographics import standard
 from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
-from heartline.processing.table.cells import TextTable, distinct, folded, numbers
+from heartline.processing.table.cells import FLAGS, TextTable, distinct, folded, numbers
 
 INPUT_ROLES = ("number", "category", "codes")
 OUTCOME_ROLES = ("label", "days", "event", "death")
@@ -217,7 +217,9 @@ def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, study: Stu
     read = numbers(shard, filled, ".")
     # A few results at a limit are numbers, but <7, >7 and >8 alone are categories.
     is_banded = values.str.match("[<>≤≥]").mean() > 0.5
-    if read.isna().mean() <= study.max_set_aside and not is_banded:
+    # Yes and no are 1 and 0, but a no among other words, as in No, Steady and Up, is a category.
+    is_worded = values.str.lower().isin(FLAGS).any() and (read.isna().any() or read.nunique() < 2)
+    if read.isna().mean() <= study.max_set_aside and not is_banded and not is_worded:
         return "id" if len(filled) == len(cells) and _is_serial(read) else "number"
     sizes = folded(filled).value_counts()
     if len(sizes) > MAX_CATEGORIES and read.notna().mean() > 0.5 and not is_banded:

@@ -104,7 +104,7 @@ def rows_to_score(
     with open_shard() as shard:
         columns = TableProfile.stored(profile) if profile else survey(shard, table, study)
         typed = typed_rows(shard, table, columns, study, with_outcomes=False)
-    _check_numbers(table, typed)
+    _check_numbers(table, typed, most=len(table) // 2 if isinstance(data, Path) else 0)
     is_usable = typed.faults.isna()
     rows = typed.rows[is_usable]
     unscored = typed.rows.loc[~is_usable, ["patient_id", TABLE_ROW]].assign(
@@ -129,13 +129,13 @@ def _check_faults(table: TextTable, typed: TypedRows, study: Study) -> None:
                 f"In {count:,} of {len(table):,} rows {reason}, first in {table.where(typed.faults == reason)}. "
                 "Correct them, or raise `max_set_aside` to leave them out."
             )
-    _check_numbers(table, typed)
+    _check_numbers(table, typed, most=len(table) // 2)
 
 
-def _check_numbers(table: TextTable, typed: TypedRows) -> None:
+def _check_numbers(table: TextTable, typed: TypedRows, most: int) -> None:
     """A column of numbers that has turned to words would give every row a risk, and each a wrong one."""
     for (name, what), cells in typed.odd_cells.items():
-        if what == NO_NUMBER and 2 * cells.sum() > len(table):
+        if what == NO_NUMBER and cells.sum() > most:
             raise InputError(
                 f"The column {name} must hold numbers, but does not in {table.where(cells)}. Correct it, or leave "
                 "the cell empty."
