@@ -212,7 +212,9 @@ def open_source(data: Path | str, study: Study, every_code: bool = False) -> Sou
     wanted = None if every_code or study.uses_unlisted_codes else Matcher(study).could_match
     questions, answers = _questions_and_answers(study)
     is_question = CodeBook(("", Concept(codes=each)) for each in questions).has
-    options = Options(study.columns, study.is_from_other_files, wanted, is_question, frozenset(answers))
+    options = Options(
+        study.columns, study.is_from_other_files, wanted, is_question, frozenset(answers), study.has_old_rules
+    )
     if format == "fhir":
         source = fhir.open_source(files["resources"], options)
     else:
@@ -223,7 +225,7 @@ def open_source(data: Path | str, study: Study, every_code: bool = False) -> Sou
 
 def _unread(names: list[str], study: Study) -> Counts:
     counts, index = Counts(), Path(study.index.file or "").name
-    for words in _described(name for name in names if name.rpartition("/")[2] != index):
+    for words in _described(name for name in names if index not in name.split("/")):
         counts.add("unread file", words)
     return counts
 

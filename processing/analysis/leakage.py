@@ -21,6 +21,7 @@ NEAR_COPY = 0.75  # sensitivity plus specificity, less 1
 SEPARATION = 4.5  # between two clusters, in their own deviations. The two halves of a bell curve are under 3 apart
 STRAYS = 0.05  # the share of a leak's rows that may be of the other class, beside a single row
 MANY_VALUES = 20
+NEIGHBOURS = 2  # on each side of a number
 SUSPECTS = 10  # values examined in each column, the likeliest first
 
 
@@ -155,6 +156,11 @@ def _suspect_values(table: LabelledTable, name: str, chance: np.ndarray, limit: 
                     ((beside["mean"] - values["mean"]).abs() <= STRAYS * table.label.std() ** 2)
                     & (beside["size"] * 5 >= values["size"])
                 )
+            # Where each value has few rows, as the oldest ages have, one neighbour says little, so several are pooled.
+            sums = pd.DataFrame({"rows": values["size"], "positive": values["size"] * values["mean"]})
+            near = sums.rolling(2 * NEIGHBOURS + 1, center=True, min_periods=1).sum() - sums
+            gap = (near["positive"] / near["rows"] - values["mean"]).abs()
+            pure &= ~((gap < (values["mean"] - table.label.mean()).abs() / 2) & (near["rows"] >= values["size"]))
     elif table.kinds[name] == "number" and table.distinct[name] > 2:
         # A count has few steps, so its far end is pure while the step before only leans that way.
         halfway = (values["mean"] - table.label.mean()).abs() / 2

@@ -1,23 +1,30 @@
-"""A study's own table of index dates: CSV or Parquet, or a MEDS label file."""
+"""A study's own table of index dates: CSV or Parquet, OHDSI's cohort table, or MEDS labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from heartline.processing.engine.shard import Shard, Table, open_shard
 from heartline.processing.errors import InputError
-from heartline.processing.readers.files import File
+from heartline.processing.readers.arrays import repeated
+from heartline.processing.readers.files import File, list_files
 from heartline.processing.readers.header import Columns
-from heartline.processing.readers.tables import whole_blocks
+from heartline.processing.readers.names import TABLE_ENDING, listed
+from heartline.processing.readers.tables import open_parquet, whole_blocks
 from heartline.processing.records.conventions import date_signs, is_day_first
 from heartline.processing.study import Study
 from heartline.processing.study.files import STAGED_INDEX
 
+_LABELS = ("boolean_value", "integer_value", "float_value", "categorical_value")  # a MEDS label is in one of these
 _COLUMNS = Columns(
     "index",
-    {"patient_id": ("patient_id", "subject_id", "PATIENT"), "time": ("index_date", "prediction_time")},
-    {"clock": ("index_time",), "exact": ("prediction_time",), "label": ("boolean_value",)},
+    {
+        "patient_id": ("patient_id", "subject_id", "PATIENT", "person_id"),
+        "time": ("index_date", "prediction_time", "cohort_start_date"),
+    },
+    {"clock": ("index_time",), "exact": ("prediction_time",), "cohort": ("cohort_definition_id",)}
+    | {name: (name,) for name in _LABELS},
 )
 
 
@@ -44,49 +51,85 @@ def read_index(shard: Shard, study: Study, exact_ids: bool) -> IndexFile | None:
             "The model was trained on index dates from a file, which a model does not hold. Pass a study with "
             '[index] at = "table" and the `file` for these records with --study.'
         )
-    if not path.is_file():
+    if not path.exists():
         raise InputError(f"The study's index file, {path}, is not there. Its path starts at the study's folder.")
-    written = Table.new()
-    for block in whole_blocks([File(path.name, str(path), path.stat().st_size)], _COLUMNS):
-        shard.append(written, block)
-    if written not in shard.tables or not shard.size(written):
-        raise InputError(f"The index file {path.name} has no rows. Export it again.")
-    roles = shard.columns(written)
-    time = "coalesce(given(clock), time)" if "clock" in roles else "time"
-    text = shard.make(f"SELECT * REPLACE (given({time}) AS time) FROM written", written=written)
+    written = _one_cohort(shard, _read(shard, path), path.name, study.index.cohort)
+    [filled] = shard.run(
+        f"SELECT {', '.join(f'count(given({name}))' for name in _LABELS)} FROM written", written=written
+    )
+    label = next((name for name, count in zip(_LABELS, filled, strict=True) if count), _LABELS[0])
+    text = shard.make("SELECT * REPLACE (coalesce(given(clock), given(time)) AS time) FROM written", written=written)
     signs = {sign for _, sign in date_signs(shard, text, "time", "true")}
     rows = shard.make(
-        f"""SELECT origin, {"cell" if exact_ids else "clean_id"}(patient_id) AS patient_id,
+        f"""SELECT file, origin, {"cell" if exact_ids else "clean_id"}(patient_id) AS patient_id,
             moment(text.time, $day_first) AS moment,
-            {"false" if "exact" in roles else "moment = moment::DATE"} AS is_whole_day,
-            {"try_cast(regexp_replace(cell(label), '[.,]0$', '') AS BOOLEAN)" if "label" in roles else "NULL::BOOLEAN"}
-                AS given_label,
-            {"given(label)" if "label" in roles else "NULL"} AS written_label,
+            exact IS NULL AND moment = moment::DATE AS is_whole_day,
+            try_cast(regexp_replace(cell({label}), '[.,]0$', '') AS BOOLEAN) AS given_label,
+            given({label}) AS written_label,
             date_precision(text.time) = 'day' AND is_possible(moment::DATE) AS is_dated
         FROM text""",
         text=text,
         day_first=is_day_first(signs, f"index file {path.name}", study),
     )
-    _check(shard, rows, path.name)
+    _check(shard, rows, label)
     columns = "patient_id, moment AS time, is_whole_day, given_label"
     return IndexFile(shard.arrow(f"SELECT DISTINCT {columns} FROM rows ORDER BY ALL", rows=rows))
 
 
-def _check(shard: Shard, rows: Table, name: str) -> None:
+def _read(shard: Shard, path: Path) -> Table:
+    """The rows of a file, or of every table below a folder, as ACES shards them. A role that one lacks is null."""
+    written = Table.new()
+    for file in list_files(path):
+        if path.is_dir():
+            if not TABLE_ENDING.search(file.name) or _is_empty(file):
+                continue
+            file = replace(file, name=f"{path.name}/{file.name}")
+        for block in whole_blocks([file], _COLUMNS):
+            for role in _COLUMNS.optional.keys() - block.column_names:
+                block = block.append_column(role, pa.nulls(len(block), pa.string()))
+            shard.append(written, block.append_column("file", repeated(file.name, len(block))))
+    if written not in shard.tables or not shard.size(written):
+        raise InputError(f"The index file {path.name} has no rows. Export it again.")
+    return written
+
+
+def _is_empty(file: File) -> bool:
+    """A shard in which no patient was eligible may have no columns either."""
+    if not file.size or not file.is_parquet:
+        return not file.size
+    with open_parquet(file) as shard:
+        return not shard.metadata.num_rows
+
+
+def _one_cohort(shard: Shard, written: Table, name: str, wanted: int | None) -> Table:
+    """One cohort table usually holds the outcome's cohort as well, whose start dates are no times to predict at."""
+    found = shard.run("SELECT DISTINCT clean_id(cohort) FROM written ORDER BY ALL", written=written)
+    cohorts = [cohort for (cohort,) in found if cohort]
+    if not cohorts or (wanted is None and len(cohorts) == 1):
+        return written
+    if str(wanted) not in cohorts:
+        raise InputError(
+            f"The index file {name} holds the cohorts {listed(cohorts)}. Name the one to predict for under [index], "
+            f"as in cohort = {cohorts[0]}."
+        )
+    return shard.make("FROM written WHERE clean_id(cohort) = $wanted", written=written, wanted=str(wanted))
+
+
+def _check(shard: Shard, rows: Table, label: str) -> None:
     faults = {
         "has no patient id. Fill it in": "patient_id IS NULL",
         "has no date that can be read. Write it like 2021-12-09": "is_dated IS NOT true",
-        "has no boolean_value that can be read. Write true or false": (
+        f"has no {label} that can be read as a label. Write true or false, or 1 or 0": (
             "given_label IS NULL AND count(written_label) OVER () > 0"
         ),
         "has another label than an earlier line of the same patient and time. Remove one": (
-            "given_label <> first(given_label) OVER (PARTITION BY patient_id, moment ORDER BY origin)"
+            "given_label <> first(given_label) OVER (PARTITION BY patient_id, moment ORDER BY file, origin)"
         ),
     }
     for words, test in faults.items():
-        [(line,)] = shard.run(f"SELECT min(origin) FROM (SELECT origin, {test} AS bad FROM rows) WHERE bad", rows=rows)
-        if line:
-            raise InputError(f"The index file {name}, line {line}, {words}.")
+        query = f"SELECT file, origin FROM (SELECT *, {test} AS bad FROM rows) WHERE bad ORDER BY ALL LIMIT 1"
+        for file, line in shard.run(query, rows=rows):
+            raise InputError(f"The index file {file}, line {line}, {words}.")
 
 
 def stage_index(study: Study, folder: Path) -> None:

@@ -20,11 +20,18 @@ from heartline.processing.records.naming import written_name
 from heartline.processing.study import Study
 
 MEDS_VERSION = "0.4.1"
+_SPLITS = ("train", "tuning", "held_out")  # MEDS-Tab finds each one's events and labels in a folder of that name
 _PREFIXES = {"icd10": "ICD10CM", "icd9": "ICD9CM"}
 # MEDS wants a number. An id that is one stays as it is, and any other becomes the first 60 bits of its MD5.
 _SUBJECT = """if(regexp_full_match(patient_id, '0|-?[1-9]\\d{0,17}'), try_cast(patient_id AS BIGINT),
     ('0x' || left(md5(patient_id), 15))::BIGINT) AS subject_id"""
 _TRAITS = {"sex": "GENDER", "marital": "MARITAL_STATUS", "race": "RACE", "ethnicity": "ETHNICITY", "site": "SITE"}
+
+
+def _split(study: Study) -> str:
+    """SQL for a patient's split in MEDS's words. An eighth of those to train on are for `tuning`."""
+    return f"""CASE WHEN split = 'test' THEN 'held_out'
+        WHEN md5('tuning:{study.seed}:' || patient_id) < '2' THEN 'tuning' ELSE 'train' END"""
 
 
 def _spelt(system: str, code: str) -> str:
@@ -45,9 +52,11 @@ def write_events(shard: Shard, eligible: Shards[Eligible], survey: Survey, study
             by_code.setdefault(name, []).append(coding)
             names.append((coding.id, name))
     patients = eligible.gather(lambda held: held.records.patients)
-    subjects = shard.arrow(
-        f"SELECT patient, {_SUBJECT}, row_number() OVER (ORDER BY subject_id, patient) AS position FROM patients",
+    assigned = shard.make(
+        f"""SELECT patient, {_SUBJECT}, {_split(study)} AS split
+        FROM splits JOIN (SELECT patient, patient_id FROM patients) USING (patient)""",
         patients=patients,
+        splits=splits(shard, patients, study.seed),
     )
     written: set[str] = set()
 
@@ -55,16 +64,23 @@ def write_events(shard: Shard, eligible: Shards[Eligible], survey: Survey, study
         written.update(part["code"].unique().to_pylist())
         return part.drop_columns("position")
 
-    (folder / "data").mkdir()
-    parts = eligible.in_order(partial(_data, subjects=subjects, names=names))
-    write_parts(map(noted, parts), folder / "data" / "0.parquet")
+    for name in _SPLITS:
+        subjects = shard.arrow(
+            """SELECT patient, subject_id, row_number() OVER (ORDER BY subject_id, patient) AS position FROM assigned
+            WHERE split = $name""",
+            assigned=assigned,
+            name=name,
+        )
+        (folder / "data" / name).mkdir(parents=True)
+        parts = eligible.in_order(partial(_data, subjects=subjects, names=names))
+        write_parts(map(noted, parts), folder / "data" / name / "0.parquet")
     described = shard.make_from(
         {"code": "VARCHAR", "description": "VARCHAR", "parent_codes": "VARCHAR[]", "domain": "VARCHAR"},
         [
             (
                 name,
                 max((each.description for each in codings), default="") or None,
-                _parents(codings),
+                _parents(name, codings),
                 min((each.domain for each in codings), default=None),
             )
             for name, codings in ((name, by_code.get(name, [])) for name in written)
@@ -72,11 +88,10 @@ def write_events(shard: Shard, eligible: Shards[Eligible], survey: Survey, study
     )
     queries = {
         "metadata/codes": "FROM described ORDER BY code",
-        "metadata/subject_splits": f"""SELECT {_SUBJECT}, if(splits.split = 'test', 'held_out', 'train') AS split
-            FROM splits JOIN patients USING (patient) ORDER BY subject_id""",
+        "metadata/subject_splits": "SELECT subject_id, split FROM assigned ORDER BY subject_id",
         "metadata/subject_ids": f"SELECT {_SUBJECT}, patient_id FROM patients ORDER BY subject_id",
     }
-    given = {"described": described, "patients": patients, "splits": splits(shard, patients, study.seed)}
+    given = {"described": described, "patients": patients, "assigned": assigned}
     for name, query in queries.items():
         _write(shard, query, folder / f"{name}.parquet", **given)
     dataset = {"etl_name": "heartline", "etl_version": version("heartline"), "meds_version": MEDS_VERSION}
@@ -112,24 +127,25 @@ def _data(shard: Shard, eligible: Eligible, subjects: pa.Table, names: list[tupl
     )
 
 
-def _parents(codings: list[Coding]) -> list[str] | None:
+def _parents(name: str, codings: list[Coding]) -> list[str] | None:
     """The other codes that every record of a code has, such as its ancestors in OMOP."""
     others = [
         {_spelt(system, code) for system, code in split(each.synonyms) if not each.answer and system not in ("", LOCAL)}
         | ({_spelt(VISIT, each.setting)} if each.setting and each.system != VISIT else set())
         for each in codings
     ]
-    return sorted(set.intersection(*others)) if others else None
+    return sorted(set.intersection(*others) - {name}) if others else None
 
 
-def write_labels(shard: Shard, rows: Table, folder: Path) -> None:
+def write_labels(shard: Shard, rows: Table, study: Study, folder: Path) -> None:
     time = "index_time" if "index_time" in shard.columns(rows) else "end_of(index_date)"
-    query = f"""SELECT {_SUBJECT}, {time} AS prediction_time, label::BOOLEAN AS boolean_value FROM rows
-        WHERE label IS NOT NULL ORDER BY ALL"""
-    _write(shard, query, folder / "labels" / "0.parquet", rows=rows)
+    for name in _SPLITS:
+        query = f"""SELECT {_SUBJECT}, {time} AS prediction_time, label::BOOLEAN AS boolean_value FROM rows
+            WHERE label IS NOT NULL AND {_split(study)} = '{name}' ORDER BY ALL"""
+        _write(shard, query, folder / "labels" / name / "0.parquet", rows=rows)
 
 
 def _write(shard: Shard, query: str, file: Path, **tables: Table) -> None:
-    file.parent.mkdir(exist_ok=True)
+    file.parent.mkdir(parents=True, exist_ok=True)
     with shard.keeping_order():
         shard.write(query, file, **tables)

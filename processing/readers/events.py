@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heartline.processing.notation import is_null
 from heartline.processing.readers.arrays import constant, passing, repeated, scalar, taken, texts, to_numpy
 from heartline.processing.readers.codings import codes_in, joined
 from heartline.processing.readers.extract import TORN, Extract
-from heartline.processing.readers.header import CodeFilter, Options
+from heartline.processing.readers.header import MORE_CODES, CodeFilter, Options
 from heartline.processing.readers.rows import ParsedBlock
 
 Cells = dict[str, pa.Array]
@@ -56,8 +58,9 @@ class EventTable:
             for line, cells in rows.torn
         ]
         extract.add_records("events", torn)
-        table = _one_code_a_row(rows.table) if self.has_lists else rows.table
-        for key in (("read", self.source), ("noted", self.source, "further code in a cell, read as a row of its own")):
+        table = _one_column_of_codes(rows.table)
+        table = _one_code_a_row(table) if self.has_lists else table
+        for key in (("read", self.source), ("noted", self.source, "further code in a line, read as a row of its own")):
             extract.counts.add(*key, count=len(table) - len(rows.table))
         kept = self._kept(table)
         extract.counts.add("not in study", self.source, count=len(table) - len(kept))
@@ -74,6 +77,23 @@ class EventTable:
         if any(date.find("-") != 4 for date in some_dates):
             return table
         return taken(table, np.flatnonzero(to_numpy(passing(table["code"], self.wanted).cast(pa.int8()))))
+
+
+def _one_column_of_codes(table: pa.Table) -> pa.Table:
+    """A row for each filled cell of columns such as DX1 to DX25. A line with none stays one row, with no code."""
+    more = [name for name in table.column_names if name.startswith(MORE_CODES)]
+    if not more:
+        return table
+    first = table.drop_columns(more)
+    others = first
+    if "description" in first.column_names:  # it can only be of the first code
+        others = first.set_column(first.column_names.index("description"), "description", repeated("", len(first)))
+    is_filled = {name: passing(table[name], lambda cell: not is_null(cell)) for name in ("code", *more)}
+    has_more = reduce(pc.or_, (is_filled[name] for name in more))
+    parts = [first.filter(pc.or_(is_filled["code"], pc.invert(has_more)))]
+    for name in more:
+        parts.append(others.set_column(first.column_names.index("code"), "code", table[name]).filter(is_filled[name]))
+    return pa.concat_tables(parts).sort_by("origin")
 
 
 def _one_code_a_row(table: pa.Table) -> pa.Table:

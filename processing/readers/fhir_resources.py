@@ -35,6 +35,8 @@ OTHER = "other resources"
 _MEDICINES = ("MedicationRequest", "MedicationStatement", "MedicationAdministration", "MedicationDispense")
 _DOMAINS = {"Condition": CONDITION, "Observation": READING, "Procedure": PROCEDURE, "Encounter": VISIT}
 _DOMAINS |= dict.fromkeys(_MEDICINES, MEDICINE)
+CLAIMS = ("Claim", "ExplanationOfBenefit")
+_DOMAINS |= dict.fromkeys(CLAIMS, CONDITION)
 TABLES = ["Patient", *_DOMAINS, OTHER]
 _DID_NOT_HAPPEN = ("entered-in-error", "cancelled", "planned", "draft", "not-done", "not-taken", "declined")
 _NOT_VERIFIED = {"entered-in-error": WITHDRAWN, "refuted": WITHDRAWN, "differential": NO_DIAGNOSIS}
@@ -123,6 +125,8 @@ class Resources:
             return self._observation(resource)
         if entry.kind == "Encounter":
             return [_encounter(resource) | {"visit": verbatim(entry.id)}]
+        if entry.kind in CLAIMS:
+            return [] if self._options.has_old_rules else _claimed_diagnoses(resource)
         if entry.kind in _MEDICINES:
             return [self._medicine(resource, nearby)]
         row = fhir.coded(resource.get("code")) | {"visit": verbatim(fhir.encounter(resource, nearby))}
@@ -216,6 +220,34 @@ def _condition(condition: Json, birth: str, is_admitting: bool) -> Json:
         "time": fhir.when(condition, "onset") or min(filter(None, (_day_at(age, birth), recorded)), default=None),
         "fault": next((_NOT_VERIFIED[each] for each in verifications if each in _NOT_VERIFIED), None),
     }
+
+
+def _claimed_diagnoses(claim: Json) -> list[Json]:
+    """Each is dated by the start of the care, and known at its end unless it was the reason for admission.
+
+    A diagnosis that refers to a Condition is read there.
+    """
+    items = claim.get("item") or []
+    served = [day for item in items if (day := item.get("servicedDate") or fhir.when(item, "serviced"))]
+    start = fhir.when(claim, "billable") or min(served, default=None) or claim.get("created")
+    end = text_at(claim, "billablePeriod", "end") or max(served, default=None)
+    rows: dict[tuple[str, str], Json] = {}
+    for diagnosis in claim.get("diagnosis") or []:
+        row = fhir.coded(diagnosis.get("diagnosisCodeableConcept"))
+        if not row["code"]:
+            continue
+        kinds = {code.lower() for concept in diagnosis.get("type") or [] for _, code in fhir.codes(concept)}
+        if "admitting" in kinds:
+            row["status"] = statuses.ADMITTING
+        elif end:
+            row |= {"status": statuses.RECORDED, "until": end}
+        # A request for approval tells of care that is only planned.
+        is_unsure = "differential" in kinds or claim.get("use") in ("preauthorization", "predetermination")
+        row |= {"time": start, "fault": NO_DIAGNOSIS if is_unsure else None}
+        # Medicare lists the principal diagnosis twice, and often the admitting one too.
+        if (row["system"], row["code"]) not in rows or "admitting" in kinds:
+            rows[row["system"], row["code"]] = row
+    return list(rows.values())
 
 
 def _day_at(age: Json | None, birth: str) -> str | None:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heartline.processing.readers import codings as kinds
+from heartline.processing.readers import omop, omop_meds
 from heartline.processing.readers.arrays import repeated
 from heartline.processing.readers.codings import (
     DISCHARGE,
@@ -32,7 +33,8 @@ DATA = Columns(
     "data",
     _SUBJECT | {"time": ("time",), "code": ("code",)},
     {"value": ("numeric_value",), "text": ("text_value",), "unit": ("unit",), "until": ("end",)}
-    | {"visit": ("visit_id", "hadm_id"), "status": ("condition_status", "condition_status_concept_id")},
+    | {"visit": ("visit_id", "hadm_id", "visit_occurrence_id"), "table": ("table_name",)}
+    | {"status": ("condition_status", "condition_status_concept_id")},
 )
 SPLITS = Columns("subject_splits", _SUBJECT | {"split": ("split",)})
 COLUMNS = (DATA, SPLITS)
@@ -59,9 +61,10 @@ _DOMAINS = {
     kinds.VISIT: r"visit|admission|discharge|encounter",
     kinds.READING: r"loinc|lab(?!el)|reading",
 }
+_CONCEPTS = omop.PERSON_CONCEPTS | {"sex": omop.SEXES}
 _GROUPING_SYSTEMS = ("icd9", "icd10", "rxnorm", "atc")
 _CLASSES = {
-    INPATIENT: r"(hospital_|mimic_iv_)?admission(/.*)?|visit/+(ip|erip|inpatient)",
+    INPATIENT: r"(hospital_|mimic_iv_)?admission(/.*)?|visit/+inpatient|" + omop_meds.STAY,
     DISCHARGE: r"(hospital_)?discharge(/.*)?|visit/+discharge",
 }
 
@@ -102,21 +105,26 @@ def _read_data(options: Options, rows: ParsedBlock) -> Extract:
         prefix = rf"^(\w+_)?({words})/+" if role != "site" else f"^{words}/+"
         traits = take(prefix)
         values = pc.replace_substring_regex(traits["code"], f"(?i){prefix}", "")
+        values = pc.coalesce(omop_meds.looked_up(values, _CONCEPTS.get(role, {})), values)
         extract.add_columns("traits", "data", traits.append_column(role, values))
 
     dated = rest.filter(pc.not_equal(rest["time"], ""))
     for key in (("not in study", "data"), ("noted", "data", "static, and so never an input")):
         extract.counts.add(*key, count=len(rest) - len(dated))
-    extract.add_columns("events", "data", _as_events(dated, options))
+    used = dated if options.has_old_rules else omop_meds.in_usual_form(dated)
+    for key in (("not in study", "data"), ("noted", "data", omop_meds.UNUSED)):
+        extract.counts.add(*key, count=len(dated) - len(used))
+    extract.add_columns("events", "data", _as_events(used, options))
     return extract
 
 
 def _as_events(rows: pa.Table, options: Options) -> pa.Table:
     blank = repeated("", len(rows))
     columns = {"value": blank, "text": blank} | dict(zip(rows.column_names, rows.columns, strict=True))
-    # Converters put a result at a limit, such as >60, among the texts.
-    is_limit = pc.and_(pc.equal(columns["value"], ""), pc.match_substring_regex(columns["text"], r"^[<>]=? ?[\d.]+$"))
-    value = pc.if_else(is_limit, columns["text"], columns["value"])
+    # Converters put a result at a limit, such as >60, among the texts, and some put every result there.
+    result = r"^[<>]=? ?[\d.]+$" if options.has_old_rules else r"^([<>]=? ?[\d.]+|-?\d{1,6}(\.\d+)?)$"
+    is_result = pc.and_(pc.equal(columns["value"], ""), pc.match_substring_regex(columns["text"], result))
+    value = pc.if_else(is_result, columns["text"], columns["value"])
     if "status" in columns:
         columns["status"] = diagnosis_statuses(columns["status"])
     domain = pc.if_else(pc.equal(value, ""), kinds.OBSERVATION, kinds.READING)
@@ -127,6 +135,8 @@ def _as_events(rows: pa.Table, options: Options) -> pa.Table:
         is_snomed = pc.match_substring_regex(columns["code"], r"^snomed", ignore_case=True)
         is_diagnosis = pc.and_(pc.and_(is_bare, is_snomed), pc.not_equal(columns["visit"], ""))
         domain = pc.if_else(is_diagnosis, kinds.CONDITION, domain)
+    if "domain" in columns:
+        domain = pc.coalesce(columns["domain"], domain)
     return pa.table(columns | {"value": value, "domain": domain, "answer": answer})
 
 
@@ -160,6 +170,8 @@ def _explained(coding: Coding, metadata: dict) -> Coding:
     others = [(LOCAL, spelling) for spelling in (coding.code, f"{system}/{code}", f"{system}//{code}") if system]
     prefix = system_name(system or code)
     domain = next((name for name, form in _DOMAINS.items() if re.search(form, prefix)), coding.domain)
+    if coding.domain not in (kinds.OBSERVATION, kinds.READING):  # the row itself has shown it
+        domain = coding.domain
     stated = str(metadata.get("domain") or metadata.get("domain_id")).lower()
     if (
         prefix == "snomed"

@@ -77,8 +77,8 @@ _DOMAINS = {
     "procedure_occurrence": PROCEDURE,
     "visit_occurrence": VISIT,
 }
-_SEXES = {"8507": "M", "8532": "F", "45880669": "M", "45878463": "F"}  # OMOP's own, and LOINC's answers
-_PERSON_CONCEPTS = {
+SEXES = {"8507": "M", "8532": "F", "45880669": "M", "45878463": "F"}  # OMOP's own, and LOINC's answers
+PERSON_CONCEPTS = {
     "race": {"8527": "white", "8516": "black", "8515": "asian", "8657": "native", "8557": "hawaiian"},
     "ethnicity": {"38003563": "hispanic", "38003564": "nonhispanic"},
 }
@@ -113,16 +113,16 @@ def _sexes(files: dict[str, list[File]], options: Options) -> dict[str, str]:
         for role in {"sex", "birth_sex"} & {*block.column_names}
         for cell in pc.unique(block[role]).to_pylist()
     }
-    names = concept_names(ids - {"", *_SEXES}, files, options)
+    names = concept_names(ids - {"", *SEXES}, files, options)
     named = {id: re.search(r"(?i)\b(?:(male|man)|female|woman)$", name) for id, name in names.items()}
-    return _SEXES | {id: "M" if found[1] else "F" for id, found in named.items() if found}
+    return SEXES | {id: "M" if found[1] else "F" for id, found in named.items() if found}
 
 
 def _people(sexes: dict[str, str], columns: Cells) -> Cells:
     people = pa.table(columns).to_pylist()
     traits = {
         role: texts([words.get(concept_id(each.get(role, "")), each.get(f"{role}_text")) for each in people])
-        for role, words in _PERSON_CONCEPTS.items()
+        for role, words in PERSON_CONCEPTS.items()
     }
     found = ([sexes.get(concept_id(each.get(role, ""))) for role in ("birth_sex", "sex")] for each in people)
     traits["sex"] = texts(

@@ -85,7 +85,7 @@ class Condition(Finding):
 
 class Outcome(Finding):
     name: str = "the outcome"
-    event: Literal["diagnosis", "admission", "death", "given"] = "diagnosis"  # "given" is by [table]
+    event: Literal["diagnosis", "admission", "death", "given"] = "diagnosis"  # "given" is by a table's labels
     confirm_within_days: Days | None = None
 
     @property
@@ -106,6 +106,7 @@ class Index(Concept):
 
     at: str = "years"
     file: str | None = None
+    cohort: int | None = Field(None, strict=True)  # the cohort_definition_id to take from OHDSI's cohort table
     after_hours: float = Field(0, ge=0, le=8760, strict=True)
     # Private, so that no stored study can point at a file on this machine.
     _path: Path | None = PrivateAttr(None)
@@ -129,6 +130,8 @@ class Index(Concept):
     def _keys_suit_the_kind(self) -> Self:
         if self.kind.needs_file != (self.file is not None):
             raise ValueError('`file` and at = "table" go together: give both')
+        if self.cohort is not None and not self.file:
+            raise ValueError("`cohort` goes with a `file`")
         if self.has_codes and not self.needs_codes:
             raise ValueError('`codes` go with at = "events"')
         if self.after_hours and not self.kind.is_timed:
@@ -227,7 +230,7 @@ class Study(Section):
     max_reading_age_years: int = Field(ge=1, le=150, strict=True)
     max_set_aside: float = Field(ge=0, le=1)
     date_order: Literal["day-first", "month-first"] | None = None
-    columns: dict[str, dict[str, str]] = Field(default_factory=dict)
+    columns: dict[str, dict[str, str | Annotated[list[str], Field(min_length=1)]]] = Field(default_factory=dict)
     table: TableSettings | None = None
     rules_version: Literal[1, 2] = 2  # see `has_old_rules`
     stays: Stays = Field(default_factory=Stays)
@@ -342,6 +345,10 @@ class Study(Section):
         study = self.model_copy()
         study._from_other_files = True
         return study
+
+    def with_given_labels(self) -> "Study":
+        """The study where a file gives the labels, so that the records need not show the outcome."""
+        return self.model_copy(update={"outcome": self.outcome.model_copy(update={"event": "given"})})
 
     def for_processing(self) -> "Study":
         """The part of the study that decides the feature table."""

@@ -136,7 +136,7 @@ def numbers(shard: Shard, cells: pd.Series, marks: str) -> pd.Series:
 
     `marks` are the `decimal_marks`, by which 1,234 and 1.234 are read.
     """
-    values = _without_affix(distinct(cells))
+    values = _without_affix(distinct(cells)).str.normalize("NFKC")
     found = values.str.lower().map(FLAGS).astype(float)
     if "," not in marks:
         is_plain = values.str.fullmatch(_PLAIN_NUMBER)

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-from fnmatch import fnmatchcase
 from typing import Any, Literal, Self
 
 import pandas as pd
@@ -11,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, is_input
 from heartline.processing.engine.shard import Shard
 from heartline.processing.errors import InputError
-from heartline.processing.readers.header import simple
+from heartline.processing.readers.header import matches, simple
 from heartline.processing.records.demographics import standard
 from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
@@ -36,11 +35,13 @@ _PATIENT = re.compile(
 # These match a name's words, as `_words` gives them.
 _ID = re.compile(
     r"(.* )?(id|uuid|guid|key|nbr|csn|identifier)|"
-    r"(encounter|enc|visit|stay|record|row|case|claim|account) ?(id|no|nr|num|number)|unnamed \d+|index"
+    r"(encounter|enc|visit|stay|record|row|case|claim|account) ?(id|no|nr|num|number)|"
+    r"unnamed \d+|index"
 )
 _PERSONAL = re.compile(
     r"((.* )?(patient|pt|member|first|last|full|given|family|middle|maiden|sur|fore) ?)?name|first|last|"
-    r"(.* )?(ssn|phone|telephone|e ?mail|address|street|zip|zip ?code|post(al)? ?code|nhs (no|number))( (no|number|\d))?"
+    r"(.* )?(ssn|phone|telephone|e ?mail|address|street|zip|zip ?code|post(al)? ?code|nhs (no|number))"
+    r"( (no|number|\d))?"
 )
 _NOTE = re.compile(r"(.* )?(notes?|comments?|remarks?|narrative|free ?text)( text)?")
 _DATED = re.compile(r"(.* )?(\w*date|dt|dob|dod|datetime|timestamp)( .*)?")
@@ -50,7 +51,7 @@ _DIAGNOSES = re.compile(
     r"(diag|diagnos[ie]s|dx|dgns|icd(9|10)?)(code|cd)?s?\d*"
 )
 _USUAL_NAMES = {"age": "age|ageyears|ageinyears|ageyrs|patientage", "sex": "sex|gender|patientsex|patientgender"}
-_ICD_CODE = r"(?i)([A-Z]\d\d|\d{3})(\.?\w{1,4})?([ ,;|].*)?"
+_ICD_CODE = r"(?i)([A-Z]\d\d|\d{3}|\d\d(?=[.,]))(\.?\w{1,4})?([ ,;|].*)?"
 _DATE = r"(?i)(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})([T ,].*)?"
 _FEWEST_TO_JUDGE = 50  # rows, before numbers that never repeat are taken for ids
 
@@ -148,21 +149,15 @@ def _named_roles(table: TextTable, study: Study) -> dict[str, str]:
     for key, role in {"ignore": "ignored", "codes": "codes", "categories": "category", "numbers": "number"}.items():
         for pattern in getattr(study.table, key):
             # A misspelt pattern would leave a leak among the inputs.
-            if not (found := [name for name in names if _matches(name, pattern)]):
+            if not (found := [name for name in names if matches(name, pattern)]):
                 raise InputError(f"'{pattern}', in `{key}` under [table], matches no column. Correct or remove it.")
             for name in found:
                 if role == "ignored" or not _subgroup(name):
                     roles.setdefault(name, role)
     for name in table.cells:
-        if roles.get(name) in (None, *INPUT_ROLES) and any(_matches(name, each) for each in study.inputs.exclude):
+        if roles.get(name) in (None, *INPUT_ROLES) and any(matches(name, each) for each in study.inputs.exclude):
             roles[name] = "ignored"
     return roles
-
-
-def _matches(name: str, pattern: str) -> bool:
-    if "*" not in pattern and "?" not in pattern:
-        return simple(name) == simple(pattern)
-    return fnmatchcase(*(re.sub(r"[\s_-]+", "_", each).casefold() for each in (name, pattern.replace("[", "[[]"))))
 
 
 def _patient_column(table: TextTable, named: dict[str, str]) -> str | None:
@@ -189,6 +184,10 @@ def _role_by_name(name: str, cells: pd.Series) -> str | None:
         return subgroup
     if words == "split" and len(values) < 10 and all(standard("split", value)[0] for value in values):
         return "split"
+    if _DIAGNOSES.fullmatch(simple(name)) and values.str.fullmatch(_ICD_CODE).mean() > 0.5:
+        return "codes"
+    if _NOTE.fullmatch(words) and (values.str.contains("[A-Za-z]") & ~values.str.lower().isin(FLAGS)).any():
+        return "text"
     if len(values) <= 2:  # a flag, such as has_phone
         return None
     if _PATIENT.fullmatch(simple(name)):
@@ -199,14 +198,10 @@ def _role_by_name(name: str, cells: pd.Series) -> str | None:
         # An id with few values, such as admission_type_id, is the key to a list of categories.
         is_key = len(values) <= MAX_CATEGORIES and len(values) * MIN_PATIENTS <= cells.count()
         return "category" if is_key else "id"
-    if _NOTE.fullmatch(words) and values.str.contains("[A-Za-z]").any():
-        return "text"
     if (
         _DATED.fullmatch(words) and values.str.fullmatch(r"\d{5,}(\.\d+)?").mean() > 0.5
     ):  # as 20211209, or Excel's 44539
         return "other date"
-    if _DIAGNOSES.fullmatch(simple(name)) and values.str.fullmatch(_ICD_CODE).mean() > 0.5:
-        return "codes"
     return None
 
 

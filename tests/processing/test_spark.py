@@ -85,7 +85,7 @@ def test_meds_is_written_without_gathering_the_records(shared, new_folder, monke
         process(shared / "data/mimic-demo-meds", out, load_study(), engine=engine, as_meds=True, for_training=False)
         files[engine] = {file.relative_to(out): file.read_bytes() for file in out.rglob("*.*")}
     assert files["spark"] == files["duckdb"]
-    assert 0 < max(gathered) < 1000 < 200_000 < len(pd.read_parquet(out / "data/0.parquet"))
+    assert 0 < max(gathered) < 1000 < 200_000 < len(pd.read_parquet(out / "data"))
 
 
 def test_bad_input_gets_the_same_message(build, new_folder):
