@@ -32,16 +32,16 @@ _LARGEST = 1e30  # a model works in single precision
 class TextTable:
     cells: pd.DataFrame  # trimmed text
     places: pd.DataFrame  # each row's `file` and `line`
-    withheld: dict[str, str] = field(default_factory=dict)  # the columns that staging left behind, with their roles
+    staged: dict[str, str] = field(default_factory=dict)  # if so, the role of each column, also of those left behind
 
     @classmethod
     def read(cls, files: list[File]) -> Self:
         """The parts of one table, in their order."""
         if [file.name for file in files] == [STAGED]:
             with open_parquet(files[0]) as staged:
-                cells, withheld = staged.read().to_pandas(), json.loads(staged.schema_arrow.metadata[b"withheld"])
+                cells, roles = staged.read().to_pandas(), json.loads(staged.schema_arrow.metadata[b"roles"])
             places = pd.DataFrame({"file": cells.pop(_FILE), "line": cells.pop(_LINE)})
-            return cls(cells, places, withheld)
+            return cls(cells, places, roles)
         parts, places = [], []
         for file in files:
             for block in whole_blocks([file], None):
@@ -58,21 +58,25 @@ class TextTable:
 
     @classmethod
     def of_objects(cls, rows: Sequence[Mapping[str, Any]]) -> Self:
-        """Rows as a request has them. A list is a cell with several codes."""
+        """Rows as a request has them, with the first one's columns. A list is a cell with several codes."""
 
         def written(cell: Any) -> str:
             if isinstance(cell, list):
                 return ";".join(map(str, cell))
             return "" if cell is None else str(cell)
 
-        cells = pd.DataFrame([{name: written(cell) for name, cell in row.items()} for row in rows], dtype="str")
-        return cls(_trimmed(cells.fillna("")), pd.DataFrame({"file": "the request", "line": cells.index + 1}))
+        cells = pd.DataFrame({name.strip(): [written(row.get(name)) for row in rows] for name in rows[0]}, dtype="str")
+        return cls(_trimmed(cells), pd.DataFrame({"file": "the request", "line": cells.index + 1}))
 
-    def stage(self, withheld: dict[str, str], folder: Path) -> None:
+    def stage(self, roles: dict[str, str], withheld: list[str], folder: Path) -> None:
         """Write the table without the `withheld` columns, of which only the names and roles are kept."""
-        kept = self.cells.drop(columns=list(withheld), errors="ignore")
+        kept = self.cells.drop(columns=withheld, errors="ignore")
         table = pa.Table.from_pandas(kept.assign(**{_FILE: self.places["file"], _LINE: self.places["line"]}))
-        parquet.write_table(table.replace_schema_metadata({"withheld": json.dumps(withheld)}), folder / STAGED)
+        parquet.write_table(table.replace_schema_metadata({"roles": json.dumps(roles)}), folder / STAGED)
+
+    @property
+    def header(self) -> list[str]:
+        return list(self.staged or self.cells)
 
     def __len__(self) -> int:
         return len(self.places)

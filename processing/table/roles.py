@@ -99,7 +99,10 @@ def survey(shard: Shard, table: TextTable, study: Study) -> TableProfile:
     is_row = ~table.repeats_header()
     patients = next((table.cells[name] for name, role in named.items() if role == "patient"), table.cells.index)
     columns: list[TableColumn] = []
-    for name in table.cells:
+    for name in table.header:
+        if name not in table.cells:
+            columns.append(TableColumn(name=name, role=table.staged[name]))
+            continue
         cells = table.given(name)[is_row]
         role = named.get(name) or _role_by_name(name, cells) or _role_by_values(shard, table, cells, study)
         if role in SUBGROUPS and any(column.role == role for column in columns):
@@ -114,8 +117,7 @@ def survey(shard: Shard, table: TextTable, study: Study) -> TableProfile:
         if role == "codes":
             details["system"] = _system(name, cells)
         columns.append(TableColumn(name=name, role=role, **details))
-    columns += [TableColumn(name=name, role=role) for name, role in table.withheld.items()]
-    profile = TableProfile(columns=sorted(columns, key=lambda each: (each.role in UNUSED and each.name) or ""))
+    profile = TableProfile(columns=columns)
     if not profile.having(*INPUT_ROLES):
         raise InputError("The table has no column to learn from. List its inputs under [table] numbers or categories.")
     return profile
@@ -145,11 +147,10 @@ def _named_roles(table: TextTable, study: Study) -> dict[str, str]:
         name = required_column(table, written, role)
         if roles.setdefault(name, role) != role:
             raise InputError(f"The column {name} is both `{roles[name]}` and `{role}` under [table]. Keep one.")
-    names = [*table.cells, *table.withheld]
     for key, role in {"ignore": "ignored", "codes": "codes", "categories": "category", "numbers": "number"}.items():
         for pattern in getattr(study.table, key):
             # A misspelt pattern would leave a leak among the inputs.
-            if not (found := [name for name in names if matches(name, pattern)]):
+            if not (found := [name for name in table.header if matches(name, pattern)]):
                 raise InputError(f"'{pattern}', in `{key}` under [table], matches no column. Correct or remove it.")
             for name in found:
                 if role == "ignored" or not _subgroup(name):

@@ -85,8 +85,13 @@ def _keys(shard: Shard, table: TextTable, names: dict[str, str], study: Study) -
     return keys | {TABLE_ROW: number}, faults
 
 
+def input_column(table: TextTable, column: TableColumn) -> str | None:
+    """An input may also come under its name in the feature table."""
+    return table.find(column.input) or table.find(column.name)
+
+
 def _input_cells(table: TextTable, profile: TableProfile) -> dict[str, pd.Series]:
-    found = {each.name: table.find(each.name) or table.find(each.input) for each in profile.having(*roles.INPUT_ROLES)}
+    found = {each.name: input_column(table, each) for each in profile.having(*roles.INPUT_ROLES)}
     if absent := [name for name, column in found.items() if not column]:
         raise InputError(
             f"The rows lack columns that the model was trained with: {listed(absent, 12)}. Add them, with empty cells "

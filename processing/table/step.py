@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -86,25 +85,25 @@ def stage_table(data: Path, out: Path, study: Study) -> None:
     """Write the table without the columns that the study does not use, such as names and free text."""
     table = TextTable.read(table_files(data))
     with open_shard() as shard, whole_files(out) as draft:
-        unused = survey(shard, table, study).having(*UNUSED)
-        table.stage({column.name: column.role for column in unused}, draft)
+        roles = {column.name: column.role for column in survey(shard, table, study).columns}
+        table.stage(roles, [name for name, role in roles.items() if role in UNUSED], draft)
 
 
 def rows_to_score(
-    data: Path | Sequence[Mapping[str, Any]],
+    data: Path,
     study: Study,
     as_of: date | None,
     vocabulary: list[Term] | None,
     profile: dict[str, Any] | None,
 ) -> RowsToScore:
-    """The inputs of every row of a table, or of a request's objects, in their order. They need no outcome."""
+    """The inputs of every row of a table, in their order. They need no outcome."""
     if as_of:
         raise InputError("A table's rows are scored as they stand, so a scoring date does not apply. Leave it out.")
-    table = TextTable.read(table_files(data)) if isinstance(data, Path) else TextTable.of_objects(data)
+    table = TextTable.read(table_files(data))
     with open_shard() as shard:
         columns = TableProfile.stored(profile) if profile else survey(shard, table, study)
         typed = typed_rows(shard, table, columns, study, with_outcomes=False)
-    _check_numbers(table, typed, most=len(table) // 2 if isinstance(data, Path) else 0)
+    _check_numbers(table, typed)
     is_usable = typed.faults.isna()
     rows = typed.rows[is_usable]
     unscored = typed.rows.loc[~is_usable, ["patient_id", TABLE_ROW]].assign(
@@ -129,13 +128,13 @@ def _check_faults(table: TextTable, typed: TypedRows, study: Study) -> None:
                 f"In {count:,} of {len(table):,} rows {reason}, first in {table.where(typed.faults == reason)}. "
                 "Correct them, or raise `max_set_aside` to leave them out."
             )
-    _check_numbers(table, typed, most=len(table) // 2)
+    _check_numbers(table, typed)
 
 
-def _check_numbers(table: TextTable, typed: TypedRows, most: int) -> None:
+def _check_numbers(table: TextTable, typed: TypedRows) -> None:
     """A column of numbers that has turned to words would give every row a risk, and each a wrong one."""
     for (name, what), cells in typed.odd_cells.items():
-        if what == NO_NUMBER and cells.sum() > most:
+        if what == NO_NUMBER and 2 * cells.sum() > len(table):
             raise InputError(
                 f"The column {name} must hold numbers, but does not in {table.where(cells)}. Correct it, or leave "
                 "the cell empty."
