@@ -21,17 +21,14 @@ from heartline.processing.study import Study
 
 MEDS_VERSION = "0.4.1"
 _SPLITS = ("train", "tuning", "held_out")  # MEDS-Tab finds each one's events and labels in a folder of that name
+# A patient's split in those words. An eighth of the patients to train on are for `tuning`.
+_SPLIT = """CASE WHEN split = 'test' THEN 'held_out'
+    WHEN md5('tuning:' || patient_id) < '2' THEN 'tuning' ELSE 'train' END"""
 _PREFIXES = {"icd10": "ICD10CM", "icd9": "ICD9CM"}
 # MEDS wants a number. An id that is one stays as it is, and any other becomes the first 60 bits of its MD5.
 _SUBJECT = """if(regexp_full_match(patient_id, '0|-?[1-9]\\d{0,17}'), try_cast(patient_id AS BIGINT),
     ('0x' || left(md5(patient_id), 15))::BIGINT) AS subject_id"""
 _TRAITS = {"sex": "GENDER", "marital": "MARITAL_STATUS", "race": "RACE", "ethnicity": "ETHNICITY", "site": "SITE"}
-
-
-def _split(study: Study) -> str:
-    """SQL for a patient's split in MEDS's words. An eighth of those to train on are for `tuning`."""
-    return f"""CASE WHEN split = 'test' THEN 'held_out'
-        WHEN md5('tuning:{study.seed}:' || patient_id) < '2' THEN 'tuning' ELSE 'train' END"""
 
 
 def _spelt(system: str, code: str) -> str:
@@ -53,7 +50,7 @@ def write_events(shard: Shard, eligible: Shards[Eligible], survey: Survey, study
             names.append((coding.id, name))
     patients = eligible.gather(lambda held: held.records.patients)
     assigned = shard.make(
-        f"""SELECT patient, {_SUBJECT}, {_split(study)} AS split
+        f"""SELECT patient, {_SUBJECT}, {_SPLIT} AS split
         FROM splits JOIN (SELECT patient, patient_id FROM patients) USING (patient)""",
         patients=patients,
         splits=splits(shard, patients, study.seed),
@@ -137,11 +134,11 @@ def _parents(name: str, codings: list[Coding]) -> list[str] | None:
     return sorted(set.intersection(*others) - {name}) if others else None
 
 
-def write_labels(shard: Shard, rows: Table, study: Study, folder: Path) -> None:
+def write_labels(shard: Shard, rows: Table, folder: Path) -> None:
     time = "index_time" if "index_time" in shard.columns(rows) else "end_of(index_date)"
     for name in _SPLITS:
         query = f"""SELECT {_SUBJECT}, {time} AS prediction_time, label::BOOLEAN AS boolean_value FROM rows
-            WHERE label IS NOT NULL AND {_split(study)} = '{name}' ORDER BY ALL"""
+            WHERE label IS NOT NULL AND {_SPLIT} = '{name}' ORDER BY ALL"""
         _write(shard, query, folder / "labels" / name / "0.parquet", rows=rows)
 
 

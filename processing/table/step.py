@@ -89,7 +89,7 @@ def stage_table(data: Path, out: Path, study: Study) -> None:
         table.stage(roles, [name for name, role in roles.items() if role in UNUSED], draft)
 
 
-def rows_to_score(
+def score_table(
     data: Path,
     study: Study,
     as_of: date | None,
