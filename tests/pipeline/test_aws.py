@@ -17,6 +17,7 @@ from tests.infra.template import NAMES, resources
 from tests.pipeline.fake_aws import WHOLE, step
 from tests.pipeline.service_model import objections, service
 from tests.pipeline.support import ROOT, SURNAME, contents
+from tests.table.cohort import labelled
 
 
 def test_a_run_is_uploaded_started_followed_through_throttling_and_fetched(cloud, launch, first, project):
@@ -248,3 +249,22 @@ def test_an_object_cannot_be_written_outside_its_folder(account, tmp_path):
     with pytest.raises(api.InputError, match="leads out"):
         objects.download(s3, "s3://hospital/records", tmp_path / "copy", ["../elsewhere.csv"])
     assert list(tmp_path.iterdir()) == [tmp_path / "copy"]
+
+
+@pytest.mark.parametrize("in_bucket", [False, True])
+def test_the_process_job_builds_one_table_from_a_file_here_or_in_a_bucket(cloud, launch, project, tmp_path, in_bucket):
+    s3, bucket, file = cloud.client("s3"), cloud.outputs["BucketName"], tmp_path / "stays.csv"
+    labelled(300).to_csv(file, index=False)
+    (project.folder / "study.toml").write_text('[table]\nlabel = "readmitted"\npositive = "<30"')
+    if in_bucket:
+        s3.create_bucket(Bucket="hospital", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
+        s3.upload_file(str(file), "hospital", "exports/stays.csv")
+    data = "s3://hospital/exports/stays.csv" if in_bucket else file
+    launch("--no-wait", data=data)
+    job = Job.processing(cloud.started()[1]["Process"][1])
+    job.run(s3, tmp_path / "ml", tmp_path / "log", tmp_path / "results")
+    objects.download(s3, f"s3://{bucket}", tmp_path / "bucket")
+
+    here = api.features(data, study=project.folder / "study.toml", quiet=True)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "results" / "features.parquet"), here)
+    assert not any("Quillfeather" in pd.read_parquet(each).to_csv() for each in tmp_path.glob("bucket/**/*.parquet"))
