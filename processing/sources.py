@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from heartline.processing.engine.counts import Counts
@@ -230,9 +231,14 @@ def _unread(names: list[str], study: Study) -> Counts:
     return counts
 
 
+@cache
+def _default_study() -> Study:
+    return load_study()
+
+
 def _questions_and_answers(study: Study) -> tuple[list[dict[str, list[str]]], list[str]]:
     """The default study's are always among them, so that a study which drops one still reads the files alike."""
-    conditions = [each for one in (load_study(), study) for each in (one.outcome, *one.conditions.values())]
+    conditions = [each for one in (_default_study(), study) for each in (one.outcome, *one.conditions.values())]
     questions = {repr(each.answer_to): each.answer_to for each in conditions if any(each.answer_to.values())}
     lists = [each.codes for each in conditions] + [each.ended_by for each in conditions if isinstance(each, Condition)]
     answers = {words.lower() for codes in lists for words in codes.get(ANSWER, ())}

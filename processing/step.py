@@ -54,9 +54,18 @@ def process(
     Without an `engine`, Spark is used only if the study has a PySpark step. With Spark, `data` may be a URI. The
     `vocabulary` and the `profile` are a trained model's: without them, they are made from these records.
     """
+    if study.table:
+        from heartline.processing.table.step import process_table  # pandas is slow to import
+
+        check_engine(engine, study)
+        return process_table(
+            data, out, study, sample=sample, vocabulary=vocabulary, profile=profile, for_training=for_training
+        )
     source, trained = open_source(data, study), Profile.stored(profile) if profile else None
     with open_shard() as shard, whole_files(out) as draft:
         index_file = read_index(shard, study, exact_ids=source.format == "fhir")
+        if index_file and index_file.has_labels:
+            study = study.with_given_labels()
         with _ingested(shard, source, study, check_engine(engine, study), trained, vocabulary) as (records, survey):
             # The sample comes after all that depends on everyone, so that its rows are those of the whole table.
             records = take_sample(records, sample, study) if sample else records
@@ -118,9 +127,15 @@ def scoring_rows(
 
     With a model's `vocabulary` and `profile`, a patient's inputs on a given day depend on no other patient's records.
     """
+    if study.table:
+        from heartline.processing.table.step import score_table  # pandas is slow to import
+
+        return ScoringRows(*score_table(data, study, as_of, vocabulary, profile))
     if as_of and not 1850 <= as_of.year <= 2260:
         raise InputError(f"{as_of} is no possible scoring date.")
     source, trained = open_source(data, study), Profile.stored(profile) if profile else None
+    if trained_on_labels:
+        study = study.with_given_labels()
     engine, vocabulary = check_engine(None, study), vocabulary or []
     with (
         open_shard() as shard,
@@ -180,6 +195,8 @@ def check_engine(engine: str | None, study: Study) -> str:
     """The engine to use, if it can run the study's steps."""
     if engine not in (None, "duckdb", "spark"):
         raise InputError(f"There is no engine {engine}. Choose duckdb or spark.")
+    if study.table and engine == "spark":
+        raise InputError("One table is read on one machine. Leave out --engine spark.")
     spark_steps = [step.name for step in study.steps if step.pyspark]
     if spark_steps and engine == "duckdb":
         raise InputError(f"The step '{spark_steps[0]}' is a PySpark function. Add --engine spark.")

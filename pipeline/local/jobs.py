@@ -15,6 +15,7 @@ from heartline.pipeline.container import HYPERPARAMETERS, ML_ROOT, failure_in
 from heartline.pipeline.runs.offline import python_module
 from heartline.pipeline.storage import objects
 from heartline.processing.errors import HeartlineError
+from heartline.processing.readers.names import TABLE_ENDING
 
 
 @dataclass(frozen=True)
@@ -98,9 +99,9 @@ class Job:
 
 
 def _split(uri: str) -> tuple[str, list[str] | None]:
-    """An input's prefix and the names to take from it. The model is the one input that is a single object."""
+    """An input's prefix and the names to take from it. A model, or one table, is a single object."""
     prefix, _, name = uri.rpartition("/")
-    return (prefix, [name]) if name == "model.tar.gz" else (uri, None)
+    return (prefix, [name]) if name == "model.tar.gz" or TABLE_ENDING.search(name) else (uri, None)
 
 
 def _pack(model: Path, folder: Path) -> Path:

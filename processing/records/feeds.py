@@ -117,7 +117,7 @@ def find_early_ends(
         return sum(counts, np.zeros(length))[::-1]
 
     outcome_feeds, found = _outcome_feeds(types, study), list[EarlyEnd]()
-    outcome_kind = {"diagnosis": OUTCOME, "admission": ADMISSION, "death": DEATH}[study.outcome.event]
+    outcome_kind = {"admission": ADMISSION, "death": DEATH}.get(study.outcome.event, OUTCOME)
     whole = {kind: series(None, kind) for kind in _FEEDS}
     every_domain = sum((whole[each] for each in DOMAINS), np.zeros(length))
     sizes = {site: sum(n.sum() for _, n in counts) for (site, kind), counts in parts.items() if kind == _PATIENTS}

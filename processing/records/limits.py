@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from heartline.processing.engine.counts import EXAMPLES, Counts, Key
 from heartline.processing.errors import InputError
 from heartline.processing.readers.extract import MALFORMED, TORN, Source
+from heartline.processing.readers.fhir_resources import CLAIMS
 from heartline.processing.readers.names import listed
 from heartline.processing.records.codes import ROUNDED
 from heartline.processing.records.event_types import EventTypes
@@ -50,6 +51,8 @@ def check_needed_tables(source: Source, counts: Counts, study: Study) -> None:
     others = [name for (name,) in counts.under("unread file")]
     unread = f" Not read: {listed(others)}." if others else ""
     for table in (names[source.format] for names in needed):
+        if table == "Condition" and any(counts["read", claim] for claim in CLAIMS):
+            continue
         if source.format == "fhir" and not counts["read", table]:
             raise InputError(f"The data has no {table} resource. Export it again.{unread}")
         if table not in source.tables:

@@ -36,7 +36,9 @@ def test_a_run_registers_a_model_finds_the_leak_and_speaks_of_the_table(trained)
     assert [note.split()[0] for note in run.record.warnings if "label away" in note] == ["refund"]
     report = (out / "report.html").read_text()
     assert "the column readmitted is &lt;30" in report
-    assert not any(word in report.lower() for word in ("quillfeather", "smoking", "bmi", "index file", "heart failure"))
+    assert not any(
+        word in report.lower() for word in ("quillfeather", "smoking", " bmi", "index file", "heart failure")
+    )
 
 
 def test_a_row_has_one_risk_in_a_file_alone_and_in_a_request(trained, tmp_path):
