@@ -19,5 +19,9 @@ def is_input(column: str) -> bool:
 
 
 def input_columns(columns: Iterable[str]) -> list[str]:
-    """The columns that a model may learn from."""
+    """The columns that a model may learn from.
+
+    Args:
+        columns: The names of a feature table's columns.
+    """
     return list(filter(is_input, columns))

@@ -39,9 +39,19 @@ class Analysis:
         return [each["column"] for each in self.details["warnings"] if each["kind"] == "leakage"]
 
     def chart(self, name: str = "spearman") -> Figure:
+        """One of the report's charts, as a Matplotlib figure.
+
+        Args:
+            name: The chart. A wrong name raises an InputError that lists the right ones.
+        """
         return draw(name, {}, self.details)
 
     def write_report(self, file: Location) -> None:
+        """Write the analyses as one HTML page.
+
+        Args:
+            file: Where the page goes.
+        """
         with whole_file(Path(file), "analyze") as draft:
             draft.write_text(analysis_page(self.details), encoding="utf-8")
 
@@ -53,7 +63,13 @@ class Analysis:
 def analyze(
     table: pd.DataFrame | Location, label: str, *, group: str | None = None, out: Location | None = None
 ) -> Analysis:
-    """Summarise a labelled table, and look for target leakage. `out` is a folder for analysis.json and the report.
+    """Summarise a labelled table, and look for target leakage.
+
+    Args:
+        table: A DataFrame, or a CSV or Parquet file.
+        label: The column that has two classes.
+        group: The column that names the patient, if its name does not show it.
+        out: A folder for analysis.json and the report.
 
     >>> rows = heartline.features(records, quiet=True)
     >>> heartline.analyze(rows.assign(hint=rows["label"]), "label").leaks

@@ -40,6 +40,9 @@ def as_keys(study: StudyKeys) -> Path | Mapping[str, Any] | None:
 def load_study(study: StudyKeys | Study = None) -> Study:
     """The default study with your changes, checked. Every function that takes a study calls this.
 
+    Args:
+        study: A TOML file, or a dict of its keys. None is the default study.
+
     >>> heartline.load_study({"horizon_days": 30}).horizon
     '30 days'
     """

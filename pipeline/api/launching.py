@@ -62,7 +62,19 @@ def run(
 ) -> Run:
     """Run the pipeline, as `heartline run` does. A refusal by the gate is a status, not an error.
 
-    An `image` runs the jobs in Docker, unless `aws`. `on_aws` takes the command's other options, such as `stack`.
+    Args:
+        data: A folder of records, an s3:// prefix, a database's URL or a dict of DataFrames by table name. With
+            `[table]`, one file or DataFrame. None is the bundled sample.
+        study: A TOML file, or a dict of its keys. None is the default study.
+        out: A folder for a copy of the results.
+        sample: Take only so many patients.
+        sample_by: How to choose them: "random", "first" or "stratified".
+        engine: "duckdb" or "spark". By default Spark is used only for a PySpark step.
+        quiet: Print no progress and no notes.
+        image: Run the jobs in this Docker image, here or on AWS.
+        aws: Run on SageMaker.
+        wait: On AWS, wait for the run to end.
+        **on_aws: The command's other options for AWS, such as `stack`.
 
     >>> heartline.run(records, quiet=True).status
     'succeeded'
@@ -112,9 +124,20 @@ def run_scoring(
     stack: str | None = None,
     wait: bool = True,
 ) -> Run:
-    """Run the scoring pipeline with a registered model. On large drift its status is "drifted".
+    """Run the scoring pipeline with a registered model. After an alarm its status is "drifted".
 
-    `out` is a file for the scores, whose ending then decides their `format`. On AWS, None is the stack's records.
+    Args:
+        data: The records to score, as for `run`. On AWS, None is the stack's.
+        model: A version, "approved" or "approved:NAME".
+        study: A TOML file that says how to read these records.
+        as_of: The scoring date. By default it is the records' last real day.
+        data_end: The last day that the records cover. By default it is found from them.
+        out: A file for the scores, whose ending then decides their `format`.
+        format: "csv" or "parquet".
+        quiet: Print no progress and no notes.
+        aws: Run on SageMaker.
+        stack: The CloudFormation stack on AWS. By default it is "heartline".
+        wait: On AWS, wait for the run to end.
     """
     if isinstance(study, Mapping):
         raise InputError("The scoring pipeline takes its study as a file. For a dict, use a model's `score`.")
@@ -169,7 +192,15 @@ def definition(
     scoring: bool = False,
     function: str | None = None,
 ) -> dict[str, Any]:
-    """A SageMaker pipeline's definition. It needs no credentials. `function` is the stack's ChooseFunctionArn."""
+    """A SageMaker pipeline's definition. It needs no credentials.
+
+    Args:
+        engine: "duckdb" or "spark".
+        sampled: Take a sample of the patients, and register no model.
+        spot: Train on Spot instances.
+        scoring: Give the scoring pipeline, and not the one that trains.
+        function: For the scoring pipeline, the stack's ChooseFunctionArn.
+    """
     variant = Variant(spark=engine == "spark", sampled=sampled, spot=spot, scoring=scoring)
     only_for_training = "--engine, --sampled and --spot are for the training pipeline. Leave them out with --scoring."
     check_options(

@@ -32,6 +32,10 @@ def model_versions(aws: bool, stack: str | None) -> list[ModelVersion]:
 def list_models(*, aws: bool = False, stack: str | None = None) -> pd.DataFrame:
     """One row for each registered version, newest first.
 
+    Args:
+        aws: Look on AWS, and not on this machine.
+        stack: The CloudFormation stack on AWS. By default it is "heartline".
+
     >>> int(heartline.list_models().index.min())
     1
     """
@@ -111,7 +115,12 @@ def deploy(
 
 
 def undeploy(version: int | str | None = None, *, stack: str | None = None) -> "Endpoint":
-    """Remove the endpoint on AWS that serves `version`, a number or a question's name, or else the only one."""
+    """Remove an endpoint on AWS.
+
+    Args:
+        version: The number or the question's name of the model that it serves. None will do if there is only one.
+        stack: The CloudFormation stack on AWS. By default it is "heartline".
+    """
     from heartline.pipeline.aws import endpoint  # boto3 is slow to import
 
     return endpoint.undeploy(version, stack=stack)

@@ -70,9 +70,11 @@ class Run:
         return self._file("report.html")
 
     def features(self) -> pd.DataFrame:
+        """The feature table that the run built."""
         return read_rows(self._file("features.parquet").parent, self.study)
 
     def predictions(self) -> pd.DataFrame:
+        """Each tested row's label and its risk from a model that never saw its patient."""
         return pd.read_parquet(self._file("predictions.parquet"))
 
     def scores(self) -> pd.DataFrame:
@@ -82,13 +84,16 @@ class Run:
         return pd.read_parquet(self._file("scores.parquet"))
 
     def quality(self) -> dict[str, Any]:
+        """The content of quality.json: what became of every record."""
         name = "scores.quality.json" if self.record.kind == "scoring" else "quality.json"
         return json.loads(self._file(name).read_bytes())
 
     def evaluation(self) -> dict[str, Any]:
+        """The content of evaluation.json, with the metrics and the gate's verdict."""
         return json.loads(self._file("evaluation.json").read_bytes())
 
     def analysis(self) -> dict[str, Any]:
+        """The analyses of the feature table, with the leak test."""
         return json.loads(self._file("analysis.json").read_bytes())
 
     def review(self) -> Evaluation:
@@ -98,25 +103,40 @@ class Run:
     def chart(self, name: str) -> "Figure":
         """One of the report's charts.
 
+        Args:
+            name: The chart. A wrong name raises an InputError that lists the right ones.
+
         >>> type(heartline.open_run().chart("calibration")).__name__
         'Figure'
         """
         return self.review().chart(name)
 
     def logs(self, step: str) -> str:
-        """What the job "process", "train", "evaluate" or "score" has logged."""
+        """What a job has logged.
+
+        Args:
+            step: The job: "process", "train", "evaluate" or "score".
+        """
         return "\n".join(self._history.logs(self.record, step.title()))
 
     def save(self, out: Location) -> None:
-        """Copy the results into a folder."""
+        """Copy the results into a folder.
+
+        Args:
+            out: The folder.
+        """
         if not self.record.evaluated:
             raise InputError(f"Run {self.id} has no whole set of results to copy: its status is {self.status}.")
         publish(self.folder, Path(out))
 
     def export(self, mlflow: Location, *, experiment: str | None = None) -> mlflow_export.MlflowRun:
-        """Record the study, metrics, report and model at the tracking URI `mlflow`, and no patient's row.
+        """Record the study, metrics, report and model in MLflow, and no patient's row.
 
-        The `experiment` is by default the question's name. A run that is there already is not recorded twice.
+        A run that is there already is not recorded twice.
+
+        Args:
+            mlflow: The tracking URI.
+            experiment: By default the question's name.
 
         >>> heartline.open_run().export("sqlite:///mlflow.db").experiment
         'heart-failure-5y'
@@ -128,13 +148,18 @@ class Run:
         return mlflow_export.export(self.record, self.folder, fspath(mlflow), experiment)
 
     def stop(self) -> None:
+        """Stop the run if it is still going."""
         if not self.record.active:
             raise InputError(f"Run {self.id} has ended already: its status is {self.status}.")
         if self.status == "running":
             self._history.stop(self.record)
 
     def retry(self, quiet: bool = False) -> "Run":
-        """Go on from the step at which the run failed or was stopped."""
+        """Go on from the step at which the run failed or was stopped.
+
+        Args:
+            quiet: Print no progress and no notes.
+        """
         if self.record.active or self.record.evaluated:
             raise InputError(f"Run {self.id} has no failed step to go on from: its status is {self.status}.")
         if self.record.where == "aws":
@@ -172,6 +197,11 @@ class Run:
 def open_run(run_id: str = "latest", *, aws: bool = False, stack: str | None = None) -> Run:
     """A run by its id, or the end of it.
 
+    Args:
+        run_id: The id, its end, or "latest".
+        aws: Look on AWS, and not on this machine.
+        stack: The CloudFormation stack on AWS. By default it is "heartline".
+
     >>> heartline.open_run().metrics["auc"] > 0.6
     True
     """
@@ -185,6 +215,11 @@ def run_records(limit: int | None, aws: bool, stack: str | None) -> list[RunReco
 
 def list_runs(*, limit: int | None = None, aws: bool = False, stack: str | None = None) -> pd.DataFrame:
     """One row for each run, newest first, indexed by id.
+
+    Args:
+        limit: The most runs to list.
+        aws: Look on AWS, and not on this machine.
+        stack: The CloudFormation stack on AWS. By default it is "heartline".
 
     >>> heartline.list_runs(limit=1)["data"].tolist()
     ['DataFrames']
@@ -215,6 +250,7 @@ def _side(history: History, name: Run | str | int) -> comparing.Compared:
     run = name if isinstance(name, Run) else Run(find_run(history, str(name)), history)
 
     def predictions() -> pd.DataFrame | None:
+        """Each tested row's label and its risk from a model that never saw its patient."""
         try:
             return run.predictions()
         except HeartlineError:  # the history outlasts files that were cleared
@@ -240,6 +276,12 @@ def compare_runs(
     A model's version or "approved:NAME" stands for its run. With no runs named, the latest two are compared. If their
     questions or cohorts differ, that is printed, and kept in `attrs["notes"]`.
 
+    Args:
+        *runs: Runs or their ids, models' versions, or "approved:NAME".
+        aws: Look on AWS, and not on this machine.
+        stack: The CloudFormation stack on AWS. By default it is "heartline".
+        quiet: Print no progress and no notes.
+
     >>> heartline.compare_runs("latest", "latest").loc["paired.auc_difference"].iloc[1]
     0.0
     """
@@ -252,6 +294,9 @@ def compare_runs(
 
 def overlay_runs(*runs: Run | str) -> "Figure":
     """The runs' ROC curves and calibration, one over the other.
+
+    Args:
+        *runs: Runs or their ids.
 
     >>> len(heartline.overlay_runs("latest").axes)
     2
@@ -271,6 +316,10 @@ def prune(keep: int, older_than_days: float) -> tuple[list[str], int]:
 
 def prune_runs(keep: int = 10, older_than_days: float = 0) -> list[str]:
     """Remove old local runs and their checkpoints, and give their ids. Registered models stay.
+
+    Args:
+        keep: Keep so many of the newest runs.
+        older_than_days: Remove only the runs that are older than this.
 
     >>> heartline.prune_runs(keep=100)
     []

@@ -17,6 +17,11 @@ from heartline.processing.study import Study
 def codes(data: Data, *words: str, study: StudyKeys | Study = None) -> pd.DataFrame:
     """The codes in the records that have all these words, with their patients and what the study makes of each.
 
+    Args:
+        data: A folder of records, an s3:// prefix, a database's URL or a dict of DataFrames by table name.
+        *words: Words that a code or its description must have.
+        study: A TOML file, or a dict of its keys. None is the default study.
+
     >>> heartline.codes(records, "8480-6")["code"].tolist()
     ['loinc/8480-6']
     """
@@ -36,6 +41,15 @@ def features(
 ) -> pd.DataFrame:
     """The feature table. `attrs["quality"]` says what became of every record, and its warnings are printed.
 
+    Args:
+        data: A folder of records, an s3:// prefix, a database's URL or a dict of DataFrames by table name. With
+            `[table]`, one file or DataFrame. None is the bundled sample.
+        study: A TOML file, or a dict of its keys. None is the default study.
+        sample: Take only so many patients.
+        sample_by: How to choose them: "random", "first" or "stratified".
+        engine: "duckdb" or "spark". By default Spark is used only for a PySpark step.
+        quiet: Print no progress and no notes.
+
     >>> rows = heartline.features(records, study={"horizon_years": 3}, quiet=True)
     >>> list(rows.columns[:8])
     ['patient_id', 'index_date', 'split', 'label', 'weight', 'days', 'event', 'age']
@@ -48,6 +62,10 @@ def features(
 
 def with_codes(rows: pd.DataFrame, *patterns: str) -> pd.DataFrame:
     """Rows of a feature table, with a column for each input from a code whose name matches a pattern.
+
+    Args:
+        rows: Rows from `features`.
+        *patterns: Names of inputs, in which * stands for anything.
 
     >>> rows = heartline.features(records, quiet=True)
     >>> heartline.with_codes(rows, "loinc/8480-6:m*_365d").columns[-3:].tolist()
@@ -68,8 +86,13 @@ def with_codes(rows: pd.DataFrame, *patterns: str) -> pd.DataFrame:
 def with_columns(rows: pd.DataFrame, columns: pd.DataFrame, *, quiet: bool = False) -> pd.DataFrame:
     """Rows of a feature table with inputs of your own, which `fit`, `cross_validate` and `predict` then use.
 
-    `columns` has `patient_id`, perhaps `index_date` and `index_time`, and the new inputs. Each value must have been
-    known on its row's index date: nothing here can check that. A row that has no match gets missing values.
+    Each value must have been known on its row's index date: nothing here can check that. A row that has no match gets
+    missing values.
+
+    Args:
+        rows: Rows from `features`.
+        columns: `patient_id`, perhaps `index_date`, `index_time` or `table_row`, and the new inputs.
+        quiet: Do not print how many rows have no match.
 
     >>> rows = heartline.features(records, quiet=True)
     >>> distances = rows[["patient_id"]].drop_duplicates().assign(km_to_clinic=12.5)

@@ -24,7 +24,8 @@ _WITH_INTERVALS = ("auc", "baseline_auc", "brier", "observed_expected", "calibra
 # The rows of `comparison` that begin so are there only if the runs differ in them.
 _QUESTION = ("study.outcome", "study.horizon", "study.gap_days", "study.table.positive")
 _COHORT = (
-    *("data_fingerprint", "sample"),
+    "data_fingerprint",
+    "sample",
     *(f"study.{key}" for key in ("index", "population", "min_", "max_reading", "data_end", "history", "infer_follow")),
 )
 

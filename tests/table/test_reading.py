@@ -22,15 +22,21 @@ def roles(rows):
 def test_every_column_has_a_role_and_only_numbers_categories_and_codes_are_inputs():
     rows = build(labelled(300))
     assert roles(rows) == {
-        **{"stay_id": "id", "mrn": "patient", "patient_name": "personal", "admitted": "other date", "race": "race"},
+        "stay_id": "id",
+        "mrn": "patient",
+        "patient_name": "personal",
+        "admitted": "other date",
+        "race": "race",
         **dict.fromkeys(["Age", "weight", "creatinine", "smoker"], "number"),
         **dict.fromkeys(["hospital", "gender", "insulin", "admission_type_id"], "category"),
-        **{"dx1": "codes", "dx2": "codes", "summary": "text", "readmitted": "label"},
+        "dx1": "codes",
+        "dx2": "codes",
+        "summary": "text",
+        "readmitted": "label",
     }
-    assert list(rows.columns) == [
-        *["patient_id", "table_row", "split", "label", "weight", "hospital", "age", "sex", "input_weight"],
-        *["creatinine", "insulin", "smoker", "admission_type_id", "race"],
-    ]
+    first = "patient_id table_row split label weight"
+    inputs = "hospital age sex input_weight creatinine insulin smoker admission_type_id"
+    assert list(rows.columns) == f"{first} {inputs} race".split()
     assert (set(rows.sex), set(rows.weight), set(rows.race.dropna())) == ({"F", "M"}, {1}, {"white", "black"})
     assert rows.groupby("patient_id").split.nunique().max() == 1
 
