@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -125,12 +125,11 @@ def folded(cells: pd.Series) -> pd.Series:
     return cells.map(words).astype("str")
 
 
-def decimal_marks(shard: Shard, columns: Iterable[pd.Series]) -> str:
+def decimal_marks(shard: Shard, columns: Sequence[pd.Series]) -> str:
     """The marks that these columns of numbers show to be decimal. Without any comma there is nothing to decide."""
-    values = [distinct(cells) for cells in columns]
-    if not any(each.str.contains(",", regex=False).any() for each in values):
+    if not any(cells.str.contains(",", regex=False).any() for cells in columns):
         return ""
-    bare = pa.table({"cell": pa.array(pd.concat(map(_without_affix, values)), pa.string())})
+    bare = pa.table({"cell": pa.array(pd.concat([_without_affix(distinct(cells)) for cells in columns]), pa.string())})
     marks = shard.run("SELECT DISTINCT decimal_mark(without_limit(cell)) FROM cells", cells=bare)
     return "".join(sorted(mark or "" for (mark,) in marks))
 
@@ -140,16 +139,22 @@ def numbers(shard: Shard, cells: pd.Series, marks: str) -> pd.Series:
 
     `marks` are the `decimal_marks`, by which 1,234 and 1.234 are read.
     """
-    values = _without_affix(distinct(cells)).str.normalize("NFKC")
+    plain = pa.array(cells.where(cells.str.fullmatch(_PLAIN_NUMBER) & ("," not in marks)))
+    found = pd.Series(plain.cast(pa.float64()).to_numpy(zero_copy_only=False), cells.index)
+    others = cells[cells.notna() & found.isna()]
+    if len(others):
+        values = distinct(others) if found.notna().any() else _without_affix(distinct(others))
+        found[others.index] = others.map(_spelt_numbers(shard, values.str.normalize("NFKC"), marks))
+    return found.where(np.abs(found) < _LARGEST)
+
+
+def _spelt_numbers(shard: Shard, values: pd.Series, marks: str) -> pd.Series:
     found = values.str.lower().map(FLAGS).astype(float)
-    if "," not in marks:
-        is_plain = values.str.fullmatch(_PLAIN_NUMBER)
-        found[is_plain] = values[is_plain].astype(float)
-    is_odd = found.isna() & values.str.match(r"[^A-Za-z]*\d")
-    if is_odd.any():
-        odd = pa.table({"cell": pa.array(values[is_odd], pa.string())})
-        found[is_odd] = shard.column(f"SELECT number(without_limit(cell), '{marks}') FROM rows", odd).to_numpy()
-    return cells.map(found.where(np.abs(found) < _LARGEST)).astype(float)
+    has_digits = values.str.match(r"[^A-Za-z]*\d")
+    if has_digits.any():
+        texts = pa.table({"cell": pa.array(values[has_digits], pa.string())})
+        found[has_digits] = shard.column(f"SELECT number(without_limit(cell), '{marks}') FROM rows", texts).to_numpy()
+    return found
 
 
 def _without_affix(values: pd.Series) -> pd.Series:

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from heartline.processing.columns import MAX_CATEGORIES
 from heartline.processing.engine.counts import EXAMPLES
 from heartline.processing.errors import InputError
 from heartline.processing.features.flow import MIN_OUTCOMES
@@ -79,11 +78,8 @@ def column_notes(profile: TableProfile, study: Study) -> Iterator[str]:
     del unused[UNUSED["ignored"]]
     if parts := [f"{listed(names)} ({words})" for words, names in unused.items() if names]:
         yield f"These columns are no inputs: {'; '.join(parts)}. quality.json gives each column's role."
-    if many := [column.name for column in profile.having("category") if len(column.categories) > MAX_CATEGORIES]:
-        yield (
-            f"Only the {MAX_CATEGORIES} commonest categories are learnt, in {listed(many, 12)}. To use more, list "
-            "the column under [table] codes."
-        )
+    if worded := [f"{each.name} ({listed(each.categories)})" for each in profile.having("number") if each.categories]:
+        yield f"These words among numbers count as missing: {listed(worded, 12)}."
 
 
 def has_outcome(rows: pd.DataFrame) -> pd.Series:

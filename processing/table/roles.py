@@ -53,6 +53,7 @@ _DIAGNOSES = re.compile(
 _USUAL_NAMES = {"age": "age|ageyears|ageinyears|ageyrs|patientage", "sex": "sex|gender|patientsex|patientgender"}
 _ICD_CODE = r"(?i)([A-Z]\d\d|\d{3}|\d\d(?=[.,]))(\.?\w{1,4})?([ ,;|].*)?"
 _DATE = r"(?i)(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})([T ,].*)?"
+_FEWEST_LEVELS, _MOST_WORDS = 10, 3
 _FEWEST_TO_JUDGE = 50  # rows, before numbers that never repeat are taken for ids
 
 
@@ -62,7 +63,8 @@ class TableColumn(BaseModel):
     name: str  # in the user's table
     role: str
     input: str | None = None  # its name in the feature table
-    categories: list[str] = []  # those that ten patients share, each as it is usually spelt
+    # Those that ten patients share, the commonest first and as usually spelt. Among numbers, the words for missing.
+    categories: list[str] = []
     system: str = ""  # of a column of codes that are no diagnoses
 
 
@@ -114,6 +116,8 @@ def survey(shard: Shard, table: TextTable, study: Study) -> TableProfile:
             details["categories"] = _shared_categories(
                 as_sexes(cells) if details["input"] == "sex" else cells, patients
             )
+        if role == "number":
+            details["categories"] = _shared_categories(cells[numbers(shard, cells, ".").isna()], patients)
         if role == "codes":
             details["system"] = _system(name, cells)
         columns.append(TableColumn(name=name, role=role, **details))
@@ -163,9 +167,9 @@ def _named_roles(table: TextTable, study: Study) -> dict[str, str]:
 
 def _patient_column(table: TextTable, named: dict[str, str]) -> str | None:
     """Without it, one patient's rows would be both trained and tested on, which flatters a model."""
-    free = [name for name in table.cells if named.get(name) in (None, "ignored") and table.given(name).nunique() > 2]
-    found = [name for name in free if _PATIENT.fullmatch(simple(name))]
-    found = found or [name for name in free if simple(name) in ("id", "pid")]
+    free = [name for name in table.cells if _PATIENT.fullmatch(simple(name)) or simple(name) in ("id", "pid")]
+    free = [name for name in free if named.get(name) in (None, "ignored") and table.given(name).nunique() > 2]
+    found = [name for name in free if _PATIENT.fullmatch(simple(name))] or free
     return min(found, key=lambda name: (table.given(name).isna().sum(), table.given(name).nunique()), default=None)
 
 
@@ -215,8 +219,15 @@ def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, study: Stu
     is_banded = values.str.match("[<>≤≥]").mean() > 0.5
     # Yes and no are 1 and 0, but a no among other words, as in No, Steady and Up, is a category.
     is_worded = values.str.lower().isin(FLAGS).any() and (read.isna().any() or read.nunique() < 2)
-    if read.isna().mean() <= study.max_set_aside and not is_banded and not is_worded:
+    if read.notna().all() and not is_banded and not is_worded:
         return "id" if len(filled) == len(cells) and _is_serial(read) else "number"
+    words = folded(filled[read.isna()])
+    # A measurement may have a few words for a missing value, such as "not done", however often they occur.
+    is_measured = (
+        read.nunique() > _FEWEST_LEVELS and words.nunique() <= _MOST_WORDS and not words.str.contains(r"\d").any()
+    )
+    if (is_measured or read.isna().mean() <= study.max_set_aside) and not is_banded and not is_worded:
+        return "number"
     sizes = folded(filled).value_counts()
     if len(sizes) > MAX_CATEGORIES and read.notna().mean() > 0.5 and not is_banded:
         raise InputError(
@@ -255,10 +266,15 @@ def as_sexes(cells: pd.Series) -> pd.Series:
 
 
 def _shared_categories(cells: pd.Series, patients: pd.Series | pd.Index) -> list[str]:
-    rows = pd.DataFrame({"key": folded(cells), "spelling": cells, "patient": pd.Series(patients)}).dropna()
+    cells = cells.dropna()
+    if cells.empty:
+        return []
+    rows = pd.DataFrame({"key": folded(cells), "spelling": cells, "patient": pd.Series(patients)[cells.index]})
     shared = rows[rows.groupby("key")["patient"].transform("nunique") >= MIN_PATIENTS]
-    counts = shared.groupby(["key", "spelling"]).size().sort_values(ascending=False, kind="stable").reset_index()
-    return [re.sub(r"^(-?\d+)[.,]0+$", r"\1", each) for each in counts.drop_duplicates("key")["spelling"]]
+    counts = shared.groupby(["key", "spelling"]).size().sort_values(ascending=False, kind="stable")
+    usual = dict(reversed(counts.index.tolist()))
+    keys = shared.groupby("key")["patient"].nunique().sort_values(ascending=False, kind="stable").index
+    return [re.sub(r"^(-?\d+)[.,]0+$", r"\1", usual[key]) for key in keys]
 
 
 def _system(name: str, cells: pd.Series) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from heartline.processing.columns import SUBGROUPS, TABLE_ROW
+from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, TABLE_ROW
 from heartline.processing.engine.shard import Shard
 from heartline.processing.errors import InputError
 from heartline.processing.readers.names import listed
@@ -40,15 +40,20 @@ def typed_rows(shard: Shard, table: TextTable, profile: TableProfile, study: Stu
         faults |= outcome_faults
     cells = _input_cells(table, profile)
     marks = decimal_marks(shard, [cells[column.name] for column in profile.having("number")])
-    odd_cells = {}
+    odd_cells, rarer = {}, []
     for column in profile.having("number", "category"):
         own = cells[column.name]
         if column.role == "number":
             values = _numbers(shard, table, own, marks)
-            odd_cells[column.name, NO_NUMBER] = own.notna() & values.isna()
+            is_odd = own.notna() & values.isna()
+            if column.categories:
+                is_odd &= ~folded(own.where(is_odd)).isin(_keys_of(column))
+            odd_cells[column.name, NO_NUMBER] = is_odd
         else:
             values = _categories(own, column)
             odd_cells[column.name, NEW_CATEGORY] = values.notna() & ~values.isin(column.categories)
+            # A model learns only so many categories of a column, so the rarer ones are inputs as codes are.
+            rarer.append(f"{column.input}/" + values[values.isin(column.categories[MAX_CATEGORIES:])])
         columns[column.input or column.name] = values
     for role in (*SUBGROUPS, "site", "split"):
         if role in names:
@@ -59,7 +64,7 @@ def typed_rows(shard: Shard, table: TextTable, profile: TableProfile, study: Stu
     for reason, has_it in faults.items():
         first_fault = first_fault.mask(has_it & first_fault.isna(), reason)
     codes = codes_of([(cells[column.name], column.system) for column in profile.having("codes")], study)
-    return TypedRows(pd.DataFrame(columns), codes, first_fault, names, odd_cells)
+    return TypedRows(pd.DataFrame(columns), pd.concat([codes, *rarer]), first_fault, names, odd_cells)
 
 
 def _find_roles(table: TextTable, profile: TableProfile, study: Study, with_outcomes: bool) -> dict[str, str]:
@@ -112,7 +117,11 @@ def _numbers(shard: Shard, table: TextTable, cells: pd.Series, table_marks: str)
     return values
 
 
+def _keys_of(column: TableColumn) -> pd.Series:
+    return folded(pd.Series(column.categories, dtype="str"))
+
+
 def _categories(cells: pd.Series, column: TableColumn) -> pd.Series:
     keys = folded(roles.as_sexes(cells) if column.input == "sex" else cells)
-    spellings = dict(zip(folded(pd.Series(column.categories, dtype="str")), column.categories, strict=True))
+    spellings = dict(zip(_keys_of(column), column.categories, strict=True))
     return keys.map({key: spellings.get(key, key) for key in distinct(keys)}).astype("str")

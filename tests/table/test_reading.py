@@ -158,3 +158,12 @@ def test_a_mark_that_could_be_decimal_or_group_thousands_is_not_guessed():
     table = pd.DataFrame({"y": [0, 1] * 30, "cost": [f"1,{number % 20:03}" for number in range(60)]})
     with pytest.raises(InputError, match="decimal or groups thousands"):
         build(table, {"label": "y"})
+
+
+def test_words_for_missing_leave_a_measurement_a_number_and_rare_categories_are_kept():
+    number = np.arange(1200)
+    table = pd.DataFrame({"y": number % 2, "ward": [f"W{each}" for each in number % 60]})
+    table["bmi"] = np.where(number % 5 < 3, "not done", (20 + number % 97 / 10).astype(str))
+    rows = heartline.with_codes(build(table, {"label": "y"}), "ward/*:count")
+    assert rows.bmi.isna().tolist() == (table.bmi == "not done").tolist()
+    assert rows.filter(like="ward/").sum().tolist() == [20] * 10
