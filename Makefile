@@ -10,7 +10,7 @@ CORE_TESTS := tests/test_tutorial.py \
 	$(patsubst %,tests/training/test_%.py,contract metrics model_file serving training) \
 	$(patsubst %,tests/cohort/test_%.py,faults mapping reference_cases)
 
-.PHONY: run check test lint notebooks lock
+.PHONY: run check test lint docs notebooks lock
 
 run: .venv/installed
 	$(BIN)/heartline run $(ARGS)
@@ -27,6 +27,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/cfn-lint infra/stack.yaml
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build $(ARGS)
+	@echo "Open site/index.html in a browser."
 
 notebooks: .venv/installed-notebooks
 	HEARTLINE_HOME="$${HEARTLINE_HOME:-$(CURDIR)/.heartline}" $(BIN)/jupyter lab notebooks $(ARGS)
@@ -46,7 +50,11 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable '.[dev,spark,postgres,notebooks]'
+	$(INSTALL) --editable '.[dev,spark,postgres,notebooks,docs]'
+	@touch $@
+
+.venv/installed-docs: .venv/installed
+	$(INSTALL) --editable '.[docs]'
 	@touch $@
 
 .venv/installed-notebooks: .venv/installed

@@ -1,0 +1,88 @@
+# The manual as a site. `make docs` builds it into site/, which opens from disk and loads nothing from other hosts.
+site_name: Heartline
+strict: true
+use_directory_urls: false
+exclude_docs: |
+  *.py
+  __pycache__/
+hooks:
+  - docs/hooks/api_reference.py
+  - docs/hooks/offline_search.py
+  - docs/hooks/repository_pages.py
+not_in_nav: /repository/
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  icon:
+    logo: material/heart-pulse
+  palette:
+    primary: blue grey
+  features:
+    - navigation.sections
+    - navigation.footer
+    - search.highlight
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      # GitHub's anchors, so that one link serves there and here.
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [docs/hooks/api_reference.py]
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            show_if_no_docstring: true
+            separate_signature: true
+            members_order: source
+            filters: ["!^_"]
+
+nav:
+  - Start: index.md
+  - Tutorial: tutorial.md
+  - How to:
+      - how-to/readmission.md
+      - how-to/leaky-code.md
+      - how-to/own-model.md
+      - how-to/aws.md
+      - how-to/cohort.md
+  - Methods: model.md
+  - Reference:
+      - records.md
+      - table.md
+      - study.md
+      - pipeline.md
+      - report.md
+      - analyses.md
+      - runs.md
+      - scoring.md
+      - AWS: aws.md
+      - api.md
+      - reference.md
+      - performance.md
+      - Cohort spreadsheets:
+          - Commands and results: cohort.md
+          - cohort-sheets.md
+          - cohort-mapping.md
+          - cohort-targets.md
+          - cohort-candig.md
+  - glossary.md
+  - development.md
+  - Changelog: repository/CHANGELOG.md
