@@ -11,7 +11,7 @@ from pathlib import Path
 from heartline.pipeline.runs.state import claim, state_folder
 
 _CODE_ROOT = Path(__file__).parents[2]
-_LIBRARIES = "duckdb pyspark pyarrow pandas numpy scipy scikit-learn imbalanced-learn xgboost xgboost-cpu matplotlib"
+_LIBRARIES = "duckdb pyspark pyarrow pandas numpy scipy scikit-learn xgboost xgboost-cpu matplotlib"
 
 
 def library_versions() -> dict[str, str]:

@@ -12,6 +12,7 @@ from heartline.processing.table.cells import TextTable, decimal_marks, folded, n
 
 _YES, _NO = {"1", "true", "yes", "y", "t", "positive"}, {"0", "false", "no", "n", "f", "negative"}
 _UNKNOWN = ("unknown", "unk", "missing", "not recorded")
+_MANY_ROWS = 100
 Faults = dict[str, pd.Series]  # the rows that cannot be used, by the reason
 
 
@@ -86,6 +87,7 @@ def _is_positive(answers: pd.Series, name: str, positive: tuple[str, ...]) -> pd
         meant |= _YES
     if not answers.isin(meant).any():
         raise InputError(f"No row of {name} is {listed(positive)}, which is `positive` under [table].{has}")
-    # A word that one row alone has is a slip or a line of totals, and need not mean no.
-    strays = sizes.index[(sizes == 1) & ~sizes.index.str.fullmatch(r"\d+")].difference([*meant, *_NO])
+    # A word that one row alone has among so many is a slip or a line of totals, and need not mean no.
+    is_lone = (sizes == 1) & (len(answers) >= _MANY_ROWS)
+    strays = sizes.index[is_lone & ~sizes.index.str.fullmatch(r"\d+")].difference([*meant, *_NO])
     return answers.isin(meant).astype(float).mask(answers.isna() | answers.isin(strays))

@@ -2,12 +2,15 @@
 
 from heartline.processing.study import Study, load_study
 from heartline.processing.study.schema import ANY_SYSTEM, Concept, Measurement
+from heartline.processing.study.table import TableSettings
 
 MOST_LISTED = 40
 SO_FAR = "without the outcome so far"
 
 
 def question_in_words(study: Study, labels_from_file: bool = False) -> dict[str, str]:
+    if study.table:
+        return _of_a_table(study, study.table)
     words = _of_the_outcome(study)
     if not labels_from_file:
         return words
@@ -20,6 +23,26 @@ def question_in_words(study: Study, labels_from_file: bool = False) -> dict[str,
         "title": f"Risk of {name}",
         "predicts": f"{name[0].upper()}{name[1:]}, as the index file gives it. The horizon is that file's too.",
         "for": words["for"].replace(f", {SO_FAR}", ""),
+    }
+
+
+def _of_a_table(study: Study, table: TableSettings) -> dict[str, str]:
+    name = study.outcome.name.replace("_", " ")
+    # A column's name, such as "readmitted", seldom reads as a noun.
+    name = f'"{name}"' if study.outcome.name in (table.label, table.event) else name
+    span = f" within {study.horizon}" if study.has_horizon else ""
+    value = f" is {' or '.join(table.positive)}" if table.positive else " says so"
+    predicts = f"{name[0].upper()}{name[1:]}{span}: the column {table.label or table.event}{value}."
+    if table.days:
+        predicts += f" The column {table.days} gives the days until then, or until follow-up ended."
+    if table.death:
+        predicts += " Death before it counts as no outcome."
+    return {
+        "sentence": f"What is the risk of {name}{span}, for a row of the table?",
+        "title": f"Risk of {name}{span}",
+        "index_date": "each row of the table",
+        "predicts": predicts,
+        "for": "Patients like those in the table.",
     }
 
 
@@ -84,6 +107,9 @@ def study_in_words(study: Study, labels_from_file: bool = False) -> dict[str, st
         "Custom steps": "; ".join(step.name for step in study.steps),
         "Comparators": "; ".join(study.comparators),
     }
+    if study.table:
+        del lines["Follow-up"], lines["Inputs from other codes"]
+        lines["Ignored columns"] = ", ".join(study.table.ignore)
     return {title.replace("_", " "): words for title, words in lines.items() if words}
 
 
