@@ -36,7 +36,7 @@ def add_patient(patient: str) -> None:
     death = int(random.exponential(365 / (0.02 * np.exp(0.07 * (age - 65)))))
     rows["patients"].append((int(-365.25 * age), min(death, 2 * DAYS), patient, random.choice(["F", "M"])))
     end = min(death, DAYS)
-    for day in random.integers(0, DAYS, 10):
+    for day in np.unique(random.integers(0, DAYS, 10)):
         if day < end:
             rows["encounters"].append((day, day, patient, "ambulatory"))
 
