@@ -9,6 +9,7 @@ hooks:
   - docs/hooks/api_reference.py
   - docs/hooks/offline_search.py
   - docs/hooks/repository_pages.py
+  - docs/hooks/table_bars.py
 not_in_nav: /repository/
 
 validation:
@@ -59,6 +60,7 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - how-to/readmission.md
+      - how-to/own-table.md
       - how-to/leaky-code.md
       - how-to/own-model.md
       - how-to/aws.md
