@@ -25,7 +25,7 @@ from heartline.processing.features.listed_inputs import (
     onsets,
     unpacked,
 )
-from heartline.processing.features.outcomes import count_outcome_quality, outcome_times, outcomes
+from heartline.processing.features.outcomes import count_deaths, count_outcome_quality, outcome_times, outcomes
 from heartline.processing.features.splits import splits
 from heartline.processing.features.table import join_stages, with_subgroups
 from heartline.processing.features.vocabulary import (
@@ -52,6 +52,7 @@ class Question:
     index_file: IndexFile | None = None
     as_of: date | None = None
     trained_on_labels: bool = False  # of the model that scores, to which the study's outcome then means nothing
+    is_latest: bool = False  # `as_of` was not asked for, but is the records' last day
 
     @property
     def keys(self) -> list[str]:
@@ -65,7 +66,7 @@ class Question:
 
     @property
     def rules(self) -> list[eligibility.Criterion]:
-        return eligibility.rules(self.study, self.coverage, bool(self.as_of), self.has_labels)
+        return eligibility.rules(self.study, self.coverage, bool(self.as_of), self.has_labels, self.is_latest)
 
     @property
     def flow_steps(self) -> list[str]:
@@ -79,7 +80,7 @@ class Indexed:
     rows: Table  # see `index_rows`
     onsets: Table
     outcome_times: Table
-    cases: Table  # the patients who ever have the outcome
+    cases: Table | None  # the patients who ever have the outcome. Scoring counts no flow, and so needs none
 
 
 @dataclass(frozen=True)
@@ -146,16 +147,14 @@ def _index(shard: Shard, held: tuple[Records, Table, list[str]], question: Quest
     readings = in_time_for(shard, rows, readings)
     rows = last_readings(shard, rows, readings)
     started, times = onsets(shard, records.events, records.types), outcome_times(shard, records, study)
-    cases = shard.make(
-        "SELECT patient FROM rows WHERE given_label"
-        if question.has_labels
-        else "SELECT patient FROM times WHERE counts",
-        rows=rows,
-        times=times,
-    )
-    flow.count_left(shard, EVERYONE, records.patients, cases)
-    flow.count_left(shard, question.flow_steps[0], rows, cases)
-    count_outcome_quality(shard, records, study)
+    count_deaths(shard, records)
+    cases = None
+    if not question.as_of:
+        ever = "rows WHERE given_label" if question.has_labels else "times WHERE counts"
+        cases = shard.make(f"SELECT patient FROM {ever}", rows=rows, times=times)
+        flow.count_left(shard, EVERYONE, records.patients, cases)
+        flow.count_left(shard, question.flow_steps[0], rows, cases)
+        count_outcome_quality(shard, records, study)
     inputs = listed_inputs(
         shard,
         rows,
@@ -173,7 +172,8 @@ def _index(shard: Shard, held: tuple[Records, Table, list[str]], question: Quest
 
 def _after_step(shard: Shard, held: tuple[Indexed, Table], step: Step, keys: list[str]) -> tuple[Indexed, Table]:
     indexed, inputs = held
-    flow.count_left(shard, _kept_by(step), _rows_in(shard, indexed.rows, inputs, keys), indexed.cases)
+    if indexed.cases:
+        flow.count_left(shard, _kept_by(step), _rows_in(shard, indexed.rows, inputs, keys), indexed.cases)
     return held
 
 
@@ -202,7 +202,8 @@ def _judge(shard: Shard, held: tuple[Indexed, Table], question: Question) -> Eli
         as_of=question.as_of,
     )
     after_steps = _rows_in(shard, judged, inputs, question.keys) if question.study.steps else judged
-    flow.count_passing(shard, [rule.kept for rule in rules], after_steps, indexed.cases)
+    if indexed.cases:
+        flow.count_passing(shard, [rule.kept for rule in rules], after_steps, indexed.cases)
     facts = shard.make(f"FROM judged WHERE rules_passed = {len(rules)}", judged=after_steps)
     unscored = shard.make(
         f"""FROM (SELECT patients.patient_id, coalesce($reasons[coalesce(rules_passed + 1, {len(rules)})],

@@ -1,7 +1,7 @@
 """The Process step, and its counterpart for scoring: plain functions from a folder of records."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from datetime import date
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from heartline.processing import build
-from heartline.processing.engine.counts import summed
+from heartline.processing.engine.counts import Counts, summed
 from heartline.processing.engine.shard import Shard, Table, open_shard
 from heartline.processing.engine.shards import OneMachine, Shards
 from heartline.processing.errors import InputError
@@ -22,10 +22,11 @@ from heartline.processing.features.vocabulary import USUAL_WINDOWS, Term, choose
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.output.files import whole_files
 from heartline.processing.output.meds import write_events, write_labels
-from heartline.processing.output.quality import describe_records, describe_study
+from heartline.processing.output.quality import describe_records, describe_study, set_aside_warnings
 from heartline.processing.progress import doing
 from heartline.processing.readers.extract import Source
-from heartline.processing.records.ingest import Records, Survey, ingest
+from heartline.processing.records.arrivals import KIND, Arrivals
+from heartline.processing.records.ingest import Records, ScoringTerms, Survey, ingest, ingest_request
 from heartline.processing.records.limits import check_some_stays
 from heartline.processing.records.loading import load
 from heartline.processing.records.profile import Profile
@@ -99,7 +100,7 @@ def process(
             quality | {"flow": steps} | table.describe_table(shard, rows), counts, survey, question, precursors
         )
         quality["code_inputs"] = {"codes": len(vocabulary), "past_the_cap": past_cap}
-        quality["profile"] = (trained or _completed(survey.profile, vocabulary, windows)).model_dump(mode="json")
+        quality["profile"] = (trained or _completed(survey.profile, vocabulary, windows, study)).model_dump(mode="json")
         if for_training:
             flow.check_enough_outcomes(quality, study.days_in_horizon)
         (draft / "quality.json").write_text(json.dumps(quality, indent=2) + "\n", encoding="utf-8")
@@ -113,6 +114,7 @@ class ScoringRows:
     codes: CodeTable
     unscored: "pd.DataFrame"
     quality: dict[str, Any]
+    arrivals: Arrivals | None = None  # of an export that has dates
 
 
 def scoring_rows(
@@ -122,43 +124,77 @@ def scoring_rows(
     vocabulary: list[Term] | None = None,
     profile: dict[str, Any] | None = None,
     trained_on_labels: bool = False,
+    watched: Collection[str] = (),
 ) -> ScoringRows:
     """Each patient's inputs on `as_of`, by default the data's end, or the reason why they have none.
 
     With a model's `vocabulary` and `profile`, a patient's inputs on a given day depend on no other patient's records.
+    The arrivals of each kind of record are counted, and those of the `watched` inputs.
     """
     if study.table:
         from heartline.processing.table.step import score_table  # pandas is slow to import
 
         return ScoringRows(*score_table(data, study, as_of, vocabulary, profile))
-    if as_of and not 1850 <= as_of.year <= 2260:
-        raise InputError(f"{as_of} is no possible scoring date.")
+    _check_day(as_of)
     source, trained = open_source(data, study), Profile.stored(profile) if profile else None
     if trained_on_labels:
         study = study.with_given_labels()
     engine, vocabulary = check_engine(None, study), vocabulary or []
     with (
         open_shard() as shard,
-        _ingested(shard, source, study, engine, trained, vocabulary, scoring=True, as_of=as_of) as (records, survey),
+        _ingested(shard, source, study, engine, trained, vocabulary, ScoringTerms(as_of, watched)) as (records, survey),
     ):
-        as_of = as_of or survey.coverage.end
-        question = build.Question(study, survey.coverage, as_of=as_of, trained_on_labels=trained_on_labels)
+        day = as_of or survey.coverage.end
+        question = build.Question(study, survey.coverage, None, day, trained_on_labels, is_latest=not as_of)
         doing("Making the inputs")
-        finished = build.eligible_rows(records, question).map(partial(build.finish, question=question)).kept()
-        rows = finished.gather(lambda held: held.rows)
-        lines = list(_code_table(shard, finished, rows, question, vocabulary, _windows(study, trained)).lines)
-        unscored = shard.arrow(
-            "FROM unscored ORDER BY patient_id", unscored=finished.gather(lambda held: held.unscored)
-        )
-        with shard.keeping_order():
-            ordered = shard.arrow(table.in_order(shard, rows, study), rows=rows)
-        return ScoringRows(
-            as_of,
-            ordered.to_pandas(),
-            CodeTable(vocabulary, lines),
-            unscored.to_pandas(),
-            describe_records(source, summed([survey.counts, finished.counts()]), survey, study) | {"sample": None},
-        )
+        rows, codes, unscored, counts = _scored(shard, records, question, vocabulary, trained)
+    quality = describe_records(source, summed([survey.counts, counts]), survey, study) | {"sample": None}
+    return ScoringRows(day, rows, codes, unscored, quality, survey.arrivals)
+
+
+def requested_rows(
+    shard: Shard,
+    data: Path,
+    study: Study,
+    as_of: date,
+    vocabulary: list[Term],
+    trained: Profile | None,
+    trained_on_labels: bool,
+) -> ScoringRows:
+    """As `scoring_rows`, for the few patients of a request. Its `quality` holds only the `warnings`."""
+    _check_day(as_of)
+    source = open_source(data, study)
+    if trained_on_labels:
+        study = study.with_given_labels()
+    raw, codings, read = load(shard, source)
+    loaded = OneMachine(shard, raw), codings, read
+    records, survey = ingest_request(source, loaded, study, trained, _known_units(vocabulary), as_of)
+    question = build.Question(study, survey.coverage, None, as_of, trained_on_labels)
+    rows, codes, unscored, counts = _scored(shard, records, question, vocabulary, trained)
+    return ScoringRows(as_of, rows, codes, unscored, {"warnings": set_aside_warnings(summed([survey.counts, counts]))})
+
+
+def _check_day(as_of: date | None) -> None:
+    if as_of and not 1850 <= as_of.year <= 2260:
+        raise InputError(f"{as_of} is no possible scoring date.")
+
+
+def _scored(
+    shard: Shard, records: Shards[Records], question: build.Question, vocabulary: list[Term], trained: Profile | None
+) -> tuple["pd.DataFrame", CodeTable, "pd.DataFrame", Counts]:
+    """The rows to score, their inputs from codes, everyone else with the reason, and what the stages counted."""
+    study = question.study
+    finished = build.eligible_rows(records, question).map(partial(build.finish, question=question)).kept()
+    rows = finished.gather(lambda held: held.rows)
+    lines = list(_code_table(shard, finished, rows, question, vocabulary, _windows(study, trained)).lines)
+    unscored = shard.arrow("FROM unscored ORDER BY patient_id", unscored=finished.gather(lambda held: held.unscored))
+    with shard.keeping_order():
+        ordered = shard.arrow(table.in_order(shard, rows, study), rows=rows)
+    return ordered.to_pandas(), CodeTable(vocabulary, lines), unscored.to_pandas(), finished.counts()
+
+
+def _known_units(vocabulary: list[Term] | None) -> dict[str, str]:
+    return {term.code: term.unit for term in vocabulary or [] if term.unit}
 
 
 def _windows(study: Study, trained: Profile | None) -> Sequence[float]:
@@ -167,9 +203,14 @@ def _windows(study: Study, trained: Profile | None) -> Sequence[float]:
     return trained.windows_days if trained else USUAL_WINDOWS
 
 
-def _completed(profile: Profile, vocabulary: list[Term], windows: Sequence[float]) -> Profile:
+def _completed(profile: Profile, vocabulary: list[Term], windows: Sequence[float], study: Study) -> Profile:
     units = {term.code: term.unit for term in vocabulary}
-    return profile.model_copy(update={"units": units, "windows_days": list(windows)})
+    inputs = {*units, *study.measurements, *(f"has_{name}" for name in study.conditions)}
+    arrivals = {
+        part: {name: share for name, share in shares.items() if part == KIND or name in inputs}
+        for part, shares in profile.arrivals.items()
+    }
+    return profile.model_copy(update={"units": units, "windows_days": list(windows), "arrivals": arrivals})
 
 
 def _code_table(
@@ -211,17 +252,14 @@ def _ingested(
     engine: str,
     trained: Profile | None,
     vocabulary: list[Term] | None,
-    scoring: bool = False,
-    as_of: date | None = None,
+    scoring: ScoringTerms | None = None,
 ) -> Iterator[tuple[Shards[Records], Survey]]:
-    units = {term.code: term.unit for term in vocabulary or [] if term.unit}
+    units = _known_units(vocabulary)
     doing("Reading and checking the records")
     with ExitStack() as stack:
         if engine == "duckdb":
             raw, codings, counts = load(shard, source)
-            yield ingest(
-                source, (OneMachine(shard, raw), codings, counts), study, trained, units, scoring=scoring, as_of=as_of
-            )
+            yield ingest(source, (OneMachine(shard, raw), codings, counts), study, trained, units, scoring)
         else:
             from heartline.processing.spark.session import open_session
 
@@ -230,12 +268,4 @@ def _ingested(
 
             persisted: list[Any] = []
             stack.callback(cluster.release, persisted)
-            yield ingest(
-                source,
-                cluster.load(session, shard, source, persisted),
-                study,
-                trained,
-                units,
-                scoring=scoring,
-                as_of=as_of,
-            )
+            yield ingest(source, cluster.load(session, shard, source, persisted), study, trained, units, scoring)

@@ -1,8 +1,9 @@
 """The feature table alone, with no pipeline: to a folder, an s3:// prefix or a feature group."""
 
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from heartline.pipeline.api.arguments import (
     Data,
@@ -27,6 +28,9 @@ from heartline.processing.sources import source_files
 from heartline.processing.step import process
 from heartline.processing.study import Study
 
+if TYPE_CHECKING:
+    from heartline.pipeline.api.models import Model
+
 FORMATS = ("parquet", "csv", "meds")
 
 
@@ -35,6 +39,7 @@ def write_features(
     out: Location | None = None,
     *,
     study: StudyKeys | Study = None,
+    model: "Model | None" = None,
     format: Literal["parquet", "csv", "meds"] = "parquet",
     sample: int | None = None,
     sample_by: SampleMethod = "random",
@@ -44,12 +49,14 @@ def write_features(
 ) -> dict[str, Any]:
     """Write the tables to a folder, an s3:// prefix or a feature group. Gives the content of quality.json.
 
-    With a feature group, that also has `feature_group_rows`: how many were put there.
+    With a feature group, that also has `feature_group_rows`: how many were put there. With a `model`, the
+    rows have a column for each of its inputs, as its server takes them, and `study` says only how to read the records.
 
     >>> heartline.write_features(records, "dataset", format="meds")["source"]
     'synthea'
     """
-    settings, chosen = load_study(study), as_sample(sample, sample_by)
+    settings = model._applied(study, None) if model and not isinstance(study, Study) else load_study(study)
+    chosen = as_sample(sample, sample_by)
     if format not in FORMATS:
         raise InputError(f"There is no format {format}. Choose one of: {', '.join(FORMATS)}.")
     check_options(
@@ -60,6 +67,7 @@ def write_features(
             "A feature group needs a date for each row. Give `date` under [table].": feature_group
             and settings.table
             and not settings.table.date,
+            "--model gives a feature table, not MEDS. Leave out --format meds.": model and format == "meds",
             "--stack needs --feature-group.": stack and not feature_group,
             "A feature group takes the feature table, not MEDS. Leave out --format meds.": feature_group
             and format == "meds",
@@ -78,8 +86,8 @@ def write_features(
         in_place = engine == "spark" and not is_database(location) and not settings.table
         records = location if in_place else opened.enter_context(local_data(location, settings))
         draft = opened.enter_context(_draft_for(out, location, records, settings))
-        as_meds = format == "meds"
-        quality = process(records, draft, settings, sample=chosen, engine=engine, as_meds=as_meds, for_training=False)
+        build = model._write_rows if model else partial(process, as_meds=format == "meds", for_training=False)
+        quality = build(records, draft, settings, sample=chosen, engine=engine)
         if feature_group:
             quality["feature_group_rows"] = feature_store.ingest(draft / "features.parquet", feature_group, stack=stack)
         if format == "csv":

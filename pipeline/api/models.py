@@ -9,8 +9,10 @@ import pandas as pd
 
 from heartline.pipeline.api import registry
 from heartline.pipeline.api.arguments import Data, Day, Location, StudyKeys, as_day, as_keys, load_study, local_folder
+from heartline.pipeline.api.explanations import Explanation
 from heartline.pipeline.api.feature_rows import build_rows, link_of, training_rows
 from heartline.pipeline.api.histories import open_history
+from heartline.pipeline.api.issued_scores import EVALUATION_FILES
 from heartline.pipeline.api.progress import showing_progress, tell
 from heartline.pipeline.api.results import Evaluation, facts_table
 from heartline.pipeline.runs.history import flat
@@ -35,12 +37,15 @@ from heartline.training import recalibrate
 from heartline.training.model import RiskModel
 from heartline.training.model import load_model as read_model
 from heartline.training.report import verdict
+from heartline.training.scoring.alarms import find_alarms
 from heartline.training.scoring.files import signed_scores, write_scoring
+from heartline.training.scoring.needs import needed_inputs
+from heartline.training.scoring.reasons import Explainer
+from heartline.training.scoring.score import rows_to_score
+from heartline.training.scoring.whole_rows import widen_features
 
 if TYPE_CHECKING:
     from heartline.pipeline.aws.endpoint import Endpoint
-
-_EVALUATION_FILES = ("evaluation.json", "quality.json", "predictions.parquet", "report.html")
 
 
 class Scores(pd.DataFrame):
@@ -50,6 +55,11 @@ class Scores(pd.DataFrame):
     unscored: pd.DataFrame  # everyone else, with the reason
     drift: dict[str, Any]
     quality: dict[str, Any]
+
+    @property
+    def alarms(self) -> list[str]:
+        """The faults that were found in the records. While there is one, do not act on these scores."""
+        return self.drift["alarms"]
 
 
 @dataclass(frozen=True)
@@ -117,11 +127,20 @@ class Model:
         out: Location | None = None,
         quiet: bool = False,
     ) -> Scores:
-        """Each eligible patient's risk on `as_of`, by default the data's end. `out` is a .csv or .parquet file.
+        """Each eligible patient's risk, flag and reasons. Look at the result's `alarms` before you act on it.
+
+        Args:
+            data: The records: a folder, an address, or a dict of DataFrames by table name.
+            as_of: The scoring date. By default it is the records' last real day, and nobody is scored who is known
+                to have died or to have the outcome.
+            study: How to read these records, and the model's Python steps if it has any.
+            data_end: The last day that the records cover. By default it is found from them.
+            out: A .csv or .parquet file for the scores. Their companions are written beside it.
+            quiet: Print no progress, alarms or notes.
 
         >>> scores = heartline.load_model(1).score(records, quiet=True)
-        >>> len(scores) + len(scores.unscored) == len(records["patients"])
-        True
+        >>> len(scores) + len(scores.unscored) == len(records["patients"]), scores.alarms
+        (True, [])
         """
         self._refuse_rejected()
         applied, file = self._applied(study, data_end), Path(out) if out else None
@@ -133,13 +152,63 @@ class Model:
                 with whole_files(file.parent, "score", source_files(records), keep_earlier=True) as draft:
                     write_scoring(found, drift, draft / file.name, beside=file)
         unscored = f"{len(found.unscored):,} patients were not scored: see `.unscored`."
+        _print_alarms(drift["alarms"], quiet)
         tell([*self.study_notes(study), unscored, *found.notes], quiet)
         scores = Scores(found.scores)
         scores.unscored, scores.drift, scores.quality = found.unscored, drift, found.quality
         return scores
 
+    def explain(
+        self,
+        data: Data,
+        patient_id: str | int,
+        *,
+        as_of: Day = None,
+        study: StudyKeys = None,
+        data_end: Day = None,
+    ) -> Explanation:
+        """One patient's risk, as `score` gives it, with every reason and its size.
+
+        Args:
+            data: Records that hold the patient's.
+            patient_id: The patient. If they get no risk, an InputError says why.
+            as_of: The scoring date. By default it is the records' last real day.
+            study: How to read these records, and the model's Python steps if it has any.
+            data_end: The last day that the records cover. By default it is found from them.
+
+        >>> model = heartline.load_model(1)
+        >>> highest = model.score(records, quiet=True).iloc[0]
+        >>> explanation = model.explain(records, highest.patient_id)
+        >>> bool(explanation.risk == highest.risk), list(explanation.reasons.columns)
+        (True, ['subject', 'reason', 'ratio', 'significant'])
+        >>> explanation.chart().savefig("reasons.png")
+        """
+        self._refuse_rejected()
+        applied, patient = self._applied(study, data_end), str(patient_id)
+        with local_folder(data, applied) as records:
+            found, rows = rows_to_score(self._model, records, applied, as_day(as_of))
+        own = rows.take((rows.table["patient_id"] == patient).to_numpy().nonzero()[0][-1:])
+        if not len(own):
+            why = found.unscored["reason"][found.unscored["patient_id"] == patient]
+            raise InputError(
+                f"This patient gets no risk: {why.iloc[0] if len(why) else 'the id is not in the records'}."
+            )
+        _print_alarms([each.message for each in find_alarms(self._model, applied, found, rows)], quiet=False)
+        risk, day = float(self._model.risk(own)[0]), own.table.iloc[0].get("index_date")
+        return Explanation(patient, day, risk, risk >= self.threshold, Explainer(self._model).every_reason(own))
+
     def features(self, data: Data, *, study: StudyKeys = None, data_end: Day = None) -> pd.DataFrame:
-        """The feature table of other records, as this model needs it, with a column for each of its inputs."""
+        """The feature table of other records, with a column for each of this model's inputs.
+
+        Args:
+            data: The records.
+            study: How to read them, and the model's Python steps if it has any.
+            data_end: The last day that they cover. By default it is found from them.
+
+        >>> model = heartline.load_model(1)
+        >>> set(model.inputs) <= set(model.features(other_records))
+        True
+        """
         model = self._model
         table = build_rows(
             data, self._applied(study, data_end), vocabulary=model.record.vocabulary, profile=model.record.profile
@@ -150,6 +219,10 @@ class Model:
     def predict(self, rows: pd.DataFrame) -> pd.Series:
         """The risk for each row of a feature table.
 
+        Args:
+            rows: From `features`, or from `heartline.features` on the training records. An input that the model does
+                not use may be absent.
+
         >>> model = heartline.load_model(1)
         >>> bool(model.predict(heartline.features(records, study=model.study, quiet=True)).between(0, 1).all())
         True
@@ -158,6 +231,8 @@ class Model:
         model = self._model
         if not isinstance(rows, pd.DataFrame):
             raise InputError(f"`predict` takes a DataFrame of rows, not a {type(rows).__name__}.")
+        unused = dict.fromkeys({*model.inputs} - {*needed_inputs(model)} - {*rows}, float("nan"))
+        rows = rows.assign(**unused) if unused else rows
         if set(model.code_inputs) <= set(rows):
             return pd.Series(model.risk(rows), rows.index, name="risk")
         # Without its column, a code would pass for one that the patient never had, and the risk would be wrong.
@@ -187,7 +262,7 @@ class Model:
 
         if out:
             refuse_password_in_out(out)
-            check_replaceable(Path(out), _EVALUATION_FILES, "evaluate")
+            check_replaceable(Path(out), EVALUATION_FILES, "evaluate")
         model, applied = self._model, self._applied(study, data_end)
         dates = {"first": as_day(first), "last": as_day(last)}
         tell(self.study_notes(study), quiet)
@@ -216,7 +291,14 @@ class Model:
         out: Location | None = None,
         quiet: bool = False,
     ) -> "Model":
-        """A new model whose risks are right on average for other records. `out` is a .tar.gz file for it.
+        """A new model whose risks are right on average for other records. Records that raise an alarm are refused.
+
+        Args:
+            data: The records, with outcomes.
+            study: How to read them, and the model's Python steps if it has any.
+            data_end: The last day that they cover. Set it to before a feed broke to use the sound part.
+            out: A .tar.gz file for the new model.
+            quiet: Print no progress or notes.
 
         >>> heartline.load_model(1).recalibrate(other_records, quiet=True).save("other.tar.gz")
         """
@@ -226,13 +308,10 @@ class Model:
             if not str(out).endswith(".tar.gz"):
                 raise InputError(f"Cannot write a model to {out}. Name a file that ends in .tar.gz.")
             check_replaceable(Path(out).parent, [Path(out).name], "recalibrate", own_files)
-        table = build_rows(
-            data,
-            self._applied(study, data_end),
-            quiet,
-            vocabulary=self._model.record.vocabulary,
-            profile=self._model.record.profile,
-        )
+        applied, record = self._applied(study, data_end), self._model.record
+        with showing_progress(quiet), local_folder(data, applied) as records:
+            self._refuse_faulty(records, applied)
+            table = build_rows(records, applied, quiet, vocabulary=record.vocabulary, profile=record.profile)
         rows, quality = training_rows(table), table.attrs["quality"]
         moved = recalibrate.recalibrate(self._model, rows, quality["deaths"])
         if out:
@@ -291,7 +370,11 @@ class Model:
         return registry.deploy(self.version, instance=instance, image=image, wait=wait, stack=self._stack, **size)
 
     def serve(self, port: int = 8080) -> None:
-        """Answer requests for risks on 127.0.0.1, as an endpoint would, until interrupted or the model is rejected."""
+        """Answer requests for risks, as an endpoint would, until interrupted or the model is rejected.
+
+        Args:
+            port: On 127.0.0.1. `/invocations` takes a patient's records, as tables or as a FHIR bundle, or whole rows.
+        """
         from heartline.pipeline.api.serving import serve_here  # Flask is slow to import
 
         serve_here(self._model, port, self._refuse_rejected, is_on_aws=self._aws)
@@ -302,6 +385,23 @@ class Model:
     def _refuse_rejected(self) -> None:
         """A notebook or a server may hold a model for days, in which someone else may reject it."""
         refuse_rejected(open_history(self._aws, self._stack), self._model, self.version)
+
+    def _write_rows(self, records: Path | str, folder: Path, study: Study, **options: Any) -> dict[str, Any]:
+        """For `write_features`: the Process step as this model needs it, and then a column for each of its inputs."""
+        record = self._model.record
+        quality = process(
+            records, folder, study, vocabulary=record.vocabulary, profile=record.profile, for_training=False, **options
+        )
+        widen_features(folder, self._model)
+        return quality
+
+    def _refuse_faulty(self, records: Path, study: Study) -> None:
+        if alarms := find_alarms(self._model, study, *rows_to_score(self._model, records, study)):
+            faults = " ".join(each.message for each in alarms)
+            raise InputError(
+                "These records have a fault, which a recalibrated model would take for the truth. "
+                f"{faults} Mend the export, or end it before the fault with --data-end."
+            )
 
     def _registered(self) -> int:
         if not self.version:
@@ -327,6 +427,11 @@ class Model:
                 "Digest": self.digest[:12],
             }
         )
+
+
+def _print_alarms(alarms: list[str], quiet: bool) -> None:
+    for alarm in () if quiet else alarms:
+        print(f"Alarm: {alarm}")
 
 
 def load_model(name: ModelName = APPROVED, *, aws: bool = False, stack: str | None = None) -> Model:

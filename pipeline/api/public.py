@@ -3,8 +3,10 @@
 from heartline.pipeline.api.analyses import Analysis, analyze
 from heartline.pipeline.api.arguments import SAMPLE_DATA, load_study, study_text
 from heartline.pipeline.api.cohorts import cohort_template, load_cohort, map_cohort, render_cohort, start_mapping
+from heartline.pipeline.api.explanations import Explanation
 from heartline.pipeline.api.feature_files import write_features
 from heartline.pipeline.api.fitting import cross_validate, fit
+from heartline.pipeline.api.issued_scores import evaluate
 from heartline.pipeline.api.launching import definition, run, run_scoring
 from heartline.pipeline.api.models import Model, Scores, load_model
 from heartline.pipeline.api.registry import list_models, undeploy
@@ -19,6 +21,7 @@ __all__ = [
     "SAMPLE_DATA",
     "Analysis",
     "Evaluation",
+    "Explanation",
     "HeartlineError",
     "InputError",
     "Model",
@@ -31,6 +34,7 @@ __all__ = [
     "compare_runs",
     "cross_validate",
     "definition",
+    "evaluate",
     "features",
     "fit",
     "input_columns",

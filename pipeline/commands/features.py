@@ -30,6 +30,10 @@ def features(
     data: DataArgument,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="A folder or an s3:// prefix for the results.")] = None,
     study: StudyOption = None,
+    model: Annotated[
+        str | None,
+        typer.Option("--model", metavar="MODEL", help="Write whole rows for this model: a column for each input."),
+    ] = None,
     format: Annotated[
         TableFormat, typer.Option("--format", help="Tables, or a MEDS dataset of events and labels.")
     ] = TableFormat.parquet,
@@ -50,11 +54,16 @@ def features(
     from heartline.pipeline.api.arguments import load_study
     from heartline.pipeline.api.feature_files import table_notes, write_features
 
-    settings = load_study(study)
+    trained = None
+    if model:
+        from heartline.pipeline.api.models import load_model
+
+        trained = load_model(model)
     quality = write_features(
         data,
         out,
-        study=settings,
+        study=study,
+        model=trained,
         format=format.value,
         sample=sample,
         sample_by=sample_by.value,
@@ -63,7 +72,7 @@ def features(
         stack=stack,
     )
     _summarise(quality)
-    for note in table_notes(quality, settings):
+    for note in quality["warnings"] if trained else table_notes(quality, load_study(study)):
         print(f"Note: {note}", file=sys.stderr)
     tables = "a MEDS dataset" if format is TableFormat.meds else f"features.{format.value}, the inputs from every code"
     if out is not None:

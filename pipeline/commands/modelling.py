@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,9 +25,15 @@ LastDate = Annotated[
 ]
 
 
-@app.command(short_help="Test a trained model on other records.")
+@app.command(short_help="Test a trained model on other records, or judge scores that were issued.")
 def evaluate(
-    model: ModelArgument,
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL|SCORES",
+            help="A model, as for 'score'. Or a file of patient_id, index_date and risk, or a folder of such files.",
+        ),
+    ],
     data: DataArgument,
     out: OutFolder,
     study: ReadingStudy = None,
@@ -39,14 +45,24 @@ def evaluate(
 ) -> None:
     """Test a trained model on all labelled rows of other records, and report how far its inputs have drifted.
 
+    Given scores, judge them by what the records show since. --study then says what they predict, unless they come
+    from a model in the registry.
+
     Example: heartline evaluate results/model.tar.gz other-hospital/ --out validation
     """
+    from heartline.pipeline.api import issued_scores
     from heartline.pipeline.api.models import load_model
 
-    loaded = load_model(model, aws=aws, stack=stack)
-    introduce(loaded, study)
-    with showing_progress():
-        found = loaded.evaluate(data, study=study, data_end=data_end, first=first, last=last, out=out, quiet=True)
+    options: dict[str, Any] = {"study": study, "data_end": data_end, "first": first, "last": last, "out": out}
+    if issued_scores.names_scores(model):
+        with showing_progress():
+            found = issued_scores.evaluate(model, data, aws=aws, stack=stack, quiet=True, **options)
+        print(f"Scores for the question {found.details['question']}")
+    else:
+        loaded = load_model(model, aws=aws, stack=stack)
+        introduce(loaded, study)
+        with showing_progress():
+            found = loaded.evaluate(data, quiet=True, **options)
 
     evaluation = found.details
     counts, metrics = evaluation["evaluated"], evaluation["binary_classification_metrics"]
@@ -76,6 +92,8 @@ def recalibrate(
     stack: StackOption = None,
 ) -> None:
     """Make a model whose risks are right on average for other records. What each input does stays as it was learnt.
+
+    Records that raise an alarm, as for a feed that stops or a changed unit, are refused.
 
     Example: heartline recalibrate results/model.tar.gz other-hospital/ --out other.tar.gz
     """

@@ -32,12 +32,12 @@ def score(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A .csv or .parquet file for the scores.")] = None,
     as_of: Annotated[
         datetime | None,
-        typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The scoring date. Default: the data's end."),
+        typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="The scoring date. Default: the records' last."),
     ] = None,
     study: ReadingStudy = None,
     data_end: DataEnd = None,
     pipeline: Annotated[
-        bool, typer.Option("--pipeline", help="Run the scoring pipeline here. Large drift then fails the run.")
+        bool, typer.Option("--pipeline", help="Run the scoring pipeline here, and keep the run in the history.")
     ] = False,
     aws: Annotated[
         bool, typer.Option("--aws", help="Use the registry on AWS. Records in S3 are scored there, by the pipeline.")
@@ -46,7 +46,7 @@ def score(
     no_wait: Annotated[bool, typer.Option("--no-wait", help="With --aws: start the pipeline and return.")] = False,
 ) -> None:
     """Give each eligible patient's risk and its top reasons. Files beside it list the others, the drift and the
-    records' quality.
+    records' quality. If a feed of the records is broken, an alarm names it and the exit status is 1.
 
     With --pipeline or --aws, MODEL is 'approved' unless you give one. With --aws, DATA is the stack's by default.
 
@@ -90,6 +90,8 @@ def score(
     with showing_progress():
         scores = loaded.score(data, as_of=as_of, study=study, data_end=data_end, out=out, quiet=True)
     _summarise(scores, loaded.threshold, out)
+    if scores.alarms:
+        raise typer.Exit(1)
 
 
 @app.command(short_help="Answer requests for risks on this machine, as an endpoint would.")
@@ -100,6 +102,8 @@ def serve(
     stack: StackOption = None,
 ) -> None:
     """Run the model server on loopback, until Ctrl-C. It has no authentication of its own.
+
+    POST /invocations takes a patient's records, as tables in JSON or as a FHIR bundle, or rows of inputs.
 
     Example: heartline serve approved --port 8080
     """
@@ -113,11 +117,12 @@ def serve(
 def _summarise(scores: "Scores", threshold: float, out: Path) -> None:
     _, unscored, drift, quality = (out.with_name(name) for name in score_files(out))
     report = scores.drift
-    print(f"Scored {report['scored']:,} patients as of {report['as_of']}: {out}")
+    what = "rows" if "table_row" in scores else f"patients as of {report['as_of']}"
+    print(f"Scored {report['scored']:,} {what}: {out}")
     if report["scored"]:
-        ages = scores["reading_age_days"]
+        ages = scores.get("reading_age_days")
         print(f"  {report['flagged']:,} are flagged, at a risk of {threshold:.2%} or more")
-        if ages.notna().any():
+        if ages is not None and ages.notna().any():
             print(f"  Days since their latest reading: {ages.median():.0f} at the median, and {ages.max()} at most")
     print(f"Did not score {report['unscored']:,}: {unscored}")
     for reason, patients in scores.unscored["reason"].value_counts().items():
@@ -128,3 +133,7 @@ def _summarise(scores: "Scores", threshold: float, out: Path) -> None:
             print_labelled("Note: ", f"Rows of {table} set aside: {rows:,} ({reason})")
     for note in report["notes"]:
         print_labelled("Note: ", note)
+    for alarm in scores.alarms:
+        print_labelled("Alarm: ", alarm)
+    if scores.alarms:
+        print("The files are written, but do not act on them until the records are mended.")

@@ -32,8 +32,8 @@ def print_summary(run: RunRecord) -> None:
     if run.metrics:
         print(f"{scope_in_words({'scope': run.evaluated_on or 'test'}).capitalize()}, with 95% intervals:")
         for name, (label, form) in _METRICS.items():
-            print(f"  {label:<28} {estimate(_metric(run, name), form)}")
-        print_labelled("", comparison(_metric(run, "auc_over_baseline")))
+            print(f"  {label.replace('age and sex alone', run.baseline):<28} {estimate(_metric(run, name), form)}")
+        print_labelled("", comparison(_metric(run, "auc_over_baseline"), run.baseline))
     for warning in run.warnings:
         print_labelled("Note: ", warning)
     if run.status == "refused":
@@ -57,7 +57,7 @@ def _print_scoring(run: RunRecord) -> None:
     if run.status == "drifted":
         print("\nThe run raised the alarm. Find the cause before using its scores.", *run.refusals, sep="\n  ")
     elif run.status == "succeeded":
-        print("\nNo large drift." if facts["drift_measured"] else "\nToo few patients were scored to measure drift.")
+        print("\nNo alarm." if facts["drift_measured"] else "\nNo alarm, but too few were scored to measure drift.")
 
 
 def _metric(run: RunRecord, name: str) -> dict[str, Any]:

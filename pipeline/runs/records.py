@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, computed_field
 
 from heartline.processing.errors import HeartlineError, InputError
-from heartline.training.report.verdict import cautions
+from heartline.training.report.verdict import baseline_of, cautions
 
 FORMAT_VERSION = 1
 _MAX_NOTE = 1024  # SageMaker's limit, kept locally too
@@ -81,6 +81,7 @@ class RunRecord(VersionedRecord):
     cohort: dict[str, Any] = {}
     scoring: dict[str, Any] = {}
     evaluated_on: str | None = None
+    baseline: str = "age and sex alone"  # what the model had to beat, in words
     metrics: dict[str, float | None] = {}
     intervals: dict[str, list[float] | None] = {}
     warnings: list[str] = []
@@ -121,7 +122,7 @@ class RunRecord(VersionedRecord):
 
     def note_evaluation(self, evaluation: dict[str, Any]) -> None:
         self.metrics, self.refusals = headline_metrics(evaluation), evaluation["gate"]["refusals"]
-        self.evaluated_on = evaluation.get("scope")
+        self.evaluated_on, self.baseline = evaluation.get("scope"), baseline_of(evaluation)
         self.intervals = {name: metric.get("interval") for name, metric in evaluation[_METRICS].items()}
 
     def note_failure(self, error: HeartlineError) -> None:

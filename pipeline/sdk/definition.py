@@ -150,7 +150,7 @@ def _register_step(session: PipelineSession, model: Any) -> ModelStep:
     arguments = builder.register(
         model_package_group_name=steps.GROUP,
         approval_status="PendingManualApproval",
-        content_types=formats,
+        content_types=[*formats, "application/fhir+json"],
         response_types=formats,
         model_metrics=ModelMetrics(model_statistics=metrics),
         customer_metadata_properties={

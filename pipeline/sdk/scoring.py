@@ -1,4 +1,4 @@
-"""The scoring pipeline: Choose a model, Score the records, and fail on large Drift.
+"""The scoring pipeline: Choose a model, Score the records, and fail at Drift if there is an alarm.
 
 A schedule starts it with no launcher at hand. So the stack's function looks the model up in the registry, which
 leaves the job that sees patients without a network, and the job reads the records as they are.
@@ -50,7 +50,7 @@ def build_scoring_pipeline(variant: Variant, session: PipelineSession) -> Pipeli
     )
     score = ProcessingStep("Score", arguments, property_files=[DRIFT], **steps.JOB_POLICIES)
     alarms = JsonGet(step_name=score.name, property_file=DRIFT, json_path="alarm_count")
-    words = ["Large drift. Before using these scores, read", steps.output_uri("score", DRIFT.path)]
+    words = ["The records raised an alarm. Before using these scores, read", steps.output_uri("score", DRIFT.path)]
     fail = FailStep("Fail", error_message=Join(on=" ", values=words))
     drift = ConditionStep("Drift", conditions=[ConditionLessThanOrEqualTo(alarms, 0)], else_steps=[fail])
 

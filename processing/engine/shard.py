@@ -21,6 +21,7 @@ from heartline.processing.scratch import scratch_folder
 
 Parameters = dict[str, Any] | None
 Result = TypeVar("Result")
+PARAMETER = re.compile(r"\$([a-z_][a-z_0-9]*)")
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,10 @@ class Shard:
         self.run("SET preserve_insertion_order = false")
 
     def run(self, sql: str, /, **given: Any) -> list[Any]:
-        return self._try(self._fetch, _with_names(sql, given), given)
+        return self._try(self._fetch, with_names(sql, given), given)
 
     def arrow(self, sql: str, /, **given: Any) -> pa.Table:
-        return self._try(self._fetch_arrow, _with_names(sql, given), given)
+        return self._try(self._fetch_arrow, with_names(sql, given), given)
 
     def column(self, sql: str, rows: pa.Table) -> pa.ChunkedArray:
         """A value that a query works out from each of the `rows`, in their order."""
@@ -72,7 +73,7 @@ class Shard:
         def start(sql: str, parameters: Parameters) -> pa.RecordBatchReader:
             return self.connection.sql(sql, params=parameters).to_arrow_reader(rows)
 
-        reader = self._try(start, _with_names(sql, given), given)
+        reader = self._try(start, with_names(sql, given), given)
         yield pa.Table.from_batches([], reader.schema)
         try:
             yield from (pa.Table.from_batches([batch]) for batch in reader)
@@ -82,17 +83,21 @@ class Shard:
 
     def make(self, sql: str, /, **given: Any) -> Table:
         table = Table.new()
-        self._try(self._fetch, f"CREATE TABLE {table.name} AS {_with_names(sql, given)}", given)
+        self._try(self._fetch, f"CREATE TABLE {table.name} AS {with_names(sql, given)}", given)
         self.tables.add(table)
         return table
 
+    def make_empty(self, sql: str, /, **given: Any) -> Table:
+        """A table with a query's columns, where the query is known to give no rows."""
+        return self.make(sql, **given)
+
     def view(self, sql: str, /, **tables: Table) -> Table:
         """A table that is worked out within each query that uses it, which spares a copy. No stage may return one."""
-        return Table(f"({_with_names(sql, tables)})")
+        return Table(f"({with_names(sql, tables)})")
 
     def write(self, sql: str, file: Path, options: str = "", /, **given: Any) -> None:
         """Write a query's result as Parquet, with these options of DuckDB's COPY."""
-        statement = f"COPY ({_with_names(sql, given)}) TO $file (FORMAT parquet{options and ', '}{options})"
+        statement = f"COPY ({with_names(sql, given)}) TO $file (FORMAT parquet{options and ', '}{options})"
         self._try(self._fetch, statement, given | {"file": str(file.absolute())})
 
     def make_from(self, columns: dict[str, str], rows: Sequence[Sequence[Any]]) -> Table:
@@ -109,6 +114,12 @@ class Shard:
             self.run(f"CREATE TABLE {table.name} AS FROM incoming LIMIT 0", incoming=rows)
             self.tables.add(table)
         self.run(f"INSERT INTO {table.name} BY NAME FROM incoming", incoming=rows)
+        return table
+
+    def without_columns(self, table: Table, *names: str) -> Table:
+        """What is left of a table that is still being made. It is changed in place, which spares a copy."""
+        for name in names:
+            self.run(f"ALTER TABLE {table.name} DROP {name}")
         return table
 
     def columns(self, table: Table) -> dict[str, str]:
@@ -136,7 +147,7 @@ class Shard:
         outside = {name: value for name, value in given.items() if isinstance(value, pa.Table)}
         for name, table in outside.items():
             self.connection.register(name, table)
-        parameters = {name: given[name] for name in re.findall(r"\$([a-z_]+)", sql) if name in given} or None
+        parameters = {name: given[name] for name in PARAMETER.findall(sql) if name in given} or None
         try:
             result = execute(sql, parameters)
         except duckdb.OutOfMemoryException:
@@ -149,7 +160,7 @@ class Shard:
         return result
 
 
-def _with_names(sql: str, given: dict[str, Any]) -> str:
+def with_names(sql: str, given: dict[str, Any]) -> str:
     """The statement, after a WITH that gives each table its name. A view for each would cost more than many queries."""
     named = [
         f'"{name}" AS NOT MATERIALIZED (FROM {each.name})' for name, each in given.items() if isinstance(each, Table)
@@ -160,7 +171,7 @@ def _with_names(sql: str, given: dict[str, Any]) -> str:
 
 
 @contextmanager
-def open_shard(room: int | None = None, threads: int | None = None) -> Iterator[Shard]:
+def open_shard(room: int | None = None, threads: int | None = None, kind: type[Shard] = Shard) -> Iterator[Shard]:
     """A database that spills to a private temporary folder, and takes at most `room` bytes of memory."""
     room = room or room_for_shard(threads)
     with scratch_folder() as spill:
@@ -174,7 +185,7 @@ def open_shard(room: int | None = None, threads: int | None = None) -> Iterator[
             "python_enable_replacements": False,
         }
         with duckdb.connect(config=config | ({"threads": threads} if threads else {})) as connection:
-            shard = Shard(connection, threads or os.cpu_count() or 1, room)
+            shard = kind(connection, threads or os.cpu_count() or 1, room)
             try:
                 # A row group is a thread's unit of work. At the default size, a small table would get one thread.
                 shard.run("ATTACH ':memory:' AS shard (ROW_GROUP_SIZE 32768); USE shard")

@@ -18,8 +18,15 @@ class Criterion:
     otherwise: str  # why a patient is not scored
 
 
-def rules(study: Study, coverage: Coverage, scoring: bool, has_labels: bool) -> list[Criterion]:
+def rules(
+    study: Study, coverage: Coverage, scoring: bool, has_labels: bool, is_latest: bool = False
+) -> list[Criterion]:
+    """With `is_latest`, the list is for the records' last day, and so also heeds what is dated after that day."""
     found = [*_about_the_patient(study, scoring, has_labels), *_about_the_records(study)]
+    if is_latest:
+        found.append(Criterion("NOT is_possible(death)", "", "has died"))
+        if study.outcome.event == "diagnosis" and not has_labels:
+            found.append(Criterion("first_outcome IS NULL", "", "already has the outcome"))
     if scoring:
         still_open = Criterion(
             f"{horizon_end(study)} > today", "", f"has had no index date in the last {study.horizon}"

@@ -87,10 +87,13 @@ def outcomes(shard: Shard, facts: Table, study: Study) -> Table:
     )
 
 
-def count_outcome_quality(shard: Shard, records: Records, study: Study) -> None:
-    """Count the signs that the outcome's codes are sometimes only a suspicion, and the deaths."""
+def count_deaths(shard: Shard, records: Records) -> None:
     [(deaths,)] = shard.run("SELECT count(*) FROM patients WHERE is_possible(death)", patients=records.patients)
     shard.counts.add("deaths", count=deaths)
+
+
+def count_outcome_quality(shard: Shard, records: Records, study: Study) -> None:
+    """Count the signs that the outcome's codes are sometimes only a suspicion."""
     if study.outcome.event != "diagnosis":
         return
     days = study.outcome.confirm_within_days or USUAL_CONFIRMATION_DAYS

@@ -39,7 +39,7 @@ def input_events(shard: Shard, events: Table, stays: Table, start: date | None) 
         f"""SELECT patient, type_id, known, value FROM (
             SELECT patient, type_id, time, known, value FROM events
             UNION ALL SELECT patient, {STAY_TYPE}, first_day, known, NULL FROM stays)
-        WHERE time >= TIMESTAMP '{start or date.min}'""",
+        WHERE time >= DATE '{start or date.min}'::TIMESTAMP""",
         events=events,
         stays=stays,
     )

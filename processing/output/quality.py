@@ -1,5 +1,6 @@
 """`quality.json`: what became of every row that was read."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -15,7 +16,7 @@ from heartline.processing.readers.names import listed
 from heartline.processing.records.codes import listed_codes
 from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage
 from heartline.processing.records.days import ALL
-from heartline.processing.records.event_types import EventTypes
+from heartline.processing.records.event_types import UNUSUAL_UNIT, EventTypes
 from heartline.processing.records.events import BAD_END
 from heartline.processing.records.feeds import EarlyEnd
 from heartline.processing.records.ingest import Survey
@@ -86,6 +87,16 @@ def describe_study(
         "follow_up": decided | quality["follow_up"],
         "outcome_quality": outcome if study.outcome.event == "diagnosis" and not question.has_labels else None,
     }
+
+
+def set_aside_warnings(counts: Counts) -> list[str]:
+    """What a caller who gets no `quality.json` must be told: each fault for which rows or values went unused."""
+    faults = Counter[tuple[str, str]]()
+    for (table, _, reason), count in counts.under("set aside").items():
+        if is_fault(reason) or reason == ABSURD:
+            faults[table, reason] += count
+    faults.update({key: count for key, count in counts.under("noted").items() if key[1] == UNUSUAL_UNIT})
+    return [f"Rows of {table} set aside: {count:,} ({reason})." for (table, reason), count in sorted(faults.items())]
 
 
 def _precursor_warnings(precursors: list[str], study: Study) -> Iterator[str]:

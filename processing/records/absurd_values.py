@@ -15,8 +15,8 @@ from heartline.processing.records.naming import shared
 from heartline.processing.records.profile import ValueLimits
 
 _PLACEHOLDERS = [99, 999, 9999, 99999, 999999, 9999999, 99999999, 999.9, 999.99, 9999.9, 9999.99]
-_IS_PLACEHOLDER = f"(abs(value) >= 99 AND list_contains({_PLACEHOLDERS}::DOUBLE[], abs(value)))"
-IS_ABSURD = f"abs(value) > placeholder_limit AND (abs(value) > value_limit OR {_IS_PLACEHOLDER})"
+IS_PLACEHOLDER = f"(abs(value) >= 99 AND list_contains({_PLACEHOLDERS}::DOUBLE[], abs(value)))"
+IS_ABSURD = f"abs(value) > placeholder_limit AND (abs(value) > value_limit OR {IS_PLACEHOLDER})"
 _GAP = 8  # times the greatest usual value
 _GAP_AMONG_FEW, _FEW_VALUES = 32, 200  # a small sample shows little of its tail
 _SURELY_USUAL = 0.9  # this share of a code's values, from the smallest up
@@ -28,7 +28,7 @@ def count_sizes(shard: Shard, events: Table) -> Sizes:
     """Zeros are left out, since they say nothing of how large the other values may be."""
     found = shard.run(
         f"""SELECT type_id, ceil(log2(abs(value)))::INT, count(*) FROM events
-        WHERE value <> 0 AND NOT {_IS_PLACEHOLDER} GROUP BY ALL""",
+        WHERE value <> 0 AND NOT {IS_PLACEHOLDER} GROUP BY ALL""",
         events=events,
     )
     return Counter({(type_id, power): count for type_id, power, count in found})

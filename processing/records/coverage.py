@@ -19,6 +19,8 @@ STRAY_GAP_DAYS = 180
 CONTACTS = (VISIT, READING, PROCEDURE)  # other records, above all a diagnosis's onset, are often backdated
 _YEAR = timedelta(365)
 _DEATH = "death"
+_EARLIEST = date(1850, 1, 1)
+_LAGGING_DAYS = 31  # readings that end this long before the other records have stopped
 Days = Counter[date]
 
 
@@ -89,6 +91,9 @@ def find_coverage(
     last = _last_real_day(seen, days["last", main])
     if main == ALL:
         last = _with_quiet_end(last, seen, days["last", "period"] + days["any", _DEATH])
+    elif scoring:  # readings that stop do not move the scoring date
+        last_of_all = _last_real_day(days["any", ALL], days["last", ALL])
+        last = last_of_all if (last_of_all - last).days > _LAGGING_DAYS else last
     end = study.data_end or last
     last = max([last, *(day for day in seen if day <= end)])  # no record within the study's own dates is a stray
     if study.history_years:
@@ -112,6 +117,16 @@ def find_coverage(
     has_contacts = main != ALL or 2 * with_contact >= days["last", ALL].total()
     contacts = [day for kind in CONTACTS for day in days["any", kind] if has_contacts]
     return Coverage(start, end, start or min(contacts or seen), last, inside)
+
+
+def request_coverage(as_of: date, study: Study, trained: Profile | None) -> Coverage:
+    """The dates that a request's records are taken to cover: all up to now, and no longer a history than training's."""
+    now = max(as_of, date.today())
+    if trained:
+        start = trained.history_start_for(as_of)
+    else:
+        start = years_later(as_of, -study.history_years) if study.history_years else None
+    return Coverage(start, now, start or _EARLIEST, now, [as_of])
 
 
 def _between(days: Days, after: date, until: date) -> int:

@@ -31,6 +31,7 @@ from heartline.processing.records.stays import nights_for_a_stay
 from heartline.processing.study import Study
 from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Measurement
 
+UNUSUAL_UNIT = "value not used: its unit is not the code's usual one"
 STAY_TYPE = 0  # the `type_id` of a whole stay, which no event has
 _STAY = Coding(0, "", VISIT, *INPATIENT, status=INPATIENT_CARE, description="Stay in hospital")
 _TABLES = {
@@ -275,5 +276,5 @@ def _conversion(coding: Coding, wanted: str, listed: Measurement | None) -> tupl
     codes = [coding.code, *(code for codes in (listed.codes.values() if listed else ()) for code in codes)]
     factor = units.factor(coding.unit, wanted, codes, listed.factors if listed else {}) if wanted else 1.0
     if factor is None:
-        return None, "value not used: its unit is not the code's usual one"
+        return None, UNUSUAL_UNIT
     return factor, None if factor == 1 else f"converted to the {'study' if listed else 'code'}'s unit"

@@ -79,9 +79,7 @@ def check_events(
         if not words and has_bad_end:
             shard.counts.add("noted", source, BAD_END, count=count)
     shard.run(f"DELETE FROM {events.name} WHERE reason IS NOT NULL")
-    for column in ("reason", "is_partial", "has_bad_end", "hash"):
-        shard.run(f"ALTER TABLE {events.name} DROP {column}")
-    return events
+    return shard.without_columns(events, "reason", "is_partial", "has_bad_end", "hash")
 
 
 def _typed(shard: Shard, raw: Table, types: Table, people: People, conventions: Conventions, study: Study) -> Table:

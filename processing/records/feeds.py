@@ -44,6 +44,11 @@ class Feeds:
     data_end: date
     early_ends: list[EarlyEnd]
 
+    @property
+    def ended_at_sites(self) -> dict[str, list[str]]:
+        sites = sorted({each.site for each in self.early_ends if each.site})
+        return {site: [each.kind for each in self.early_ends if each.site == site] for site in sites}
+
     def outcomes_end(self, site: str | None = None) -> date:
         """The last day on which an outcome would have been recorded."""
         ends = (each.day for each in self.early_ends if each.ends_follow_up and each.site in (None, site))

@@ -1,20 +1,23 @@
 """The first stage: from what was read to typed records, with all that needs a look at every patient."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, timedelta
 from functools import partial, reduce
 from operator import add
+
+import numpy as np
 
 from heartline.processing.engine.counts import Counts, summed
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import Source
-from heartline.processing.records import absurd_values, follow_up, known_times, limits
+from heartline.processing.records import absurd_values, arrivals, follow_up, known_times, limits
+from heartline.processing.records.arrivals import YEAR, Arrivals
 from heartline.processing.records.conventions import Conventions, decide_conventions, find_signs
-from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage, count_days, find_coverage
+from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage, count_days, find_coverage, request_coverage
 from heartline.processing.records.days import record_days
 from heartline.processing.records.event_types import EventTypes, find_event_types
 from heartline.processing.records.events import check_events
@@ -26,6 +29,7 @@ from heartline.processing.records.profile import Profile
 from heartline.processing.records.reasons import ABSURD, STRAY, leave_out
 from heartline.processing.records.stays import make_stays
 from heartline.processing.study import Study
+from heartline.processing.study.schema import OUTCOME
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,13 @@ class Survey:
     follow_up: FollowUp
     profile: Profile  # as it was applied. Later stages add the windows
     counts: Counts  # of reading, to which each shard's own are added for the report
+    arrivals: Arrivals | None = None  # when scoring
+
+
+@dataclass(frozen=True)
+class ScoringTerms:
+    as_of: date | None  # None for the data's end
+    watched: Collection[str] = ()  # the inputs whose feeds are counted
 
 
 def ingest(
@@ -76,45 +87,89 @@ def ingest(
     study: Study,
     trained: Profile | None = None,
     known_units: Mapping[str, str] | None = None,
-    *,
-    scoring: bool = False,
-    as_of: date | None = None,
+    scoring: ScoringTerms | None = None,
 ) -> tuple[Shards[Records], Survey]:
-    """Records after the data's end are left out, or with `as_of`, those after that day.
+    """Records after the data's end are left out, or those after the day of `scoring`.
 
     With the profile of the records that a model was `trained` on, no patient's inputs depend on another patient.
     A model with no profile remembers only its `known_units`.
     """
+    limits.check_needed_tables(source, summed([source.counts, loaded[2]]), study)
+    checked, types, counts = _typed(source, loaded, study, trained, known_units)
+    limits.check_faults(source, summed([counts, checked.counts()]), study)
+    days = checked.collect(lambda shard, held: count_days(shard, held.people.patients, held.people.periods, held.days))
+    as_of = scoring.as_of if scoring else None
+    coverage = find_coverage(days, study, trained, scoring=bool(scoring), as_of=as_of)
+    last_day = min(as_of or date.max, coverage.end, coverage.last_record)
+    profile = trained or _survey(checked, types, coverage, study)
+    watched = scoring.watched if scoring else ()
+    # Before absurd values are set aside, since they are what shows a new unit.
+    log_values = checked.collect(partial(_sum_log_values, watched=watched, last_day=last_day)) if watched else []
+    covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, scoring=scoring)).kept()
+    so_far = summed([counts, covered.counts()])
+    limits.check_faults(source, so_far, study)  # again, now that strays are known
+    last_year = [] if trained or scoring else covered.collect(partial(_count_last_year, last_day=last_day))
+
+    # Periods and contacts are traits of an export, which a few patients may fail to show.
+    known = profile if scoring else Profile()
+    records, feeds, followed = _follow(covered, last_day, coverage, types, study, known)
+    arrived = None
+    if scoring:
+        tallies = records.collect(partial(_count_feeds, watched=watched, last_day=last_day))
+        arrived = arrivals.gather_arrivals(tallies, log_values, types, last_day)
+    elif not trained:
+        year = [day for day in coverage.days if last_day - timedelta(YEAR) < day]
+        found = {
+            "stay_classes": sorted(name for (name,) in so_far.under("stay class")),
+            "periods_end_on_records": followed.ends_on_records,
+            "diagnoses_are_contacts": followed.diagnoses_are_contacts,
+            "last_day": last_day,
+            "days_in_last_year": (last_day - year[0]).days + 1 if year else YEAR,
+            "arrivals": arrivals.usual_shares(sum(last_year, Counter())),
+            "ended_at_sites": feeds.ended_at_sites,
+        }
+        profile = profile.model_copy(update=found)
+    return records, Survey(types, coverage, feeds, followed, profile, counts, arrived)
+
+
+def ingest_request(
+    source: Source,
+    loaded: tuple[Shards[RawTables], list[Coding], Counts],
+    study: Study,
+    trained: Profile | None,
+    known_units: Mapping[str, str],
+    as_of: date,
+) -> tuple[Shards[Records], Survey]:
+    """The stages of `ingest` for a few patients, who show nothing of a cohort. The profile decides all of that."""
+    profile = trained or Profile()
+    checked, types, counts = _typed(source, loaded, study, trained, known_units)
+    limits.check_request(source, summed([counts, checked.counts()]), study)
+    coverage = request_coverage(as_of, study, trained)
+    covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, scoring=ScoringTerms(as_of)))
+    feeds = Feeds(coverage.end, [])
+    ends_on_records = study.infer_follow_up and profile.periods_end_on_records
+    followed = FollowUp(False, ends_on_records, profile.diagnoses_are_contacts, None, {})
+    seen = covered.map(partial(_with_contacts, feeds=feeds, end=coverage.end, study=study))
+    records = seen.map(partial(_with_spells, decided=followed, end=coverage.end))
+    return records, Survey(types, coverage, feeds, followed, profile, counts)
+
+
+def _typed(
+    source: Source,
+    loaded: tuple[Shards[RawTables], list[Coding], Counts],
+    study: Study,
+    trained: Profile | None,
+    known_units: Mapping[str, str] | None,
+) -> tuple[Shards[Checked], EventTypes, Counts]:
+    """The usable patients and events, the events' types, and the counts of reading."""
     raw, codings, read = loaded
     counts = summed([source.counts, read])
-    limits.check_needed_tables(source, counts, study)
     types = find_event_types(codings, study, trained, known_units, [name for (name,) in counts.under("heading")])
     for coding in codings:
         counts.add("not in study", coding.source, count=coding.rows * (coding.id not in types.by_coding))
     signs = raw.collect(partial(find_signs, sources={coding.id: coding.source for coding in codings}))
     conventions = decide_conventions(reduce(add, signs), study)
-
-    checked = raw.map(partial(_check, types=types, conventions=conventions, study=study)).kept()
-    limits.check_faults(source, summed([counts, checked.counts()]), study)
-    days = checked.collect(lambda shard, held: count_days(shard, held.people.patients, held.people.periods, held.days))
-    coverage = find_coverage(days, study, trained, scoring=scoring, as_of=as_of)
-    profile = trained or _survey(checked, types, coverage, study)
-    covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, as_of=as_of)).kept()
-    so_far = summed([counts, covered.counts()])
-    limits.check_faults(source, so_far, study)  # again, now that strays are known
-
-    # Periods and contacts are traits of an export, which a few patients may fail to show.
-    known = profile if scoring else Profile()
-    last_day = min(as_of or date.max, coverage.end, coverage.last_record)
-    records, feeds, followed = _follow(covered, last_day, coverage, types, study, known)
-    if not trained:
-        found = {
-            "stay_classes": sorted(name for (name,) in so_far.under("stay class")),
-            "periods_end_on_records": followed.ends_on_records,
-            "diagnoses_are_contacts": followed.diagnoses_are_contacts,
-        }
-        profile = profile.model_copy(update=found)
-    return records, Survey(types, coverage, feeds, followed, profile, counts)
+    return raw.map(partial(_check, types=types, conventions=conventions, study=study)).kept(), types, counts
 
 
 def _check(shard: Shard, raw: RawTables, types: EventTypes, conventions: Conventions, study: Study) -> Checked:
@@ -139,9 +194,26 @@ def _survey(checked: Shards[Checked], types: EventTypes, coverage: Coverage, stu
     )
 
 
+def _sum_log_values(shard: Shard, held: Checked, watched: Collection[str], last_day: date) -> dict[str, np.ndarray]:
+    return arrivals.sum_log_values(shard, held.events, held.types, watched, last_day)
+
+
+def _count_last_year(shard: Shard, held: Covered, last_day: date) -> Counter[arrivals.Feed]:
+    return arrivals.count_last_year(shard, held.people.patients, held.days, held.events, held.types, last_day)
+
+
+def _count_feeds(
+    shard: Shard, held: Records, watched: Collection[str], last_day: date
+) -> dict[arrivals.Feed, arrivals.Tally]:
+    return arrivals.count_feeds(
+        shard, held.patients, held.spells, held.days, held.events, held.types, watched=watched, last_day=last_day
+    )
+
+
 def _cover(
-    shard: Shard, checked: Checked, coverage: Coverage, profile: Profile, study: Study, as_of: date | None
+    shard: Shard, checked: Checked, coverage: Coverage, profile: Profile, study: Study, scoring: ScoringTerms | None
 ) -> Covered:
+    as_of = scoring.as_of if scoring else None
     types = absurd_values.with_limits(shard, checked.types, profile.value_limits)
     last_real_day = f"(DATE '{coverage.last_record}' + {STRAY_GAP_DAYS})"
     is_stray, is_real_day = f"time > end_of({last_real_day})", f"day <= {last_real_day}"
@@ -149,9 +221,12 @@ def _cover(
         is_stray += " AND measurement IS NOT NULL"
         is_real_day += " OR NOT has_reading"
     last, why = (as_of, "after the scoring date") if as_of else (coverage.end, "after the data's end")
-    reasons = {STRAY: is_stray, why: f"time > end_of('{last}')"}
+    reasons = {STRAY: is_stray, why: f"time > end_of(DATE '{last}')"}
+    if scoring and not as_of and study.outcome.event == "diagnosis":
+        # However late it is dated, such a record keeps its patient off today's list.
+        reasons = {reason: f"{test} AND '{OUTCOME}' NOT IN concepts" for reason, test in reasons.items()}
     if coverage.start:
-        is_old = f"time < TIMESTAMP '{coverage.start}' AND (measurement IS NOT NULL OR concepts = [])"
+        is_old = f"time < DATE '{coverage.start}'::TIMESTAMP AND (measurement IS NOT NULL OR concepts = [])"
         reasons["before the history window"] = is_old
     inside = leave_out(shard, checked.events, types, reasons | {ABSURD: absurd_values.IS_ABSURD})
     stays = make_stays(shard, inside, types, study.stays.join_days, last)
@@ -159,7 +234,8 @@ def _cover(
     real_days = shard.view(f"FROM days WHERE {is_real_day}", days=checked.days)
     people = replace(checked.people, patients=_with_dated_deaths(shard, checked.people.patients, real_days))
     # Within these dates every day keeps a record, or at least the contact that an absurd value shows.
-    is_whole = f"BETWEEN '{coverage.start or date.min}' AND end_of(least(DATE '{last}', {last_real_day}))"
+    first = f"DATE '{coverage.start or date.min}'::TIMESTAMP"
+    is_whole = f"BETWEEN {first} AND end_of(least(DATE '{last}', {last_real_day}))"
     outside = shard.view(f"FROM events WHERE time NOT {is_whole}", events=events)
     days = shard.make(
         f"FROM days WHERE day::TIMESTAMP {is_whole} UNION ALL FROM others",
@@ -195,14 +271,15 @@ def _follow(
     )
     feeds = Feeds(end, find_early_ends(daily, last_day, types, study, periods_are_real=not ends_on_records))
 
-    def with_contacts(shard: Shard, held: Covered) -> tuple[Covered, Table, Table]:
-        ends = feeds.of_patients(shard, held.people.patients)
-        return held, ends, follow_up.contacts(shard, held.people.patients, held.days, ends, end, study)
-
-    seen = covered.map(with_contacts)
+    seen = covered.map(partial(_with_contacts, feeds=feeds, end=end, study=study))
     attendance = seen.collect(lambda shard, held: follow_up.count_attendance(shard, held[2], held[0].people.periods))
     decided = follow_up.decide_follow_up(reduce(add, attendance), study, ends_on_records, known.diagnoses_are_contacts)
     return seen.map(partial(_with_spells, decided=decided, end=end)), feeds, decided
+
+
+def _with_contacts(shard: Shard, held: Covered, feeds: Feeds, end: date, study: Study) -> tuple[Covered, Table, Table]:
+    ends = feeds.of_patients(shard, held.people.patients)
+    return held, ends, follow_up.contacts(shard, held.people.patients, held.days, ends, end, study)
 
 
 def _with_spells(shard: Shard, held: tuple[Covered, Table, Table], decided: FollowUp, end: date) -> Records:

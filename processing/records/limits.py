@@ -24,6 +24,7 @@ _PATIENTS = {"synthea": "patients", "omop": "person", "fhir": "Patient", "meds":
 _DIAGNOSES = {"synthea": "conditions", "omop": "condition_occurrence", "fhir": "Condition", "meds": "data"}
 _VISITS = {"synthea": "encounters", "omop": "visit_occurrence", "fhir": "Encounter", "meds": "data"}
 _HIDES_AN_OUTCOME = (NO_DATE, UNREADABLE_DATE, NO_PATIENT, TORN, MALFORMED, ROUNDED)
+_MISWRITTEN = (*_HIDES_AN_OUTCOME, UNKNOWN_PATIENT, "unknown unit")
 _ADVICE = {
     UNREADABLE_DATE: "Write dates with a four-digit year, such as 2021-12-09",
     "unknown unit": "Correct the unit (in OMOP, `concept` must list it), or give it in the study's `factors`",
@@ -78,7 +79,18 @@ def check_some_stays(counts: Counts, types: EventTypes, study: Study) -> None:
     )
 
 
-def check_faults(source: Source, counts: Counts, study: Study) -> None:
+def check_request(source: Source, counts: Counts, study: Study) -> None:
+    """A few patients' records may lack any table but theirs, and are too few for a small share to mean anything.
+
+    So a faulty value is set aside, as it would be in a whole export. Only a way of writing that spoils half of a
+    table's rows, or of a measurement's, is refused.
+    """
+    if not counts["read", _PATIENTS[source.format]]:
+        raise InputError("The request holds no patient. Send each patient's own row, or Patient resource.")
+    check_faults(source, counts, study, in_request=True)
+
+
+def check_faults(source: Source, counts: Counts, study: Study, in_request: bool = False) -> None:
     if conflicts := sorted(counts.under(CONFLICTING_BIRTH)):
         origins = counts.origins[CONFLICTING_BIRTH, *conflicts[0]]
         raise InputError(
@@ -94,7 +106,11 @@ def check_faults(source: Source, counts: Counts, study: Study) -> None:
                 f"healthy. {_ADVICE.get(reason, 'Correct it')}."
             )
     for what, keys, total in _groups(source, counts, study):
-        _check_share(what, {key: faults[key] for key in keys if key in faults}, total, source, counts, study)
+        own = {key: faults[key] for key in keys if key in faults}
+        if in_request:
+            _check_writing(what, own, total, source, counts)
+        else:
+            _check_share(what, own, total, source, counts, study)
     for (table,), unclear in counts.under("unclear sex").items():
         if unclear > study.max_set_aside * counts["people", table]:
             raise InputError(
@@ -120,6 +136,14 @@ def _groups(source: Source, counts: Counts, study: Study) -> Iterable[tuple[str,
     for name in study.measurements:
         total = sum(count for key, count in checked.items() if key[1] == name)
         yield f"{name} readings", [key for key in reasons if key[1] == name], total
+
+
+def _check_writing(what: str, faults: dict[Key, int], total: int, source: Source, counts: Counts) -> None:
+    for key in sorted(faults, key=repr):
+        if key[2] in _MISWRITTEN and 2 * sum(faults[other] for other in faults if other[2] == key[2]) >= total:
+            advice = _ADVICE.get(key[2], "Correct them").partition(", or give it in the study")[0]
+            where = _where(counts.origins["set aside", *key], source, counts)
+            raise InputError(f"Half or more of the {what} are unusable: {key[2]} ({where}). {advice}.")
 
 
 def _check_share(what: str, faults: dict[Key, int], total: int, source: Source, counts: Counts, study: Study) -> None:

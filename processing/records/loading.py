@@ -86,7 +86,7 @@ def empty_tables(shard: Shard) -> RawTables:
     schemas = {name: schema(name) for name in TABLES}
     schemas["events"] = pa.unify_schemas([schemas["events"], pa.schema(_NUMBERS)])
     no_rows = {name: pa.Table.from_batches([], each) for name, each in schemas.items()}
-    return RawTables(*(shard.make(shrunk(field.name), rows=no_rows[field.name]) for field in fields(RawTables)))
+    return RawTables(*(shard.make_empty(shrunk(field.name), rows=no_rows[field.name]) for field in fields(RawTables)))
 
 
 def list_codings(shard: Shard, events: pa.Table) -> list[tuple]:

@@ -124,7 +124,9 @@ def _typed_people(shard: Shard, people: Table, day_first: list[str]) -> Table:
 def _typed_details(shard: Shard, raw: RawTables, known: Table, day_first: list[str]) -> Table:
     """Deaths, periods and traits, where they are rows of their own, as in OMOP and MEDS."""
     facts = ", ".join(("death", "undated_death", "follow_start", "follow_end", *TRAITS))
-    return shard.make(
+    has_rows = any(shard.size(table) for table in (raw.deaths, raw.periods, raw.traits))
+    make = shard.make if has_rows else shard.make_empty
+    return make(
         f"""WITH dated AS (
             SELECT origin, source, patient, fault, deaths.death = $undated AS undated_death,
                 last_possible_day(death_day, date_precision(deaths.death)) AS death,
@@ -162,6 +164,8 @@ def _without_disproved_deaths(shard: Shard, rows: Table, events: Table, types: T
     several = shard.make(
         "SELECT patient, max(death) AS last_death FROM rows GROUP BY patient HAVING min(death) < max(death)", rows=rows
     )
+    if not shard.size(several):
+        return rows
     disproved = shard.make(
         f"""SELECT source, origin, patient, death FROM rows JOIN (
             SELECT patient, last_death,

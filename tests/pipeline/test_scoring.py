@@ -29,7 +29,7 @@ def test_from_postgres_through_approval_to_scoring_and_a_changed_unit_raises_the
     project.run(address)
     assert "No model is approved" in project.heartline("score", address, "--pipeline", status=2).stderr
     project.heartline("models", "approve", 1)
-    assert "No large drift" in project.heartline("score", address, "--pipeline", "--out", "december.csv").stdout
+    assert "No alarm" in project.heartline("score", address, "--pipeline", "--out", "december.csv").stdout
     project.heartline("score", "approved", address, "--out", "direct.csv")
     assert (project.folder / "december.csv").read_bytes() == (project.folder / "direct.csv").read_bytes()
 

@@ -10,7 +10,9 @@ from heartline.processing.step import process
 from heartline.processing.study import load_study
 from heartline.training.evaluation.evaluate import evaluate
 from heartline.training.model import load_model
-from heartline.training.scoring.score import reasons, score_records, write_scores
+from heartline.training.rows import Rows
+from heartline.training.scoring.reasons import Explainer
+from heartline.training.scoring.score import score_records, write_scores
 from heartline.training.train import fit, train
 from tests.training.simulation import QUICK, feature_table, population, write_records
 
@@ -41,11 +43,16 @@ def test_reasons_name_what_moves_each_risk_and_never_noise(study_with):
         **{f"noise{n}": random.normal(size=2000) for n in range(8)}, noise_flag=random.random(2000) < 0.05
     )
     model = fit(rows, study_with())
-    assert not any("noise" in reason for reason in reasons(model, rows).flat if reason)
+    explainer = Explainer(model)
+    assert not explainer.leading(rows).filter(like="reason").stack().str.contains("noise").any()
     usual = rows.iloc[[0] * 3].assign(age=[84, 31, 57], has_diabetes=0, kidney=0, systolic=130, bmi=28)
-    found = reasons(model, usual)
-    assert found[:2, 0].tolist() == ["age = 84 raises the risk", "age = 31 lowers the risk"]
-    assert not any("age" in reason or "systolic" in reason for reason in found[2] if reason)
+    found = explainer.leading(usual)
+    old, young = found.ratio_1[:2]
+    assert found.reason_1[0] == f"age = 84 raises the risk (hazard ratio {old:.2f})"
+    assert found.reason_1[1].startswith("age = 31 lowers the risk")
+    margins = model.parts["blend"].margin(Rows.of(usual))
+    assert old / young == pytest.approx(np.exp(margins[0] - margins[1]), rel=0.1)
+    assert not found.filter(like="reason").iloc[2].dropna().str.contains("age|systolic").any()
 
 
 def test_stale_patients_are_listed_not_scored(run):

@@ -8,6 +8,7 @@ from http.client import HTTPConnection
 
 import pytest
 
+from heartline.training.scoring.needs import needed_inputs
 from heartline.training.scoring.serve import CSV, JSON, JSON_LINES, create_app
 
 
@@ -131,7 +132,7 @@ def test_a_bad_value_is_located_and_not_repeated(records, post, change, message)
     [
         ("", CSV, 400, "no rows"),
         ("70,F", CSV, 400, "has 2 comma-separated fields"),
-        ("age,sex\n70,F", CSV, 400, "'heart_rate' is absent"),
+        ("age,sex\n70,F", CSV, 400, "is absent"),
         ("age,sex\n70", CSV, 400, "Row 1 has 1 fields"),
         ("age,sex,age\n70,F,71", CSV, 400, "twice"),
         ('age,sex\n"70', CSV, 400, "quotes"),
@@ -153,13 +154,20 @@ def test_an_answer_in_an_unknown_form_is_refused(records, post):
     assert post(json.dumps(records[0]), JSON, Accept="application/json; charset=utf-8").status_code == 200
 
 
-def test_an_absent_input_from_a_code_means_no_record(run, records, post):
+def test_an_absent_input_from_a_code_is_refused_and_an_empty_one_means_no_record(run, rows, records, post):
     name = "snomed/709044004:days_since"
-    row = {each: records[0][each] for each in run.model.inputs}
-    absent, empty, present = numbers(
-        post(json.dumps([row, row | {name: None}, row | {name: 5}]), JSON, Accept=CSV).text
-    )
-    assert absent == empty < present / 1.5
+    reply = post(json.dumps({each: value for each, value in records[0].items() if each != name}), JSON)
+    assert reply.status_code == 400 and f"'{name}' is absent" in reply.json["error"]
+    assert "features DATA --model" in post(rows[run.model.inputs].to_csv(index=False, header=False)).json["error"]
+    body = json.dumps([records[0] | {name: None}, records[0] | {name: 5}])
+    empty, present = numbers(post(body, JSON, Accept=CSV).text)
+    assert empty < present
+
+
+def test_an_input_that_the_model_does_not_use_is_not_demanded(run, rows, risks, post):
+    unused = {*run.model.inputs} - {*needed_inputs(run.model)}
+    assert {"heart_rate", "has_smoking"} <= unused
+    assert numbers(post(rows.drop(columns=list(unused)).to_csv(index=False)).text) == risks
 
 
 @pytest.mark.parametrize(("megabytes", "status"), [(1, 413), (3, 400), (0, 400)])

@@ -21,12 +21,10 @@ def signed_scores(
         scoring.scores["model_version"] = version
     scoring.scores["model_digest"] = model.digest
     scoring.scores["model_name"] = name = migrated(model.study).question_name
-    entries = [*scoring.drift["inputs"], *filter(None, [scoring.drift["risk"]])]
-    alarms = [
-        f"{entry['column']} has drifted far from training: its stability index is {entry['psi']:.2f}."
-        for entry in entries
-        if entry["level"] == "large"
-    ]
+    # Last, so that the other columns stand where programs have always found them.
+    for size in scoring.scores.filter(like="ratio_"):
+        scoring.scores[size] = scoring.scores.pop(size)
+    alarms = [alarm.message for alarm in scoring.alarms]
     if not len(scoring.scores):
         alarms.append("No patient could be scored.")
     report = {
@@ -38,9 +36,10 @@ def signed_scores(
         "scored": len(scoring.scores),
         "flagged": int(scoring.scores["flagged"].sum()),
         "unscored": len(scoring.unscored),
-        "drift_measured": bool(entries),
+        "drift_measured": bool(scoring.drift["inputs"] or scoring.drift["risk"]),
         "alarm_count": len(alarms),  # a pipeline's condition cannot count a list
         "alarms": alarms,
+        "broken_feeds": [{"feed": each.feed, "day": each.day and str(each.day)} for each in scoring.alarms],
         "notes": scoring.notes,
         **scoring.drift,
     }

@@ -4,7 +4,9 @@ import json
 import os
 import signal
 import sys
+import weakref
 from pathlib import Path
+from typing import Any
 
 import waitress
 from flask import Flask, Response, abort, jsonify, request
@@ -12,11 +14,17 @@ from werkzeug.datastructures import MIMEAccept
 from werkzeug.exceptions import HTTPException
 
 from heartline.processing.errors import InputError
+from heartline.processing.study import migrated
+from heartline.processing.table.requests import TableRequests
+from heartline.training.code_inputs import CodeInputs
 from heartline.training.model import RiskModel, load_model
+from heartline.training.rows import Rows
 from heartline.training.scoring import payloads
+from heartline.training.scoring.raw_records import RecordScorer, holds_records, is_bundle
 
 MAX_MEGABYTES = 6  # an endpoint's own limit, and batch transform's default
 CSV, JSON, JSON_LINES = FORMATS = ("text/csv", "application/json", "application/jsonlines")
+FHIR = "application/fhir+json"
 
 
 def serve(model: Path, host: str, port: int) -> None:
@@ -35,6 +43,11 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
     """`megabytes` limits a request, and as in SageMaker 0 means no limit."""
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = megabytes * 2**20 or None
+    app.json.sort_keys = False  # type: ignore[attr-defined]
+    records, checker = RecordScorer(model), payloads.InputChecker(model)
+    weakref.finalize(app, records.close)
+    study, record = migrated(model.study), model.record
+    table = TableRequests(study, record.vocabulary, record.profile or {}) if study.table else None
 
     @app.route("/ping", methods=["GET", "POST"])
     def ping() -> str:
@@ -47,8 +60,8 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
     @app.post("/invocations")
     def invocations() -> Response:
         sent = request.mimetype
-        if sent not in FORMATS:
-            abort(415, f"Set Content-Type to one of {', '.join(FORMATS)}.")
+        if sent not in (*FORMATS, FHIR):
+            abort(415, f"Set Content-Type to one of {', '.join(FORMATS)}, {FHIR}.")
         accepted = MIMEAccept([(kind.partition(";")[0].strip(), rank) for kind, rank in request.accept_mimetypes])
         wanted = accepted.best_match([sent, *FORMATS]) if accepted else sent
         if wanted is None:
@@ -57,11 +70,26 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
             text = request.get_data().decode("utf-8-sig")
         except UnicodeDecodeError:
             raise InputError("The body is not UTF-8 text.") from None
-        if sent == CSV:
-            payload = payloads.read_csv(text, model, in_batch)
+        body: Any = None if sent == CSV else payloads.parse_json(text, lines=sent == JSON_LINES)
+        if sent == FHIR and not is_bundle(body):
+            raise InputError("Send a FHIR Bundle that holds the Patient and all their records.")
+        if holds_records(body):
+            if table:
+                raise InputError("This model was trained on one table. Send rows with that table's columns.")
+            if accepted and not accepted.best_match([JSON, FHIR]):
+                abort(406, f"The answer to records is JSON. Set Accept to {JSON}.")
+            return jsonify(records.answer(body, text))
+        if sent != CSV:
+            payload = payloads.json_rows(body)
+        elif table:
+            payload = payloads.Payload(*table.read_csv(text, in_batch))
         else:
-            payload = payloads.read_json(text, lines=sent == JSON_LINES)
-        risks = model.risk(payloads.checked_inputs(payload.rows, model)).tolist()
+            payload = payloads.read_csv(text, model, in_batch)
+        if table and table.are_own(payload.rows):
+            inputs, codes = table.inputs(payload.rows)
+            risks = model.risk(Rows(inputs, CodeInputs(codes))).tolist()
+        else:
+            risks = model.risk(checker.checked(payload.rows)).tolist()
         # Batch transform joins input to output line by line, so there a header needs a line too.
         return Response(_answer(risks, wanted, header=in_batch and payload.has_header), mimetype=wanted)
 
@@ -71,7 +99,7 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
 
     @app.errorhandler(HTTPException)
     def refused(error: HTTPException) -> tuple[Response, int]:
-        too_large = f"The request is over the limit of {megabytes} MB. Send fewer rows at a time."
+        too_large = f"The request is over the limit of {megabytes} MB. Send fewer rows or patients at a time."
         return jsonify(error=too_large if error.code == 413 else error.description), error.code or 500
 
     return app

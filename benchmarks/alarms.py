@@ -1,0 +1,193 @@
+"""Whether alarms find broken feeds, and how often sound records raise one.
+
+    python benchmarks/alarms.py SHARED faults | cohorts | sound [EXPORTS [FIRST_SEED]]
+
+SHARED is the folder of reference data, with the made-up clinic in faults/feeds and the hospital simulator in bench/.
+`faults` breaks the clinic's export in many ways. `cohorts` scores each cohort's own records. `sound` scores exports of
+the three simulators, of many sizes and populations, each with a model that was trained on another seed. Models are
+kept in the folder that MODELS names, if it is set.
+"""
+
+import os
+import runpy
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import date
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from simulate import SCENARIOS, simulate
+
+from heartline.processing.step import process
+from heartline.processing.study import load_study, stored_study
+from heartline.training.model import RiskModel, load_model
+from heartline.training.scoring.alarms import find_alarms
+from heartline.training.scoring.score import rows_to_score
+from heartline.training.train import train
+
+Tables = dict[str, pd.DataFrame]
+COHORTS = ("nafld", "nhanes", "physionet-2012", "diabetes-130", "support", "flchain", "mimic-demo-meds", "sample")
+STUDIES = {
+    "nhanes": {"horizon_years": 10, "min_history_days": 0},
+    "mimic-demo-meds": Path(__file__).parents[1] / "examples/studies/readmission.toml",
+}
+# The scenarios whose feeds are sound. The model of "control" scores them all.
+SOUND_WORLDS = (
+    "control",
+    "leavers",
+    "leavers-by-diabetes",
+    "period-to-last-record",
+    "sick-visit-more",
+    "visits-before-diagnosis",
+    "falling-incidence",
+    "old-disease",
+    "six-years",
+    "shifted-dates",
+)
+SIZES = (150, 400, 1000, 2000, 4000)
+AGES = ((40, 85), (40, 85), (30, 55), (70, 90))
+
+
+def trained(name: str, records: Callable[[], Path], study: Path | dict | None = None) -> RiskModel:
+    folder = MODELS / name
+    if not (folder / "model").exists():
+        data, settings = records(), load_study(study)
+        process(data, folder / "features", settings, for_training=False)
+        train(folder / "features", folder / "model", settings)
+    return load_model(folder / "model")
+
+
+def alarms(model: RiskModel, records: Path, as_of: date | None = None) -> list[str]:
+    study = stored_study(model.study)
+    return [each.message for each in find_alarms(model, study, *rows_to_score(model, records, study, as_of))]
+
+
+def written(tables: Tables) -> Path:
+    folder = Path(tempfile.mkdtemp(dir=WORK))
+    for name, table in tables.items():
+        table.to_parquet(folder / f"{name}.parquet", index=False)
+    return folder
+
+
+def other_faults(clinic: dict) -> dict[str, Callable[[Tables], Tables]]:
+    without, rescaled, creatinine = clinic["without"], clinic["rescaled"], clinic["CREATININE"]
+
+    def changed(name: str, column: str, rows: str, value: object) -> Callable[[Tables], Tables]:
+        def fault(tables: Tables) -> Tables:
+            table = tables[name]
+            return tables | {name: table.assign(**{column: table[column].mask(table.eval(rows), value)})}
+
+        return fault
+
+    def site_stops(tables: Tables) -> Tables:
+        people = tables["patients"].assign(SITE=np.resize(["north", "south", "east", "west"], len(tables["patients"])))
+        north, readings = people["Id"][people["SITE"] == "north"], tables["observations"]
+        lost = readings["PATIENT"].isin(north) & (readings["DATE"] >= "2021-07")
+        return tables | {"patients": people, "observations": readings[~lost]}
+
+    def run_out(tables: Tables) -> Tables:
+        found = tables["conditions"]
+        age = (pd.Timestamp("2021-12-29") - pd.to_datetime(found["START"])).dt.days
+        return tables | {"conditions": found[np.random.default_rng(0).exponential(90, len(found)) < age]}
+
+    return {
+        "medicines-stop": without("medications", "START >= '2021-09'"),
+        "no-medicines": lambda tables: {name: table for name, table in tables.items() if name != "medications"},
+        "visits-stop": without("encounters", "START >= '2021-06'"),
+        "labs-stop-two-weeks-ago": without("observations", "DATE >= '2021-12-15'"),
+        "labs-pause": without("observations", "DATE >= '2021-05' and DATE < '2021-08'"),
+        "half-the-labs-go": without("observations", "DATE >= '2021-07' and PATIENT.str[-1] < '5'"),
+        "diagnoses-run-out": run_out,
+        "one-site-stops": site_stops,
+        "one-medicine-stops": without("medications", "CODE == '312440' and START >= '2021-07'"),
+        "diabetes-recoded": changed("conditions", "CODE", "CODE == 'E11.9' and START >= '2021-06'", "DM2"),
+        "outcome-stops": without("conditions", "CODE == 'I50.9' and START >= '2021-09'"),
+        "no-creatinine": without("observations", f"CODE == '{creatinine}'"),
+        "values-go-blank": changed("observations", "VALUE", "CODE == '4548-4' and DATE >= '2021-08'", None),
+        "unknown-unit": changed("observations", "UNITS", "CODE == '4548-4' and DATE >= '2021-08'", "furlongs"),
+        "no-deaths": changed("patients", "DEATHDATE", "DEATHDATE != ''", ""),
+        "deaths-half-a-year-late": changed("patients", "DEATHDATE", "DEATHDATE >= '2021-07'", ""),
+        "hba1c-in-mmol": rescaled("4548-4", "2021-09", 7),
+        "creatinine-shrinks": rescaled(creatinine, "2021-10", 1 / 88.4),
+        "creatinine-doubles": rescaled(creatinine, "2020-03", 2.2),
+        "always-doubled": rescaled(creatinine, "2012", 2.2),
+        "systolic-in-kpa": rescaled("8480-6", "2021-10", 1 / 7.5),
+    }
+
+
+def faults() -> None:
+    clinic = runpy.run_path(str(SHARED / "faults/feeds/clinic.py"))
+    model, tables = trained("clinic", lambda: written(clinic["clinic"]())), clinic["clinic"](seed=2)
+    for name, fault in ({"sound": dict} | clinic["FAULTS"] | other_faults(clinic)).items():
+        print(f"{name}:", *alarms(model, written(fault(tables))) or ["no alarm"], sep="\n    ", flush=True)
+
+
+def cohorts() -> None:
+    for name in COHORTS:
+        folder = SHARED / "data" / name
+        has_study = (folder / "study.toml").exists()
+        records = folder / "records" if has_study else folder
+        model = trained(name, records.absolute, folder / "study.toml" if has_study else STUDIES.get(name))
+        print(f"{name}:", *alarms(model, records) or ["no alarm"], sep="\n    ", flush=True)
+
+
+def sound_exports(first_seed: int) -> Iterator[tuple[str, RiskModel, Path, date | None]]:
+    clinic = runpy.run_path(str(SHARED / "faults/feeds/clinic.py"))["clinic"]
+    hospital = runpy.run_path(str(SHARED / "bench/simulate_hospital.py"))["simulate"]
+
+    def simulated(write: Callable[[Path], object]) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=WORK))
+        write(folder)
+        return folder / "records"
+
+    of_clinic = trained("clinic", lambda: written(clinic()))
+    of_world = trained("control", lambda: simulated(lambda out: simulate(SCENARIOS["control"], out)))
+    hospital(WORK / "hospital", 5000)
+    of_hospital = trained("hospital", lambda: WORK / "hospital/records", WORK / "hospital/study.toml")
+    for seed in range(first_seed, sys.maxsize):
+        random = np.random.default_rng(seed)
+        size = int(random.choice(SIZES))
+        if seed % 4 == 0:
+            yield f"clinic {size}", of_clinic, written(_varied(clinic(size, seed), random)), None
+        elif seed % 4 == 1:
+            as_of = date(2017, 12, 31) if random.random() < 0.5 else None  # its index date, or the records' end
+            yield f"hospital {size} {as_of}", of_hospital, simulated(partial(hospital, patients=size, seed=seed)), as_of
+        else:
+            name = random.choice(SOUND_WORLDS)
+            world = replace(SCENARIOS[name], patients=size, seed=seed, ages=AGES[random.integers(len(AGES))])
+            yield f"{name} {size}", of_world, simulated(partial(simulate, world)), None
+
+
+def _varied(tables: Tables, random: np.random.Generator) -> Tables:
+    """The export as it stood on some earlier day, with fewer years of history, or with no record at weekends."""
+    last = pd.Timestamp("2021-12-31") - pd.Timedelta(days=int(random.integers(0, 900)))
+    first, has_weekends = last - pd.Timedelta(days=int(random.choice([500, 1100, 4000]))), random.random() < 0.5
+    people = tables["patients"]
+    kept = {"patients": people.assign(DEATHDATE=people["DEATHDATE"].mask(people["DEATHDATE"] > f"{last:%F}", ""))}
+    for name in tables.keys() - {"patients"}:
+        days = pd.to_datetime(tables[name]["DATE" if name == "observations" else "START"])
+        kept[name] = tables[name][days.between(first, last) & (has_weekends | (days.dt.day_of_week < 5))]
+    return kept
+
+
+def sound(exports: int = 200, first_seed: int = 1000) -> None:
+    raised = 0
+    for name, model, records, as_of in islice(sound_exports(first_seed), exports):
+        found = alarms(model, records, as_of)
+        raised += bool(found)
+        print(f"{name}:", *found or ["no alarm"], flush=True)
+        shutil.rmtree(records)
+    print(f"{raised} of {exports} sound exports raised an alarm")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        SHARED, WORK = Path(sys.argv[1]), Path(scratch)
+        MODELS = Path(os.environ.get("MODELS", WORK))
+        {"faults": faults, "cohorts": cohorts, "sound": sound}[sys.argv[2]](*map(int, sys.argv[3:]))

@@ -1,0 +1,134 @@
+"""Evaluating a file of risks: last year's lists, or a vendor's model."""
+
+import json
+import shutil
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from heartline.pipeline.api.arguments import Data, Day, Location, StudyKeys, as_day, as_keys, load_study, local_folder
+from heartline.pipeline.api.histories import open_history
+from heartline.pipeline.api.progress import showing_progress
+from heartline.pipeline.api.results import Evaluation
+from heartline.pipeline.runs.models import names_a_version, open_version
+from heartline.pipeline.storage.addresses import refuse_address, refuse_password_in_out
+from heartline.processing.errors import InputError
+from heartline.processing.features.score_files import read_scores
+from heartline.processing.output.files import check_replaceable, whole_files
+from heartline.processing.readers.names import TABLE_ENDING
+from heartline.processing.scratch import scratch_folder
+from heartline.processing.sources import source_files
+from heartline.processing.study import Study, stored_study
+
+EVALUATION_FILES = ("evaluation.json", "quality.json", "predictions.parquet", "report.html")
+
+
+def names_scores(name: str) -> bool:
+    """Whether the first argument of `heartline evaluate` means scores, and not a model."""
+    return not names_a_version(name) and bool(TABLE_ENDING.search(name) or _score_files(Path(name)))
+
+
+def _score_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.is_file() and TABLE_ENDING.search(path.name) else []
+    if (path / "model.tar.gz").exists() or (path / "manifest.json").exists():
+        return []
+    files = (file for file in path.rglob("*") if file.is_file() and TABLE_ENDING.search(file.name))
+    # A report may have been written among the lists.
+    files = (file for file in files if file.name not in EVALUATION_FILES and ".unscored." not in file.name)
+    return sorted(file for file in files if not any(part.startswith(".") for part in file.relative_to(path).parts))
+
+
+def evaluate(
+    scores: Location | pd.DataFrame,
+    data: Data,
+    *,
+    study: StudyKeys = None,
+    data_end: Day = None,
+    first: Day = None,
+    last: Day = None,
+    out: Location | None = None,
+    aws: bool = False,
+    stack: str | None = None,
+    quiet: bool = False,
+) -> Evaluation:
+    """Judge issued risks by what the records show since. Where the horizon has not passed, judge its first days.
+
+    Args:
+        scores: A file, a folder of files or a DataFrame, with `patient_id`, `index_date` and `risk`.
+        data: The patients' records, up to a later day.
+        study: The question that the risks answer. Scores from a model in the registry bring that model's study, and
+            then this says only how to read the records.
+        data_end: The last day that the records cover. By default it is found from them.
+        first: Use only scores from this index date on.
+        last: Use only scores up to this index date.
+        out: A folder for the report and its files.
+        aws: Look for the scores' model in the registry on AWS.
+        stack: The stack that has that registry.
+        quiet: Show no progress.
+
+    >>> issued = heartline.load_model(1).score(records, as_of="2016-12-31", quiet=True)
+    >>> heartline.evaluate(issued, records, quiet=True).metrics["auc"] > 0.6
+    True
+    """
+    from heartline.training.scoring.issued import evaluate_issued  # Matplotlib is slow to import
+
+    if out:
+        refuse_password_in_out(out)
+        check_replaceable(Path(out), EVALUATION_FILES, "evaluate")
+    with showing_progress(quiet), scratch_folder() as work:
+        files = _as_files(scores, work)
+        table = read_scores(files, load_study(study)).to_pandas()
+        table = _between(table, first, last)
+        asked = _question(table, study, data_end, aws, stack)
+        with local_folder(data, asked) as records:
+            results = work / "results"
+            details = evaluate_issued(table, records, asked, work, results)
+            if out:
+                with whole_files(Path(out), "evaluate", [*source_files(records), *files]) as draft:
+                    shutil.copytree(results, draft, dirs_exist_ok=True)
+        quality = json.loads((results / "quality.json").read_bytes())
+        return Evaluation(details, quality, pd.read_parquet(results / "predictions.parquet"))
+
+
+def _as_files(scores: Location | pd.DataFrame, work: Path) -> list[Path]:
+    if isinstance(scores, pd.DataFrame):
+        plain = pd.DataFrame(scores).reset_index(drop=not any(scores.index.names)).rename(columns=str)
+        plain.attrs = {}
+        plain.astype("string").to_parquet(work / "scores.parquet", index=False)
+        return [work / "scores.parquet"]
+    if not isinstance(scores, str | PathLike):
+        raise InputError(f"Scores are a file, a folder or a DataFrame, not a {type(scores).__name__}.")
+    refuse_address(scores, "file of scores")
+    if files := _score_files(Path(scores)):
+        return files
+    raise InputError(f"There are no scores at {scores}. Name a CSV or Parquet file, or a folder of them.")
+
+
+def _between(scores: pd.DataFrame, first: Day, last: Day) -> pd.DataFrame:
+    days = pd.to_datetime(scores["index_date"])
+    is_outside = (days < pd.Timestamp(as_day(first) or pd.NaT)) | (days > pd.Timestamp(as_day(last) or pd.NaT))
+    if len(scores) and is_outside.all():
+        raise InputError(f"No score lies between --from and --to. They run from {days.min():%F} to {days.max():%F}.")
+    return scores[~is_outside]
+
+
+def _question(scores: pd.DataFrame, study: StudyKeys, data_end: Day, aws: bool, stack: str | None) -> Study:
+    """The study of the scores' own model if the registry has it, and else the user's."""
+    names, digests = (set(scores[column].dropna()) for column in ("model_name", "model_digest"))
+    if len(names) > 1:
+        raise InputError(f"The scores answer several questions: {', '.join(sorted(names))}. Evaluate each by itself.")
+    if names:
+        history = open_history(aws, stack)
+        for entry in (entry for entry in history.models() if entry.name in names):
+            if (model := open_version(history, entry)).digest in digests:
+                return stored_study(model.study, as_keys(study), as_day(data_end))
+    own = load_study(study)
+    # Another outcome or horizon would give a report that looks right and means nothing.
+    if names and own.question_name not in names:
+        raise InputError(
+            f"The scores answer the question {names.pop()}, and the study asks {own.question_name}. Their model is not "
+            "in the registry, so pass the study that it was trained with, with --study."
+        )
+    return own.model_copy(update={"data_end": as_day(data_end) or own.data_end})

@@ -1,0 +1,114 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from heartline import InputError
+from heartline.processing.records.arrivals import DAYS_WATCHED, Tally
+from heartline.training.scoring.change_points import find_shortfall
+from tests.scoring.conftest import write
+
+
+def broken_feeds(scores):
+    return {each["feed"]: each["day"] for each in scores.drift["broken_feeds"]}
+
+
+@pytest.mark.parametrize(
+    ("fault", "feed", "month"),
+    [
+        ("old-procedures", None, None),
+        ("placeholder", None, None),
+        ("late-deaths", "death", "2020-10"),
+        ("diagnoses-stop", "condition", "2021-07"),
+        ("labs-stop", "reading", "2021-03"),
+        ("creatinine-stops", "loinc/2160-0", "2017-12"),
+        ("outcome-vanishes", "outcome", ""),
+        ("unit-changes", "loinc/2160-0", "2021-1"),
+    ],
+)
+def test_an_alarm_names_the_feed_and_the_day_and_the_scoring_date_stays(clinic, model, fault, feed, month):
+    scores = model.score(clinic.faults[fault](clinic.tables), quiet=True)
+    assert scores.drift["as_of"] == "2021-12-29"
+    assert scores.risk.mean() < 0.12 or fault == "outcome-vanishes"
+    if feed:
+        day = broken_feeds(scores)[feed] or ""
+        assert day.startswith(month) and len(scores.alarms) <= 2
+    else:
+        assert scores.alarms == []
+
+
+def test_a_model_with_no_profile_holds_an_export_against_its_earlier_months(clinic, model):
+    record = model._model.record.model_copy(update={"profile": None})
+    older = replace(model, _model=replace(model._model, record=record))
+    faulty = clinic.faults["old-procedures"](clinic.faults["unit-changes"](clinic.faults["late-deaths"](clinic.tables)))
+    assert set(broken_feeds(older.score(faulty, quiet=True))) == {"death", "loinc/2160-0"}
+
+
+def test_a_unit_that_is_not_absurd_raises_an_alarm_and_an_older_population_only_a_note(clinic, model):
+    assert "about 2." in model.score(clinic.rescaled("2160-0", "2012", 2.2)(clinic.tables), quiet=True).alarms[0]
+    people = clinic.tables["patients"].query("BIRTHDATE < '1948'")
+    old = {name: table[table.PATIENT.isin(people.Id)] for name, table in clinic.tables.items() if name != "patients"}
+    scores = model.score(old | {"patients": people}, quiet=True)
+    assert scores.alarms == [] and any("very differently" in note for note in scores.drift["notes"])
+
+
+def test_score_exits_with_1_and_writes_its_files_and_recalibrate_refuses(clinic, model, heartline, tmp_path):
+    records = write(clinic.faults["another-unit"](clinic.tables), tmp_path / "records")
+    done = heartline("score", clinic.file, records, "--out", "scores.csv")
+    assert done.returncode == 1 and "Alarm: Most values of loinc/2160-0" in done.stdout
+    assert pd.read_csv(tmp_path / "scores.csv").flagged.mean() < 0.3
+    with pytest.raises(InputError, match="loinc/2160-0"):
+        model.recalibrate(records, out=tmp_path / "new.tar.gz")
+    assert not (tmp_path / "new.tar.gz").exists()
+
+
+def test_nobody_known_to_be_dead_or_ill_is_scored_unless_the_past_is_asked_for(clinic, model):
+    dead, ill, *_ = model.score(clinic.tables, quiet=True).patient_id
+    people = clinic.tables["patients"]
+    later = pd.DataFrame({"START": ["2099-01-05"], "PATIENT": ill, "CODE": "I50.9"})
+    tables = clinic.tables | {
+        "patients": people.assign(DEATHDATE=people.DEATHDATE.mask(people.Id == dead, "2022-03-01")),
+        "conditions": pd.concat([clinic.tables["conditions"], later]),
+    }
+    today = model.score(tables, quiet=True)
+    assert today.drift["as_of"] == "2021-12-29"
+    assert today.unscored.set_index("patient_id").reason[[dead, ill]].tolist() == [
+        "has died",
+        "already has the outcome",
+    ]
+    assert {dead, ill} <= set(model.score(tables, as_of="2021-06-30", quiet=True).patient_id)
+
+
+AGO = np.arange(DAYS_WATCHED)[::-1]
+
+
+def shortfall(rates, seed):
+    """In six years of a feed whose patients each have one record, beside steady other records."""
+    random = np.random.default_rng(seed)
+    daily, others = (random.poisson(each * (AGO < 6 * 365)).astype(float) for each in (rates, np.full(len(AGO), 50)))
+    records = int(daily.sum())
+    return find_shortfall(Tally(daily, records, records, 0), others + daily, [others], least_evidence=12)
+
+
+@pytest.mark.parametrize(
+    "rates",
+    [
+        pytest.param(np.full(len(AGO), 0.1), id="rare"),
+        pytest.param(20 * (AGO % 7 > 1), id="weekdays"),
+        pytest.param(600 * (AGO % 30 == 25), id="dated by the month"),
+        pytest.param(20 * (AGO % 365 > 150), id="seasonal"),
+        pytest.param(2 + 60 * (abs(AGO - 300) < 60), id="epidemic"),
+        pytest.param(np.where(AGO % 365 < 12, 5, 20), id="Christmas"),
+        pytest.param(5 * np.exp(np.minimum(AGO, 3000) / 365 * 0.2), id="slow decline"),
+    ],
+)
+def test_the_ways_of_a_sound_feed_are_no_shortfall(rates):
+    assert not any(shortfall(rates, seed) for seed in range(5))
+
+
+@pytest.mark.parametrize(("first", "last", "left"), [(14, 0, 0), (1000, 0, 0.02), (90, 0, 0.5), (200, 100, 0)])
+def test_a_stop_a_thinning_and_a_gap_are_dated(first, last, left):
+    for seed in range(5):
+        found = shortfall(np.where((first > AGO) & (last <= AGO), 20 * left, 20), seed)
+        assert (DAYS_WATCHED - found.start, DAYS_WATCHED - found.end) == pytest.approx((first, last), abs=5)

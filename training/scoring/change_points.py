@@ -1,0 +1,221 @@
+"""Where a daily count falls short of its own past, and where a test's values change in scale.
+
+Both are scans for a change point, judged by a likelihood ratio. A clinic's records also have holidays, seasons,
+epidemics and slow trends, so each rule here takes the reading of the past that is least likely to raise an alarm.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from heartline.processing.records.arrivals import YEAR, Tally
+
+LOOK_BACK_DAYS = 2 * YEAR
+# Shares of the usual rate. A feed has stopped, had a gap, or thinned out if it falls to these.
+STOPPED, IN_A_GAP, THIN = 0.1, 0.25, 2 / 3
+SHORTEST_STOP, SHORTEST_THINNING = 7, 28  # days. A long weekend is no stop, and Christmas no thinning
+GAP_LENGTHS = (28, 56, 112)
+LEAST_FACTOR = 1.8  # between two units. Pounds and kilograms differ by 2.2
+_BINS, _FEWEST_DAYS, _FEWEST_VALUES = 12, 10, 10
+_MEDIAN_OF_CHI_SQUARED = 0.455
+Stretch = tuple[int, int, float]  # its start and end, and the share of the usual rate to which it must fall
+
+
+class Shortfall(NamedTuple):
+    start: int  # the position of its first day
+    end: int  # and of the day after its last
+    seen: float
+    expected: float
+
+    @property
+    def share(self) -> float:
+        return self.seen / self.expected
+
+
+class Rescaling(NamedTuple):
+    start: int
+    factor: float
+
+
+def find_shortfall(
+    tally: Tally, activity: np.ndarray, exposures: Sequence[np.ndarray], least_evidence: float
+) -> Shortfall | None:
+    """The clearest stretch in which a feed stops or thins out up to the last day, or has a gap in the last year.
+
+    Args:
+        tally: The feed's patients on each day.
+        activity: The patients with any record on each day, which shows the dates that the export covers.
+        exposures: Daily numbers whose fall would explain the feed's, such as the patients still followed.
+        least_evidence: The log likelihood ratio that a shortfall must reach.
+    """
+    feed = _Counts(tally, activity, exposures)
+    ending, gap = (feed.clearest(stretches, least_evidence) for stretches in (feed.endings, feed.gaps))
+    # A long gap also makes the time since its start look thin.
+    if gap and ending and ending.share > STOPPED and gap.share < ending.share / 2 and gap.end < ending.end - 7:
+        return gap
+    return ending or gap
+
+
+def _running(daily: np.ndarray) -> np.ndarray:
+    return np.append(0, np.cumsum(daily))
+
+
+def _log_likelihood_ratio(before: np.ndarray, seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Of two Poisson rates against one, where the count `before` leads us to expect `expected`."""
+    common = (before + seen) / np.maximum(before + expected, 1e-9)
+    return xlogy(seen, seen / np.maximum(expected * common, 1e-9)) - xlogy(before, np.maximum(common, 1e-9))
+
+
+def _at_most(count: float) -> float:
+    """About the upper 97.5% limit of a Poisson count's mean."""
+    return (np.sqrt(count) + 1.2) ** 2
+
+
+def _persistence(tally: Tally, days: int) -> float:
+    """The records that one patient gives in so many days, all of which go when that patient does."""
+    records = tally.daily.sum()
+    return max(1.0, min(records / tally.patients, records / tally.patient_years * days / YEAR))
+
+
+class _Counts:
+    """One feed, as running sums, so that any stretch of days is a subtraction."""
+
+    def __init__(self, tally: Tally, activity: np.ndarray, exposures: Sequence[np.ndarray]) -> None:
+        self._tally, self._length = tally, len(tally.daily)
+        self._days = np.flatnonzero(tally.daily)
+        self._own, self._activity = _running(tally.daily), _running(activity)
+        self._exposures = np.array([_running(each) for each in (np.ones(self._length), *exposures)])
+        self._first = int(np.argmax(activity > 0))
+
+    def clearest(self, stretches: Callable[[float], Iterator[Stretch]], least_evidence: float) -> Shortfall | None:
+        judged = [self.judged(*each) for each in stretches(least_evidence)]
+        evidence, found = max(judged, default=(0, None), key=lambda each: each[0])
+        return self.dated(found) if found and evidence >= least_evidence else None
+
+    def endings(self, least_evidence: float) -> Iterator[Stretch]:
+        """Stretches up to the last day: the likeliest of each length, within a factor of √2."""
+        starts = np.arange(self._first + 1, self._length - SHORTEST_STOP + 1)
+        lengths = self._length - starts
+        limits = np.where(lengths < SHORTEST_THINNING, STOPPED, THIN)
+        evidence = self._rough_evidence(starts, np.full(len(starts), self._length), limits)
+        bands = np.floor(2 * np.log2(lengths))
+        for band in np.unique(bands[evidence >= least_evidence]):
+            best = np.argmax(np.where(bands == band, evidence, 0))
+            yield int(starts[best]), self._length, limits[best]
+        if self._days.size and self._length - self._days[-1] > SHORTEST_STOP:
+            yield int(self._days[-1]) + 1, self._length, STOPPED
+
+    def gaps(self, least_evidence: float) -> Iterator[Stretch]:
+        ends = np.arange(self._length - YEAR, self._length)
+        for length in GAP_LENGTHS:
+            evidence = self._rough_evidence(ends - length, ends, IN_A_GAP)
+            if evidence.max() >= least_evidence:
+                end = int(ends[evidence.argmax()])
+                yield end - length, end, IN_A_GAP
+
+    def judged(self, start: int, end: int, limit: float) -> tuple[float, Shortfall | None]:
+        """The evidence that a stretch has at most `limit` of its usual records, and what it lacks."""
+        first = max(self._first, start - LOOK_BACK_DAYS)
+        days = self._days[(self._days >= first) & (self._days < start)]
+        # A table that was filled on a few days is no feed, and one that is dated by the month is silent in between.
+        if len(days) < _FEWEST_DAYS or end - start <= 2 * np.diff(days[-30:]).max():
+            return 0, None
+        if limit == THIN and start - first < min(YEAR, end - start):  # those days may have been a high season
+            return 0, None
+        rates, dispersion = self._usual_rates(first, start)
+        seen, expected = self._own[end] - self._own[start], self._expected(rates, start, end)
+        soon = min(end, start + YEAR)  # a slow decline gets as far in the end, but not within a year
+        if seen > limit * expected or self._own[soon] - self._own[start] > limit * self._expected(rates, start, soon):
+            return 0, None
+        before = self._own[start] - self._own[first]
+        evidence = _log_likelihood_ratio(before, seen, np.array(expected))
+        dispersion = max(dispersion, _persistence(self._tally, end - start))
+        return float(evidence / dispersion), Shortfall(start, end, seen, expected)
+
+    def dated(self, found: Shortfall) -> Shortfall:
+        """The same shortfall with its likeliest days, by a cumulative sum (Page, Biometrika, 1954)."""
+        length = found.end - found.start
+        usual, low = found.expected / length, max(found.seen, 0.01) / length
+        between = (usual - low) / np.log(usual / low)
+        first = max(self._first, found.start - length)
+        missing = between * np.arange(self._length + 1) - self._own
+        start = first + int(np.argmin(missing[first : found.end]))
+        end = found.end if found.end == self._length else start + int(np.argmax(missing[start:]))
+        return Shortfall(start, end, self._own[end] - self._own[start], usual * (end - start))
+
+    def _rough_evidence(self, starts: np.ndarray, ends: np.ndarray, limits: np.ndarray | float) -> np.ndarray:
+        """By the mean rate of the two years before, which is quick and never less than `judged` finds."""
+        firsts = np.minimum(np.maximum(self._first, starts - LOOK_BACK_DAYS), starts)
+        before, seen = self._own[starts] - self._own[firsts], self._own[ends] - self._own[starts]
+        earlier = self._exposures[:, starts] - self._exposures[:, firsts]
+        expected = before * _least_ratio(self._exposures[:, ends] - self._exposures[:, starts], earlier)
+        return np.where(seen <= limits * expected, _log_likelihood_ratio(before, seen, expected), 0)
+
+    def _usual_rates(self, first: int, start: int) -> tuple[np.ndarray, float]:
+        """The feed's rate for each exposure, and how many times a Poisson count's variance it has.
+
+        A rate is the least of the mean, the median, which an epidemic does not raise, and the latest quarter's.
+        """
+        levels = np.linspace(self._activity[first], self._activity[start], _BINS + 1)[1:-1]
+        edges = np.unique([first, *np.searchsorted(self._activity, levels).clip(first, start), start])
+        counts, rates, dispersions = np.diff(self._own[edges]), [], []
+        for exposure in np.diff(self._exposures[:, edges]):
+            if not exposure.all():  # too sparse to explain anything
+                rates.append(np.nan)
+                continue
+            mean = counts.sum() / exposure.sum()
+            latest = _at_most(counts[-3:].sum()) / exposure[-3:].sum()
+            rates.append(min(mean, np.median((counts + 1) / exposure), latest))
+            # From successive differences (von Neumann, 1941), which a trend does not inflate.
+            steps = np.diff(counts / exposure) ** 2 / (1 / exposure[1:] + 1 / exposure[:-1]) / mean
+            dispersions.append(min(steps.mean(), np.median(steps) / _MEDIAN_OF_CHI_SQUARED) if len(steps) else np.inf)
+        return np.array(rates), min(dispersions)
+
+    def _expected(self, rates: np.ndarray, start: int, end: int) -> float:
+        """By the exposure that explains most, and no more than the same season gave a year before."""
+        exposure = self._exposures[:, end] - self._exposures[:, start]
+        expected = float(np.nanmin(rates * exposure))
+        earlier = slice(start - YEAR, end - YEAR)
+        if end - start < YEAR and earlier.start >= self._first:
+            activity = self._activity[[earlier.start, earlier.stop, start - (end - start), start]]
+            is_covered = activity[1] - activity[0] >= (activity[3] - activity[2]) / 4
+            if is_covered:
+                return min(expected, _at_most(self._tally.daily[earlier].sum()))
+        return expected
+
+
+def _least_ratio(later: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """Over the exposures, which are the rows. It is 0 where none has an earlier value."""
+    ratios = np.divide(later, earlier, out=np.full(later.shape, np.inf), where=earlier > 0).min(axis=0)
+    return np.where(np.isfinite(ratios), ratios, 0)
+
+
+def find_rescaling(log_values: np.ndarray, tally: Tally | None, least_evidence: float) -> Rescaling | None:
+    """The day from which a test's values are some factor off those of the two years before, by a two-sample z test.
+
+    Args:
+        log_values: For each day, the number of values, the sum of their log2, and the sum of its squares.
+        tally: The test's patients, whose repeated values are not independent.
+        least_evidence: The log likelihood ratio that the change must reach.
+    """
+    sums = np.array([_running(each) for each in log_values])
+    starts = np.flatnonzero(log_values[0])
+    before, after = sums[:, starts] - sums[:, np.maximum(starts - LOOK_BACK_DAYS, 0)], sums[:, -1:] - sums[:, starts]
+    has_enough = (before[0] >= 2 * _FEWEST_VALUES) & (after[0] >= _FEWEST_VALUES)
+    if not has_enough.any():
+        return None
+    starts, before, after = starts[has_enough], before[:, has_enough], after[:, has_enough]
+    means = before[1] / before[0], after[1] / after[0]
+    shift = means[1] - means[0]
+    squares = before[2] - before[0] * means[0] ** 2, after[2] - after[0] * means[1] ** 2
+    variance = np.maximum((squares[0] + squares[1]) / (before[0] + after[0]), 1e-4)
+    evidence = shift**2 / variance / (1 / before[0] + 1 / after[0]) / 2
+    best = int(evidence.argmax())
+    repeats = tally.daily.sum() / tally.patient_years if tally else 1
+    # A test with widely spread values, such as CRP, moves further than that with the mix of patients.
+    least_shift = max(np.log2(LEAST_FACTOR), np.sqrt(max(squares[0][best], 0) / before[0, best]))
+    if abs(shift[best]) < least_shift or evidence[best] / repeats < least_evidence:
+        return None
+    return Rescaling(int(starts[best]), float(2 ** shift[best]))

@@ -1,0 +1,159 @@
+"""Judging risks that were issued, by what the records later showed. It needs no model."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heartline.processing.columns import TABLE_ROW
+from heartline.processing.errors import InputError
+from heartline.processing.sources import fingerprint
+from heartline.processing.step import process
+from heartline.processing.study import Study
+from heartline.processing.study.schema import Index
+from heartline.training.evaluation.assessment import MIN_PATIENTS_PER_CLASS
+from heartline.training.evaluation.evaluate import evaluate_risks
+from heartline.training.rows import Rows, days_of, has_outcome, read_features
+
+
+@dataclass(frozen=True)
+class _Matched:
+    """The scores that the study has a row for."""
+
+    rows: Rows
+    scores: pd.DataFrame  # in the order of the rows
+    quality: dict[str, Any]
+
+
+def evaluate_issued(scores: pd.DataFrame, records: Path, study: Study, work: Path, out: Path) -> dict[str, Any]:
+    """Write the report on some scores into `out`, and give evaluation.json.
+
+    Args:
+        scores: As `read_scores` gives them.
+        records: A folder with the patients' records since then.
+        study: The question that the risks answer.
+        work: A private, empty folder.
+        out: The folder for the results.
+    """
+    scores = _distinct(scores, study)
+    found, cautions = _matched(scores, records, study, work), []
+    risks = found.scores["risk"].to_numpy()
+    if days := _horizon_so_far(found, study):
+        share = days / study.days_in_horizon
+        cautions.append(
+            f"The horizon of {study.horizon} has not passed, so every figure is for the first {days:,} days. Each risk "
+            "was cut down to those days as if its hazard were constant. That changes no ranking, but calibration holds "
+            "only as far as it is true. The rest of the horizon is not yet tested."
+        )
+        study = study.model_copy(update={"name": study.question_name, "horizon_years": None, "horizon_days": days})
+        found = _matched(scores, records, study, work)
+        risks = 1 - (1 - found.scores["risk"].to_numpy()) ** share
+    if lost := len(scores) - len(found.scores.drop_duplicates(_keys(scores, study))):
+        cautions.append(
+            f"{lost:,} of the {len(scores):,} scores are left out: their patients are not in the records, or were not "
+            "eligible or followed on that day. quality.json counts them by rule, under `flow`."
+        )
+    if unlabelled := int(found.rows.table["label"].isna().sum()):
+        cautions.append(
+            f"{unlabelled:,} scores cannot be followed for {study.horizon}, since the records end or the patient left. "
+            "Those who left are made up for by weights."
+        )
+    flagged = risks[found.scores["flagged"].fillna(False).to_numpy(bool)]
+    evaluation = evaluate_risks(
+        risks,
+        found.rows,
+        study,
+        found.quality | {"warnings": [*cautions, *found.quality["warnings"]]},
+        out,
+        data_fingerprint=fingerprint(records),
+        threshold=float(flagged.min()) if len(flagged) else None,
+    )
+    evaluation |= {"scores": len(scores), "scores_left_out": lost, "days_so_far": days}
+    (out / "evaluation.json").write_text(json.dumps(evaluation, indent=1, allow_nan=False), encoding="utf-8")
+    return evaluation
+
+
+def _keys(scores: pd.DataFrame, study: Study) -> list[str]:
+    if study.table:
+        given = [key for key in (TABLE_ROW, "index_date") if key in scores and scores[key].notna().all()]
+        return ["patient", *(key for key in given[:1] if key == TABLE_ROW or study.table.date)]
+    if scores["index_date"].isna().any():
+        raise InputError(
+            "The scores have no column index_date. A file of scores needs patient_id, index_date and risk."
+        )
+    return ["patient", "index_date"]
+
+
+def _with_keys(table: pd.DataFrame) -> pd.DataFrame:
+    """With `patient`: an id as it is after a spreadsheet has made a number of it, or a database a UUID's capitals."""
+    ids = table["patient_id"].astype(str).str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+    table = table.assign(patient=ids.mask(ids.str.len() == 36, ids.str.lower()))
+    return table.assign(index_date=days_of(table["index_date"])) if "index_date" in table else table
+
+
+def _distinct(scores: pd.DataFrame, study: Study) -> pd.DataFrame:
+    if scores.empty:
+        raise InputError("There are no scores to evaluate.")
+    keys = _keys(scores, study)
+    scores = _with_keys(scores).drop_duplicates([*keys, "risk"])
+    if repeated := int(scores.duplicated(keys).sum()):
+        raise InputError(
+            f"{repeated:,} scores give another risk for the same patient and index_date. Evaluate one model's alone."
+        )
+    return scores
+
+
+def _matched(scores: pd.DataFrame, records: Path, study: Study, work: Path) -> _Matched:
+    folder = Path(tempfile.mkdtemp(dir=work))
+    asked = study.model_copy(update={"inputs": study.inputs.model_copy(update={"all_codes": False})})
+    # A time of day, or a label from a file, is known only to the study's own index.
+    if not (study.index.kind.is_timed or study.index.path or study.table):
+        file = folder / "scores.parquet"
+        scores[["patient_id", "index_date"]].to_parquet(file, index=False)
+        asked = asked.model_copy(update={"index": Index(at="table", file=file.name).with_path(file)})
+    quality = process(records, folder / "features", asked, for_training=False)
+    quality["warnings"] = [each for each in quality["warnings"] if "rows of the index file" not in each]
+    rows, keys = read_features(folder / "features"), _keys(scores, study)
+    if study.table and _with_keys(rows.table).duplicated(keys).any():
+        raise InputError(f"A patient has several rows, so the scores need {TABLE_ROW}: each row's number, from 1.")
+    joined = _with_keys(rows.table)[keys].merge(scores, "left", keys)
+    has_score = joined["risk"].notna().to_numpy()
+    if not has_score.any():
+        raise InputError(
+            "No score is of a patient and a day that the study has a row for. Check the ids and the dates."
+        )
+    return _Matched(Rows(rows.table[has_score].reset_index(drop=True)), joined[has_score], quality)
+
+
+def _horizon_so_far(found: _Matched, study: Study) -> int | None:
+    """The days that can be followed with most outcomes in them, unless the whole horizon shows half as many."""
+    table, end = found.rows.table, found.quality["data_end"]
+    if not end or table["label"].notna().all():
+        return None
+    last = np.datetime64(date.fromisoformat(end)) - np.timedelta64(study.outcome.confirm_within_days or 0, "D")
+    passed = (last - days_of(table["index_date"])).astype(int)
+    cases = table.assign(passed=passed)[has_outcome(table)]
+
+    def outcomes_by(days: int) -> int:
+        return cases["patient_id"][(cases["days"] <= days) & (cases["passed"] >= days)].nunique()
+
+    shorter = [int(days) for days in np.unique(passed) if study.gap_days < days < study.days_in_horizon]
+    days = max(shorter, key=outcomes_by, default=None)
+    whole, so_far = table["patient_id"][table["label"] == 1].nunique(), outcomes_by(days) if days else 0
+    if whole >= MIN_PATIENTS_PER_CLASS and 2 * whole >= so_far:
+        return None
+    if so_far >= MIN_PATIENTS_PER_CLASS or not days:
+        return days
+    risks = found.scores["risk"].groupby(table["patient_id"].to_numpy())
+    followed = pd.Series(passed).groupby(table["patient_id"].to_numpy()).max().clip(0, study.days_in_horizon)
+    expected = (1 - (1 - risks.mean()) ** (followed / study.days_in_horizon)).sum()
+    raise InputError(
+        f"It is too early to evaluate these scores. By {end}, at most {passed.max():,} days of {study.horizon} have "
+        f"passed, and {cases['patient_id'].nunique():,} of {len(followed):,} patients have had the outcome, where the "
+        f"risks expect about {expected:,.0f}. It takes {MIN_PATIENTS_PER_CLASS}. Try again with later records."
+    )

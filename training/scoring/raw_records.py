@@ -1,0 +1,184 @@
+"""Scoring the raw records in a request: tables as JSON, or a FHIR bundle.
+
+They are written to a private folder for the length of the request, and read by the very code that reads an export.
+Messages give a table and a row, and never a value.
+"""
+
+import math
+import re
+import threading
+from contextlib import ExitStack
+from datetime import date
+from pathlib import Path
+from typing import Any, cast
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from heartline.processing.engine.repeating import RepeatingShard
+from heartline.processing.engine.shard import open_shard
+from heartline.processing.errors import InputError
+from heartline.processing.readers import omop, synthea
+from heartline.processing.readers.arrays import texts
+from heartline.processing.records.profile import Profile
+from heartline.processing.scratch import scratch_folder
+from heartline.processing.step import ScoringRows, requested_rows
+from heartline.processing.study import stored_study
+from heartline.training.code_inputs import CodeInputs
+from heartline.training.model import RiskModel
+from heartline.training.rows import Rows
+from heartline.training.scoring.reasons import Explainer
+
+MOST_COLUMNS, MOST_CELLS = 300, 5_000_000  # in a table. Rows that each have keys of their own would fill the memory
+_TABLES = [*synthea.REQUIRED, *synthea.OPTIONAL, *omop.REQUIRED, *omop.OPTIONAL]
+# Synthea's other tables, which no model reads.
+_UNUSED_TABLES = [
+    "allergies",
+    "careplans",
+    "claims",
+    "claims_transactions",
+    "devices",
+    "imaging_studies",
+    "immunizations",
+    "organizations",
+    "payer_transitions",
+    "payers",
+    "providers",
+    "supplies",
+]
+# JSON often leaves out a key whose value is null. It is put back, unless another key looks like a misspelling of it.
+_OFTEN_NULL = {"patients": ("DEATHDATE", "death|dead|dod|deceased|died"), "observations": ("UNITS", "unit|uom")}
+_NO_PROFILE = (
+    "This model has no profile of its training records. If those began on a set day, records from before it can give "
+    "another risk here than in a whole export. Train the model again."
+)
+
+
+def holds_records(body: Any) -> bool:
+    """Whether a JSON body is tables or a bundle, and not rows of inputs."""
+    if not isinstance(body, dict):
+        return False
+    return is_bundle(body) or any(key.lower() in _TABLES and isinstance(rows, list) for key, rows in body.items())
+
+
+def is_bundle(body: Any) -> bool:
+    return isinstance(body, dict) and body.get("resourceType") == "Bundle"
+
+
+class RecordScorer:
+    """Answers requests of records for one model, one at a time, and keeps all that does not depend on them."""
+
+    def __init__(self, model: RiskModel) -> None:
+        self._model, self._explainer = model, Explainer(model)
+        self._profile = Profile.stored(model.record.profile) if model.record.profile else None
+        has_python = any(not step.get("sql") for step in model.study["steps"])
+        self._study = None if has_python else stored_study(model.study)
+        self._lock, self._opened = threading.Lock(), ExitStack()
+        self._shard: RepeatingShard | None = None
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def answer(self, body: dict[str, Any], text: str) -> dict[str, Any]:
+        """`predictions` and `unscored` for a request's `body`, which was read from `text`, and any `warnings`."""
+        with self._lock, scratch_folder() as folder:
+            if is_bundle(body):
+                as_of = _day(body.get("timestamp"), "The bundle's timestamp")
+                (folder / "bundle.json").write_text(text, encoding="utf-8")
+            else:
+                as_of = _day(body.get("as_of"), "as_of")
+                _write_tables(body, folder)
+            found = self._rows(folder, as_of)
+        rows = Rows(found.rows, CodeInputs(found.codes))
+        reasons = self._explainer.leading(rows).filter(like="reason").to_numpy()
+        predictions = [
+            {
+                "patient_id": patient,
+                "risk": risk,
+                "flagged": risk >= self._model.threshold,
+                "reasons": [each for each in own if isinstance(each, str)],
+            }
+            for patient, risk, own in zip(
+                found.rows["patient_id"], self._model.risk(rows).tolist(), reasons, strict=True
+            )
+        ]
+        answer = {"predictions": predictions, "unscored": found.unscored.to_dict("records")}
+        warnings = found.quality["warnings"] if self._profile else [_NO_PROFILE, *found.quality["warnings"]]
+        return answer | {"warnings": [_in_a_request(each) for each in warnings]} if warnings else answer
+
+    def _rows(self, folder: Path, as_of: date) -> ScoringRows:
+        if not self._study:
+            raise InputError(
+                "The model was trained with a Python step, and a model holds no code. Send rows of inputs, as "
+                "'heartline features --model' writes them."
+            )
+        if not self._shard:
+            self._shard = cast(RepeatingShard, self._opened.enter_context(open_shard(threads=1, kind=RepeatingShard)))
+        record = self._model.record
+        try:
+            with self._shard.one_build():
+                return requested_rows(
+                    self._shard, folder, self._study, as_of, record.vocabulary, self._profile, record.labels_from_file
+                )
+        except InputError as error:
+            raise InputError(_in_a_request(str(error))) from None
+
+
+def _day(written: Any, name: str) -> date:
+    """The day as written, whatever its time and zone."""
+    if written is None:
+        return date.today()
+    try:
+        return date.fromisoformat(re.split("[T ]", written.strip())[0])
+    except (AttributeError, ValueError):
+        raise InputError(f"{name} must be a date, such as 2021-12-31.") from None
+
+
+def _write_tables(body: dict[str, Any], folder: Path) -> None:
+    names = [key.lower() for key in body]
+    if len(set(names)) < len(names):
+        raise InputError("The request names a table twice.")
+    for number, (name, rows) in enumerate(zip(names, body.values(), strict=True), 1):
+        if name in _TABLES and rows:
+            parquet.write_table(_as_text(name, rows), folder / f"{name}.parquet", compression="none")
+        elif name not in (*_TABLES, *_UNUSED_TABLES) and (name, rows) != ("as_of", body.get("as_of")):
+            raise InputError(
+                f"Key {number} of the request is not known, and records under it would be missed. The keys are as_of, "
+                f"{', '.join([*synthea.REQUIRED, *synthea.OPTIONAL])}, or OMOP's tables."
+            )
+    if not any((folder / f"{name}.parquet").exists() for name in ("patients", "person")):
+        raise InputError("The request holds no patient. Send a row for each under `patients`.")
+
+
+def _as_text(name: str, rows: Any) -> pa.Table:
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise InputError(f"Send {name} as a list of rows, each an object with the table's columns as its keys.")
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    if len(keys) > MOST_COLUMNS or len(keys) * len(rows) > MOST_CELLS:
+        raise InputError(f"The rows of {name} have too many different keys. Send only the columns that are read.")
+    if name in _OFTEN_NULL:
+        usual, alike = _OFTEN_NULL[name]
+        if not any(re.search(alike, key, re.IGNORECASE) for key in keys):
+            keys.append(usual)
+
+    def cell(value: Any, number: int) -> str | None:
+        if isinstance(value, list | dict):
+            raise InputError(f"Row {number} of {name} has a list or an object where text or a number belongs.")
+        return None if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
+
+    columns = [texts([cell(row.get(key), number) for number, row in enumerate(rows, 1)]) for key in keys]
+    return pa.table(columns, names=texts(keys).to_pylist())
+
+
+def _in_a_request(message: str) -> str:
+    """A reader's message about files, for a caller who has sent none and has no study to change."""
+    message = re.sub(r"\.parquet, line", ", row", message).replace(".parquet", "")
+    message = re.sub(r"JSON file 1 of 1 in name order(, line(s)?)?", _bundle_place, message)
+    message = re.sub(r" If it has another name there, .*", " Send it, as null where it has no value.", message)
+    return re.sub(r" Put date_order = .*", " Write them as YYYY-MM-DD.", message)
+
+
+def _bundle_place(found: re.Match[str]) -> str:
+    if not found[1]:
+        return "The bundle"
+    return "the bundle's entries" if found[2] else "the bundle's entry"
