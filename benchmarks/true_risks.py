@@ -64,26 +64,36 @@ def measure(world: World, fresh: bool = False) -> dict[str, float]:
         return {"outcomes": model.record.trained_on["positive_patients"], **against_truth(model, folder, truth)}
 
 
+def root_mean_square(errors: pd.Series) -> float:
+    """Each cohort counts by its own error, which a mean over cohorts would let others cancel."""
+    return float(np.sqrt((errors**2).mean()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS), metavar="SCENARIO")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     if unknown := set(arguments.scenarios) - set(SCENARIOS):
         parser.error(f"no scenario {min(unknown)}. Choose from {', '.join(SCENARIOS)}.")
 
     print(
-        "| Scenario | Outcomes | Mean risk against the truth | Range | AUROC | Linear part | True risks |\n"
+        "| Scenario | Outcomes | Mean error | Its root mean square | AUROC | Linear part | True risks |\n"
         + "|---" * 7
         + "|"
     )
+    all_errors = []
     for name in arguments.scenarios:
         worlds = (replace(SCENARIOS[name], seed=seed) for seed in range(1, arguments.seeds + 1))
         found = pd.DataFrame([measure(world, fresh=name in ("few-outcomes", "six-years", "bends")) for world in worlds])
         errors, means = found["mean risk / truth"] - 1, found.mean()
+        all_errors += list(errors)
         aucs = " | ".join(f"{means[column]:.3f}" for column in ("AUROC", "linear part", "true risks"))
-        spread = f"{errors.min():+.0%} to {errors.max():+.0%}"
-        print(f"| `{name}` | {means['outcomes']:,.0f} | {errors.mean():+.1%} | {spread} | {aucs} |", flush=True)
+        print(
+            f"| `{name}` | {means['outcomes']:,.0f} | {errors.mean():+.1%} | {root_mean_square(errors):.1%} | {aucs} |",
+            flush=True,
+        )
+    print(f"\nOver all cohorts, the error's root mean square is {root_mean_square(pd.Series(all_errors)):.1%}.")
 
 
 if __name__ == "__main__":

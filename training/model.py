@@ -83,7 +83,7 @@ class RiskModel:
             "linear": HazardModel(record.linear),
         }
         if record.xgboost and trees:
-            parts["xgboost"] = HazardModel(record.xgboost, trees.scaled(1))
+            parts["xgboost"] = HazardModel(record.xgboost, trees.at_share(1))
         return parts
 
     @property

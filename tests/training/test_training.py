@@ -92,12 +92,12 @@ def test_trees_add_what_the_linear_model_misses_and_give_risks_after_balancing(b
 
 
 def test_every_model_has_trees_at_a_share_that_follows_their_worth(rows, with_trees, linear, study_with):
-    assert with_trees.record.layout.scale >= 0.7 and linear.booster is None and linear.record.candidates == []
+    assert with_trees.record.layout.share >= 0.7 and linear.booster is None and linear.record.candidates == []
     noise = ["systolic", "bmi", "has_diabetes", "kidney"]
     for seed in range(3):
         shuffled = rows.assign(**rows[noise].sample(frac=1, random_state=seed).reset_index(drop=True))
         record = fit(shuffled, study_with()).record
-        assert record.linear == record.age_and_sex and record.chosen.trees and record.layout.scale == 0.05
+        assert record.linear == record.age_and_sex and record.chosen.trees and record.layout.share == 0.05
 
 
 def test_many_weak_inputs_add_up(study_with):

@@ -31,7 +31,7 @@ MIN_PATIENTS_PER_CLASS = 10
 TREE_SHARES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 # Trees learn the smooth curve of age badly, so they start from this share of the model of age and sex. With all of it,
 # age would not be worth a first split, and they would miss whatever acts together with age.
-HEAD_START = 0.5
+HEAD_START = 0.6
 ENOUGH_DEATHS = 200  # held out. Death needs only a rough model
 
 
@@ -78,12 +78,14 @@ class HazardEstimator:
 
         labels = Labels.of(sample.exposure, simple.levels)
         if study.training.model == "xgboost" and self._part in ("xgboost", "blend"):
-            trees, share, held_out = self._grow_trees(sample, folds, labels, search.age_and_sex.folds, simple, held_out)
-            start, tree_margin = HEAD_START * simple.coefficients, HEAD_START * simple_margin + trees.margin(rows)
+            trees, start_share, share, held_out = self._grow_trees(
+                sample, folds, labels, search.age_and_sex.folds, simple, held_out
+            )
+            start, tree_margin = start_share * simple.coefficients, start_share * simple_margin + trees.margin(rows)
             self.parts["xgboost"] = model(start, tree_margin, death, trees)
             margin = (1 - share) * margin + share * tree_margin
             self.parts["blend"] = model(
-                (1 - share) * linear.coefficients + share * start, margin, death, trees.scaled(share)
+                (1 - share) * linear.coefficients + share * start, margin, death, trees.at_share(share)
             )
 
         self.inputs, self.sampled_rows = sample.inputs, len(sample.rows)
@@ -106,8 +108,11 @@ class HazardEstimator:
         simple_folds: list[Fit],
         simple: Fit,
         linear: np.ndarray,
-    ) -> tuple[Trees, float, np.ndarray]:
-        """The trees, their share in the blend, and the blend's held-out values. `linear` is the linear model's."""
+    ) -> tuple[Trees, float, float, np.ndarray]:
+        """The trees, the share of age and sex that they add to, their share in the blend, and its held-out values.
+
+        `linear` holds the linear model's.
+        """
 
         def head_start(fit: Fit) -> np.ndarray:
             whole = fit.log_cumulative_hazard
@@ -126,7 +131,8 @@ class HazardEstimator:
         baseline = folds.held_out([fit.log_cumulative_hazard for fit in simple_folds])
         if not folds.is_clearly_better(tested.losses(best.held_out), tested.losses(baseline)):
             share = TREE_SHARES[0]
-        return Trees(*search.on_all_rows(best, head_start(simple))), float(share), blended(share)
+        trees = Trees(*search.on_all_rows(best, head_start(simple)))
+        return trees, HEAD_START * best.start_slope, float(share), blended(share)
 
 
 def outcome_exposure(table: pd.DataFrame, study: Study) -> Exposure:

@@ -105,8 +105,10 @@ class Trees:
     layout: TreeLayout | DenseLayout
     booster: xgb.Booster
 
-    def scaled(self, scale: float) -> Self:
-        return replace(self, layout=self.layout.model_copy(update={"scale": scale}))
+    def at_share(self, share: float) -> Self:
+        """The same trees with another share in a blend. At 1 they stand alone."""
+        scale = round(self.layout.scale / getattr(self.layout, "share", 1) * share, 9)
+        return replace(self, layout=self.layout.model_copy(update={"scale": scale, "share": share}))
 
     def margin(self, rows: Rows) -> np.ndarray:
         if not len(rows):

@@ -1,12 +1,14 @@
 """The penalised linear model of one hazard, with its penalties chosen by cross-validation.
 
 Ridge regression (Hoerl and Kennard, 1970) suits many small effects, and the lasso (Tibshirani, 1996) a few large ones.
-Records have both, so the model is a weighted mean of the two. Age and sex are all but free of either penalty.
+Records have both, so the model is a weighted mean of the two, and of a ridge on the listed inputs alone, which serves
+where outcomes are too few to learn from thousands of codes. Age and sex are all but free of any penalty.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from scipy import sparse
@@ -23,7 +25,7 @@ AGE_SPLINE_PRIORS = (0.02, 0.1, 0.3, 1.0, 3.0)
 RIDGE_PRIORS = 0.015 * 1.7 ** np.arange(11)
 LASSO_PENALTIES = 1.5 * 0.7 ** np.arange(12)  # times the root of the number of events, as the noise in a gradient is
 LASSO_PRIOR = 1.0  # a little ridge, which shares an effect among terms that say the same (Zou and Hastie, 2005)
-LASSO_SHARES = (0, 0.25, 0.5, 0.75, 1)
+SHARE_STEPS = 4  # the fits' shares in their mean are quarters
 PATH_SLACK = 0.5  # a path of penalties ends when its held-out log likelihood has fallen so far from its best
 
 
@@ -55,6 +57,7 @@ class LinearSearch:
         self._regression = Regression(matrix, exposure, np.r_[design.signs, 0])
         self._roles = np.append(design.roles, "date")
         self._is_other = self._roles == "other"
+        self._is_from_code = np.array([*(term.column.from_code for term in design.terms), False])
 
     @cached_property
     def age_and_sex(self) -> LinearFit:
@@ -70,9 +73,14 @@ class LinearSearch:
         return self._unless_no_better(LinearFit([1], [self._lasso()]))
 
     def every_input(self) -> LinearFit:
-        paths = [self._ridge(), self._lasso()]
-        means = (LinearFit([1 - share, share], paths) for share in LASSO_SHARES)
-        return self._unless_no_better(min(means, key=lambda mean: self.losses(mean.folds).sum()))
+        paths = [self._ridge(self._is_other), self._lasso()]
+        if (self._is_other & ~self._is_from_code).any() and self._is_from_code.any():
+            paths.append(self._ridge(self._is_other & ~self._is_from_code))
+        splits = (parts for parts in product(range(SHARE_STEPS + 1), repeat=len(paths)) if sum(parts) == SHARE_STEPS)
+        means = (LinearFit([part / SHARE_STEPS for part in parts], paths) for parts in splits)
+        best = min(means, key=lambda mean: self.losses(mean.folds).sum())
+        # With few outcomes the best shares are mostly chance, and equal ones do better on new patients.
+        return self._unless_no_better(self._unless_no_better(best, LinearFit([1 / len(paths)] * len(paths), paths)))
 
     def losses(self, fits: list[Fit]) -> np.ndarray:
         return self._folds.held_out([self._exposure.losses(fit.levels, fit.margin) for fit in fits])
@@ -90,9 +98,9 @@ class LinearSearch:
         counts = [self._regression.degrees_of_freedom(penalty, folds[0]) for penalty, folds in found.paths]
         return max(1, round(np.dot(found.shares, counts)))
 
-    def _ridge(self) -> tuple[Penalty, list[Fit]]:
+    def _ridge(self, is_offered: np.ndarray) -> tuple[Penalty, list[Fit]]:
         [(base, start)] = self.age_and_sex.paths
-        path = (Penalty(np.where(self._is_other, prior**-2, base.ridge), base.lasso) for prior in RIDGE_PRIORS)
+        path = (Penalty(np.where(is_offered, prior**-2, base.ridge), base.lasso) for prior in RIDGE_PRIORS)
         return self._best_of(path, start)
 
     def _lasso(self) -> tuple[Penalty, list[Fit]]:
@@ -113,6 +121,6 @@ class LinearSearch:
                 break
         return min(tried, key=lambda each: each[0])[1:]
 
-    def _unless_no_better(self, found: LinearFit) -> LinearFit:
-        is_better = self._folds.is_clearly_better(self.losses(found.folds), self.losses(self.age_and_sex.folds))
-        return found if is_better else self.age_and_sex
+    def _unless_no_better(self, found: LinearFit, plainer: LinearFit | None = None) -> LinearFit:
+        plainer = plainer or self.age_and_sex
+        return found if self._folds.is_clearly_better(self.losses(found.folds), self.losses(plainer.folds)) else plainer

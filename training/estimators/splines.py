@@ -25,7 +25,7 @@ SIZES = {
     "usage": 0.25,  # a standard deviation of how often or how lately
     "value": 0.3,  # one of a summary of its values
     "flag": 1.5,  # a listed flag or category
-    "listed": 0.5,  # a standard deviation of a listed number
+    "listed": 0.4,  # a standard deviation of a listed number
     "missing": 0.5,  # its absence
 }
 BEND = 0.7  # the size of a number's U-shaped term, against its straight one

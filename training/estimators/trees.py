@@ -1,8 +1,8 @@
 """Gradient-boosted trees on every input (XGBoost: Chen and Guestrin, 2016), with early stopping by cross-validation.
 
-The trees are a classifier of whether the outcome came within the horizon. A row without it counts for the share of the
-horizon that it was followed for. The link is the complementary log-log, so the trees' output adds to the log of a
-hazard just as the linear model's does.
+The trees are a logistic classifier of whether the outcome came within the horizon. A row without it counts for the
+share of the horizon that it was followed for. Their output is in log odds, which for a rare outcome is the log of the
+hazard. For a common one it is wider, so it is narrowed by a slope that is fitted to held-out rows (Platt, 1999).
 """
 
 from collections.abc import Mapping
@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 import xgboost as xgb
 from pydantic import Field
-from scipy import sparse
-from scipy.special import expit, exprel
+from scipy import optimize, sparse
 
 from heartline.processing.study import Study
 from heartline.processing.study.modelling import Training
@@ -28,12 +27,12 @@ from heartline.training.rows import Rows
 from heartline.training.threads import in_parallel
 
 # Unless the study sets them.
-PARAMETERS = {"subsample": 0.7, "colsample_bytree": 0.3, "reg_lambda": 10, "gamma": 1, "max_bin": 32}
-FEWEST_COLUMNS = 25  # that a tree draws by default, so that those of a narrow table can still meet in one
-LISTED_WEIGHT = 10  # how much likelier a tree is to draw an input that the study lists than one from a code
+PARAMETERS = {"subsample": 0.7, "colsample_bytree": 0.3, "reg_lambda": 10, "gamma": 1, "max_bin": 64}
+FEWEST_COLUMNS = 40  # that a tree draws by default, so that those of a narrow table can still meet in one
 TREES_PER_LOOK = 10
 PATIENCE = 2  # looks in a row without a better loss
 LEAST_PROGRESS = 1e-4  # in log loss for each patient with the outcome
+START_SLOPES, OUTPUT_SLOPES = (0.7, 2), (0.3, 1)  # the least and the greatest
 MORE_TREES = 1.2  # on all the rows than in a fold, which has fewer
 
 
@@ -72,7 +71,8 @@ class TreeLayout(ModelPart):
 
     features: dict[int, Feature]
     width: int
-    scale: float = Field(1, gt=0)  # of their output: their share in the blend
+    scale: float = Field(1, gt=0)  # of their output: its slope, times their share
+    share: float = Field(1, gt=0)  # in the blend
 
     @property
     def sources(self) -> dict[int, str]:
@@ -114,11 +114,16 @@ def _features(sample: TrainingSample, settings: Training) -> dict[Feature, Entri
     return {each: entries or read_columns([each.column], sample.rows)[0] for each, entries in features.items()}
 
 
-def _gradients(margin: np.ndarray, _: xgb.DMatrix, examples: Examples, shift: float) -> tuple[np.ndarray, np.ndarray]:
-    """Fisher scoring for the complementary log-log link. `shift` is how far balancing has moved the log odds."""
-    hazard = np.exp(margin.astype(float).clip(-30, 3))
-    chance, slope = expit(np.log(np.expm1(hazard)) + shift), 1 / exprel(-hazard)
-    return examples.weight * (chance - examples.label) * slope, examples.weight * chance * (1 - chance) * slope**2
+def _log_odds(log_cumulative_hazard: np.ndarray) -> np.ndarray:
+    return np.log(np.expm1(np.exp(log_cumulative_hazard.clip(-30, 3))))
+
+
+def _as_log_hazard(offset: np.ndarray, output: np.ndarray, labels: Labels) -> tuple[float, float, np.ndarray]:
+    """The slopes of the trees' start and of their output that best give log cumulative hazards, and those."""
+    terms = np.array([np.ones(len(offset)), offset - offset.mean(), output])
+    bounds = [(-5, 5), START_SLOPES, OUTPUT_SLOPES]
+    best = optimize.minimize(lambda slopes: labels.mean_loss(offset.mean() + slopes @ terms), [0, 1, 1], bounds=bounds)
+    return round(best.x[1], 3), round(best.x[2], 3), offset.mean() + best.x @ terms
 
 
 class _Grower:
@@ -126,12 +131,13 @@ class _Grower:
 
     def __init__(self, layout: TreeLayout, examples: Examples, study: Study) -> None:
         balanced = balance(examples, study.training.balance, study.seed)
-        chances = [1 if each.column.from_code else LISTED_WEIGHT for each in layout.features.values()]
-        self._data = layout.as_data(balanced.matrix, base_margin=balanced.offset, feature_weights=chances or None)
-        self._objective = partial(_gradients, examples=balanced, shift=np.log(balanced.odds / examples.odds))
+        # Starting from the balanced odds, the trees learn what they would add to the real ones.
+        start = _log_odds(balanced.offset) + np.log(balanced.odds / examples.odds)
+        self._data = layout.as_data(balanced.matrix, label=balanced.label, weight=balanced.weight, base_margin=start)
         self._parameters: dict[str, Any] = PARAMETERS | {
             "colsample_bytree": min(1, max(PARAMETERS["colsample_bytree"], FEWEST_COLUMNS / layout.width)),
-            "base_score": 0,  # so that the trees' output is what they add
+            "objective": "binary:logistic",
+            "base_score": 0.5,  # log odds of 0, so that the trees' output is what they add
             "seed": study.seed,
             "seed_per_iteration": True,  # otherwise the draws would depend on what else a thread has grown
             "nthread": 1,  # sums then run in one order, so the model is the same on any number of cores
@@ -147,7 +153,7 @@ class _Grower:
     def grow(self, booster: xgb.Booster, trees: int) -> xgb.Booster:
         """Add trees until there are so many."""
         for number in range(booster.num_boosted_rounds(), trees):
-            booster.update(self._data, number, self._objective)
+            booster.update(self._data, number)
         return booster
 
 
@@ -155,6 +161,8 @@ class _Grower:
 class Trial:
     candidate: Candidate
     settings: dict[str, Any]
+    start_slope: float
+    slope: float
     held_out: np.ndarray  # the log cumulative hazard of each tested row, from trees that never saw its patient
 
 
@@ -170,26 +178,28 @@ class TreeSearch:
     def trials(self, offsets: list[np.ndarray]) -> list[Trial]:
         """Try each of the study's settings. The trees add to `offsets`, each fold's log cumulative hazards."""
         learn, tested = self._folds.learn, self._labels.take(self._folds.is_tested)
-        growers = in_parallel(self._grower, offsets, learn)
+        growers, offset = in_parallel(self._grower, offsets, learn), self._folds.held_out(offsets)
         held_out = [self._layout.as_data(self._matrix[np.flatnonzero(~mask)]) for mask in learn]
 
         def trial(settings: dict[str, Any]) -> Trial:
             boosters = [grower.start(settings, data) for grower, data in zip(growers, held_out, strict=True)]
-            best_loss, best_trees, best_margin, most = np.inf, 0, np.empty(0), settings["n_estimators"]
+            best_loss, best_trees, best_output, most = np.inf, 0, np.empty(0), settings["n_estimators"]
             for trees in (*range(TREES_PER_LOOK, most, TREES_PER_LOOK), most):
                 if trees > best_trees + PATIENCE * TREES_PER_LOOK:
                     break
                 in_parallel(partial(_Grower.grow, trees=trees), growers, boosters)
-                margins = [offset.copy() for offset in offsets]
-                for margin, booster, data, mask in zip(margins, boosters, held_out, learn, strict=True):
-                    margin[~mask] += booster.predict(data, output_margin=True)
-                margin = self._folds.held_out(margins)
-                if (loss := tested.mean_loss(margin)) < best_loss - LEAST_PROGRESS:
-                    best_loss, best_trees, best_margin = loss, trees, margin
+                outputs = [np.zeros(len(mask)) for mask in learn]
+                for output, booster, data, mask in zip(outputs, boosters, held_out, learn, strict=True):
+                    output[~mask] = booster.predict(data, output_margin=True)
+                output = self._folds.held_out(outputs)
+                loss = tested.mean_loss(np.log(np.logaddexp(0, _log_odds(offset) + output)))
+                if loss < best_loss - LEAST_PROGRESS:
+                    best_loss, best_trees, best_output = loss, trees, output
             others = {name: settings[name] for name in self._study.training.xgboost}
             shape = {name: settings[name] for name in ("max_depth", "min_child_weight")}
             trees = min(round(MORE_TREES * best_trees), most)
-            return Trial(Candidate(**shape, trees=trees, log_loss=best_loss, parameters=others), settings, best_margin)
+            candidate = Candidate(**shape, trees=trees, log_loss=best_loss, parameters=others)
+            return Trial(candidate, settings, *_as_log_hazard(offset, best_output, tested))
 
         return [trial(settings) for settings in self._study.training.tree_candidates]
 
@@ -201,7 +211,7 @@ class TreeSearch:
         used = {
             place: each for place, each in self._layout.features.items() if f"f{place}" in splits or each.is_categorical
         }
-        return self._layout.model_copy(update={"features": used}), booster.reset()
+        return self._layout.model_copy(update={"features": used, "scale": trial.slope}), booster.reset()
 
     def _grower(self, offset: np.ndarray, learn: np.ndarray) -> _Grower:
         examples = Examples(self._matrix, self._labels.label, self._labels.weight, offset)

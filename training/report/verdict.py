@@ -148,6 +148,7 @@ def _failing_subgroups(groups: list[dict[str, Any]], overall: dict[str, Any]) ->
         ratio, ranking = (metrics[name]["interval"] or (1, 1) for name in ("observed_expected", "auc"))
         # Where few are flagged, most outcomes are missed in every group. A fault is to fall far behind the rest.
         is_missed = (metrics["recall"]["interval"] or (1, 1))[1] < overall["recall"]["value"] / 2
+        is_missed &= group["by"] != "age"  # the young are meant to be flagged less
         tests = {
             "Its risks are too low for": (ratio[0] > FAR_OFF, "observed/expected", "observed_expected", ".2f"),
             "Its risks are too high for": (ratio[1] < 1 / FAR_OFF, "observed/expected", "observed_expected", ".2f"),
