@@ -52,6 +52,19 @@ def write_features(
     With a feature group, that also has `feature_group_rows`: how many were put there. With a `model`, the
     rows have a column for each of its inputs, as its server takes them, and `study` says only how to read the records.
 
+    Args:
+        data: A folder of records, an s3:// prefix, a database's URL or a dict of DataFrames by table name. With
+            `[table]`, one file or DataFrame. None is the bundled sample.
+        out: A folder or an s3:// prefix.
+        study: A TOML file, or a dict of its keys. None is the default study.
+        model: Write the inputs of this model.
+        format: "parquet" or "csv" for the tables, or "meds" for a MEDS dataset.
+        sample: Take only so many patients.
+        sample_by: How to choose them: "random", "first" or "stratified".
+        engine: "duckdb" or "spark". By default Spark is used only for a PySpark step.
+        feature_group: The group of SageMaker's Feature Store to put the rows in.
+        stack: The CloudFormation stack on AWS. By default it is "heartline".
+
     >>> heartline.write_features(records, "dataset", format="meds")["source"]
     'synthea'
     """
