@@ -62,10 +62,13 @@ class TableLink(str):
 def keys_of(table: pd.DataFrame) -> pd.MultiIndex:
     """The rows' keys, alike whether their ids are numbers or text, and their dates are dates, times or text."""
     try:
-        dates = {key: pd.to_datetime(table[key]).dt.as_unit("us") for key in KEYS[1:] if key in table}
+        dates = {
+            key: pd.to_datetime(table[key]).dt.as_unit("us") for key in ("index_date", "index_time") if key in table
+        }
     except (TypeError, ValueError):
         raise InputError("An index_date or index_time is no date. Write it like 2021-12-09.") from None
-    return pd.MultiIndex.from_frame(table[["patient_id"]].astype(str).assign(**dates))
+    keys = table[[key for key in KEYS if key in table]]
+    return pd.MultiIndex.from_frame(keys.astype({"patient_id": str}).assign(**dates))
 
 
 def read_rows(folder: Path, study: Study) -> pd.DataFrame:

@@ -19,6 +19,10 @@ def fit(rows: pd.DataFrame, study: StudyKeys | Study = None) -> Model:
 
     The question is that of the study which made the rows, so `study` need only have settings for training.
 
+    Args:
+        rows: From `heartline.features`, or some of those rows.
+        study: A file or a dict with the settings. By default, those of the rows' own study.
+
     >>> rows = heartline.features(records, quiet=True)
     >>> heartline.fit(rows, {"training": {"model": "linear"}})
     <Model: heart failure within 5 years>
@@ -34,6 +38,11 @@ def cross_validate(rows: pd.DataFrame, study: StudyKeys | Study = None, folds: i
     """The rows that have a label, each with its `risk` from a model that never saw its patient.
 
     The estimators of the study's `[comparators]` are fitted on the same folds, and each gives a column.
+
+    Args:
+        rows: From `heartline.features`, or some of those rows.
+        study: A file or a dict with settings for training and validation. By default, the rows' own study.
+        folds: How many times training is repeated, each time without other patients.
 
     >>> rows = heartline.features(records, quiet=True)
     >>> len(heartline.cross_validate(rows, {"training": {"model": "linear"}}, folds=2)) == int(rows["label"].count())

@@ -94,7 +94,11 @@ class Evaluation:
         return pd.DataFrame.from_dict(rows, orient="index")
 
     def chart(self, name: str) -> "Figure":
-        """One of the report's charts, such as "roc", "calibration" or "decision". A wrong name lists them all."""
+        """One of the report's charts.
+
+        Args:
+            name: Such as "roc", "calibration" or "decision". A wrong name lists them all.
+        """
         return draw(name, self.details, self.analysis)
 
     @property
@@ -102,6 +106,7 @@ class Evaluation:
         return {name: each for name, each in self.details["binary_classification_metrics"].items() if "value" in each}
 
     def facts(self) -> dict[str, object]:
+        """The verdict, the headline metrics and the cautions, by their titles."""
         return {
             "Verdict": self.headline[0].upper() + self.headline[1:],
             "Refused because": self.details["gate"]["refusals"],

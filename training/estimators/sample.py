@@ -43,6 +43,8 @@ def usable_code_inputs(rows: Rows) -> list[str]:
     """The inputs from codes that a model may learn from."""
     if not rows.codes:
         return []
+    if "days_since" not in rows.codes.summaries:  # a table's codes have no history to grow
+        return rows.codes.names
     if _is_of_episodes(rows.take(np.arange(0, len(rows), len(rows) // ROWS_TO_JUDGE_BY + 1)), rows.codes):
         return rows.codes.names
     return [name for name in rows.codes.names if summary_of(name) not in GROWING]

@@ -99,7 +99,7 @@ def _presence(column: Column, knots: np.ndarray, signs: Mapping[str, int]) -> Te
     """The term for having an entry at all."""
     is_flag = column.zero_is_absent or column.categories is not None
     if column.from_code:
-        size = SIZES["ever" if summary_of(column.input) == "days_since" else "window"]
+        size = SIZES["ever" if summary_of(column.input) in ("days_since", "count") else "window"]
     else:
         size = SIZES["flag" if is_flag else "missing"]
     role: Role = "age and sex" if column.input in ("age", "sex") else "other"

@@ -23,6 +23,8 @@ def evaluation_page(
 ) -> str:
     """The report. Without a model it leaves out what only a model can tell."""
     labels_from_file = model.record.labels_from_file if model else quality.get("labels_from_file", False)
+    # Given risks whose horizon has not passed are judged on a part of it, which changes what every figure means.
+    partial_horizon = [each for each in quality.get("warnings", []) if each.startswith("The horizon of")]
     return _render(
         "evaluation.html",
         evaluation=evaluation,
@@ -31,7 +33,7 @@ def evaluation_page(
         record=model.record if model else None,
         study=model.study if model else study.model_dump(mode="json"),
         default_flag_share=DEFAULT_FLAG_SHARE,
-        has_regular_index=study.index.kind.is_regular,
+        has_regular_index=study.index.kind.is_regular and not study.table,
         question=question_in_words(study, labels_from_file),
         study_table=study_in_words(study, labels_from_file),
         topics=TOPICS,
@@ -44,7 +46,7 @@ def evaluation_page(
         headline_metrics=verdict.headline_metrics(evaluation),
         headline=verdict.headline(evaluation, analysis),
         findings=verdict.findings(evaluation, analysis),
-        cautions=verdict.cautions(evaluation, quality, analysis),
+        cautions=[*partial_horizon, *verdict.cautions(evaluation, quality, analysis)],
     )
 
 

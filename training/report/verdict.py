@@ -227,7 +227,7 @@ def _sureness(interval: list[float] | None) -> list[str]:
         return []
     return [
         f"For patients scored today, the true mean risk could be {interval[0]:.2f} to {interval[1]:.2f} times the "
-        "model's. That allows for chance in the number of outcomes and in their trend over the years."
+        "model's. That allows for chance in the number of outcomes and in any trend over the years."
     ]
 
 
