@@ -27,6 +27,7 @@ _FEEDS = (ALL, *DOMAINS, ADMISSION, DEATH)
 _MONTH, _LOOK_BACK_DAYS = 30, 730
 _LONGEST_DELAY_DAYS = 540  # with which records arrive. A longer decline is of the cohort, not of the feed
 _FEWEST_MISSING = 15  # records, for their absence to be more than chance
+_FEWEST_ADMISSIONS = 100  # to be judged apart from other visits. Transfers and readmissions come in clumps
 _FEWEST_DAYS = 10  # with records. A table that was filled on a few days, as at a study's baseline, is no feed
 Daily = dict[tuple[str | None, str], tuple[np.ndarray, np.ndarray]]  # by site and kind: days before the last; patients
 
@@ -131,6 +132,8 @@ def find_early_ends(
         followed = series(site, _PATIENTS).sum() - np.cumsum(leaving) + leaving
         for kind in (kind for kind in _FEEDS if (site, kind) in parts):
             own, others = series(site, kind), whole[ALL] if kind == ALL else every_domain
+            if kind == ADMISSION and own.sum() < _FEWEST_ADMISSIONS:
+                continue
             others = others if kind == DEATH else np.maximum(others - own, 0)
             outcomes = series(site, outcome_kind) if kind in outcome_feeds else None
             stop = _stop_of_outcomes(own, others, outcomes) if outcomes is not None else _stop(own, others)

@@ -18,6 +18,7 @@ STOPPED, IN_A_GAP, THIN = 0.1, 0.25, 2 / 3
 SHORTEST_STOP, SHORTEST_THINNING = 7, 28  # days. A long weekend is no stop, and Christmas no thinning
 GAP_LENGTHS = (28, 56, 112)
 LEAST_FACTOR = 1.8  # between two units. Pounds and kilograms differ by 2.2
+LEAST_STEADY_FACTOR = 1.25  # for a test whose values vary little, as a pressure does
 _BINS, _FEWEST_DAYS, _FEWEST_VALUES = 12, 10, 10
 _MEDIAN_OF_CHI_SQUARED = 0.455
 Stretch = tuple[int, int, float]  # its start and end, and the share of the usual rate to which it must fall
@@ -214,8 +215,9 @@ def find_rescaling(log_values: np.ndarray, tally: Tally | None, least_evidence: 
     evidence = shift**2 / variance / (1 / before[0] + 1 / after[0]) / 2
     best = int(evidence.argmax())
     repeats = tally.daily.sum() / tally.patient_years if tally else 1
-    # A test with widely spread values, such as CRP, moves further than that with the mix of patients.
-    least_shift = max(np.log2(LEAST_FACTOR), np.sqrt(max(squares[0][best], 0) / before[0, best]))
+    # A test with widely spread values, such as CRP, moves far with the mix of patients. A steady one does not.
+    spread = np.sqrt(max(squares[0][best], 0) / before[0, best])
+    least_shift = min(max(np.log2(LEAST_FACTOR), spread), max(np.log2(LEAST_STEADY_FACTOR), 1.5 * spread))
     if abs(shift[best]) < least_shift or evidence[best] / repeats < least_evidence:
         return None
     return Rescaling(int(starts[best]), float(2 ** shift[best]))
