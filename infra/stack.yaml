@@ -784,7 +784,7 @@ Resources:
     Type: AWS::Events::Rule
     Condition: HasAlerts
     Properties:
-      Description: !Sub Tells of each failed ${Name} scoring run, large drift included
+      Description: !Sub Tells of each failed ${Name} scoring run, alarms included
       EventPattern:
         source: [aws.sagemaker]
         detail-type: [SageMaker Model Building Pipeline Execution Status Change]
@@ -796,7 +796,7 @@ Resources:
           Arn: !If [MakeTopic, !Ref Topic, !Ref AlertTopicArn]
           InputTransformer:
             InputPathsMap: {run: $.detail.pipelineExecutionArn}
-            InputTemplate: !Sub '"Scoring failed, or found large drift: <run>. See: heartline runs show --aws --stack ${AWS::StackName}"'
+            InputTemplate: !Sub '"Scoring failed, or raised an alarm: <run>. See: heartline runs show --aws --stack ${AWS::StackName}"'
       Tags: !If [HasTag, [{Key: !Ref TagKey, Value: !Ref TagValue}], !Ref AWS::NoValue]
 
   MissedRunAlarm:

@@ -2,13 +2,17 @@
 
 import os
 import re
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "tutorial.md"
+SHOWN_PORT = "8765"
 
 
 def followed(page, folder):
@@ -16,6 +20,8 @@ def followed(page, folder):
     (folder / "examples").symlink_to(ROOT / "examples")
     env = os.environ | {"HEARTLINE_HOME": str(folder / ".heartline")}
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
 
     def follow(block):
         if block[1] == "toml":
@@ -25,14 +31,25 @@ def followed(page, folder):
         shown = ""
         for command in re.findall(r"^\$ (.*)", block[2], re.MULTILINE):
             done = subprocess.run(
-                command, shell=True, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+                command.replace(SHOWN_PORT, port),
+                shell=True,
+                cwd=folder,
+                env=env,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
             )
             said = done.stdout.decode().replace("\r", "").replace(f"{folder}/", "")
             assert bool(done.returncode) == said.startswith("Error:"), said
             shown += f"$ {command}\n{said}"
         return f"```console\n{shown}```"
 
-    return re.sub(r"```(console|toml)\n(.*?)```", follow, page, flags=re.DOTALL)
+    try:
+        return re.sub(r"```(console|toml)\n(.*?)```", follow, page, flags=re.DOTALL)
+    except BaseException:
+        if (folder / "server.pid").exists():  # a failing step must leave no server behind
+            with suppress(ProcessLookupError):
+                os.kill(int((folder / "server.pid").read_text()), signal.SIGTERM)
+        raise
 
 
 def without_chance(page):

@@ -28,7 +28,9 @@ class Distribution(ModelPart):
         before, after = np.array(self.shares), _shares(values, self.edges)
         index = stability_index(before, after)
         # The index hardly notices a rare flag or test, even if it vanishes. So that is looked for by itself.
-        present = np.array([1 - before[-1], 1 - after[-1]]), *([np.array([before[1], after[1]])] * (len(before) == 3))
+        present = [(1 - before[-1], 1 - after[-1])]
+        if len(before) == 3:  # a flag, whose bins are 0, 1 and missing
+            present.append((before[1], after[1]))
         is_lost = any(old * patients >= MIN_PATIENTS and new * LOST < old for old, new in present)
         return {
             "psi": index,

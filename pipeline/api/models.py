@@ -253,7 +253,16 @@ class Model:
         out: Location | None = None,
         quiet: bool = False,
     ) -> Evaluation:
-        """Test the model on other records, on the index dates from `first` to `last`. `out` gets the report.
+        """Test the model on other records, with the full report.
+
+        Args:
+            data: The records, with outcomes.
+            study: How to read them, and the model's Python steps if it has any.
+            data_end: The last day that they cover. By default it is found from them.
+            first: Use only index dates from this day on.
+            last: Use only index dates up to this day.
+            out: A folder for the report and its files.
+            quiet: Print no progress or notes.
 
         >>> heartline.load_model(1).evaluate(other_records).metrics["auc"] > 0.6
         True
@@ -329,7 +338,14 @@ class Model:
         return Model(moved, recalibration=Recalibration(counts, before, after, notes))
 
     def study_notes(self, study: StudyKeys) -> list[str]:
-        """A note that names the keys of `study` which cannot change a trained model, if it has any."""
+        """A note that names the keys of `study` which cannot change a trained model, if it has any.
+
+        Args:
+            study: A TOML file, or a dict of its keys.
+
+        >>> heartline.load_model(1).study_notes({"horizon_years": 10})
+        ['These keys of the study do not apply to a trained model: horizon_years.']
+        """
         studies = load_study(study), load_study(), self._applied(study, None)
         own, default, used = (flat(each.model_dump(mode="json")) for each in studies)
         changed = [key for key, value in own.items() if value not in (default.get(key), used.get(key))]
@@ -342,15 +358,24 @@ class Model:
         return [f"These keys of {name} do not apply to a trained model: {', '.join(sorted(unused))}."]
 
     def save(self, file: Location) -> None:
-        """Write the model as a .tar.gz, which `load_model` and the commands open."""
+        """Write the model as a .tar.gz, which `load_model` and the commands open.
+
+        Args:
+            file: Where to write it.
+
+        >>> heartline.load_model(1).save("copy.tar.gz")
+        """
         with whole_file(Path(file), "recalibrate") as draft:
             self._model.pack(draft)
 
     def approve(self, note: str | None = None, *, anyway: bool = False, quiet: bool = False) -> "Model":
-        """Mark this version as approved, with a `note` on why, and give it as it then stands.
+        """Mark this version as approved, and give it as it then stands.
 
-        Its paired difference from the version that it replaces is printed, unless `quiet`. A clearly worse one raises
-        HeartlineError, unless `anyway`.
+        Args:
+            note: The reason, which the registry keeps.
+            anyway: Approve it even if it is clearly worse than the version that it replaces. Without this, such a
+                version raises HeartlineError.
+            quiet: Do not print its paired difference from that version.
 
         >>> heartline.load_model(1).approve("Reviewed").status
         'approved'
@@ -358,13 +383,25 @@ class Model:
         return self._after(registry.approve(self._registered(), note, anyway, self._aws, self._stack), quiet)
 
     def reject(self, note: str | None = None, *, quiet: bool = False) -> "Model":
-        """Mark this version as rejected, so that it scores nobody. An endpoint that serves it is removed."""
+        """Mark this version as rejected, so that it scores nobody. An endpoint that serves it is removed.
+
+        Args:
+            note: The reason, which the registry keeps.
+            quiet: Print no notes.
+        """
         return self._after(registry.reject(self._registered(), note, self._aws, self._stack), quiet)
 
     def deploy(
         self, *, instance: str | None = None, image: str | None = None, wait: bool = True, **size: int
     ) -> "Endpoint":
-        """Serve this version on AWS: serverless (`memory_mb`, `max_concurrency`), or on an `instance` (`instances`)."""
+        """Serve this version on AWS, and give its endpoint.
+
+        Args:
+            instance: An instance type, such as "ml.m5.large". Without one, the endpoint is serverless.
+            image: The image's URI. By default it is the one that trained the model.
+            wait: Return only when the endpoint is in service.
+            **size: `memory_mb` and `max_concurrency` for a serverless endpoint, or else `instances`.
+        """
         if not (self._aws and self.version):
             raise InputError("Only a version in the registry on AWS can be deployed. Open it with aws=True.")
         return registry.deploy(self.version, instance=instance, image=image, wait=wait, stack=self._stack, **size)
@@ -435,9 +472,13 @@ def _print_alarms(alarms: list[str], quiet: bool) -> None:
 
 
 def load_model(name: ModelName = APPROVED, *, aws: bool = False, stack: str | None = None) -> Model:
-    """Open a model by its file, its s3:// address or its version. "approved:NAME" is that question's approved version.
+    """Open a trained model.
 
-    Plain "approved" serves while only one question has one.
+    Args:
+        name: Its file, its s3:// address or its version. "approved:NAME" is that question's approved version, and
+            plain "approved" serves while only one question has one.
+        aws: Use the registry on AWS, and not this machine's.
+        stack: The stack that has that registry.
 
     >>> heartline.load_model(1).study.horizon
     '5 years'

@@ -13,7 +13,7 @@ from heartline.processing.readers.tables import whole_blocks
 from heartline.processing.records.conventions import date_signs, is_day_first
 from heartline.processing.study import Study
 
-_OPTIONAL = ("index_date", "table_row", "flagged", "model_name", "model_digest")
+_OPTIONAL = ("index_date", "as_of", "table_row", "flagged", "model_name", "model_digest")
 _COLUMNS = Columns(
     "scores",
     {"patient_id": ("patient_id", "subject_id", "PATIENT"), "risk": ("risk",)},
@@ -53,7 +53,8 @@ def _read(shard: Shard, file: Path, study: Study) -> pa.Table:
             index_date IS NOT NULL AND date_precision(index_date) = 'day' AND is_possible(day) AS is_dated,
             try_cast(replace(rtrim(cell(risk), '% '), ',', '.') AS DOUBLE) / if(contains(risk, '%'), 100, 1) AS chance,
             try_cast(regexp_replace(flagged, '[.,]0$', '') AS BOOLEAN) AS flagged,
-            try_cast(table_row AS BIGINT) AS table_row, model_name, model_digest
+            try_cast(table_row AS BIGINT) AS table_row, moment(as_of, $day_first)::DATE AS as_of,
+            model_name, model_digest
         FROM text""",
         text=text,
         day_first=is_day_first(signs, f"file {file.name}", study),
@@ -71,6 +72,7 @@ def _read(shard: Shard, file: Path, study: Study) -> pa.Table:
         if line:
             raise InputError(f"{file.name}, line {line}, {words}.")
     return shard.arrow(
-        "SELECT patient_id, day AS index_date, table_row, chance AS risk, flagged, model_name, model_digest FROM rows",
+        """SELECT patient_id, day AS index_date, as_of, table_row, chance AS risk, flagged, model_name, model_digest
+        FROM rows""",
         rows=rows,
     )

@@ -62,3 +62,10 @@ def test_a_faulty_file_of_scores_is_refused(tmp_path, text, message):
     (tmp_path / "scores.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         evaluate(tmp_path / "scores.csv", None, quiet=True)
+
+
+def test_a_list_that_was_made_after_its_index_dates_is_judged_by_the_days_that_remained(clinic, model):
+    scores = model.score(clinic.tables, as_of="2013-12-31", quiet=True)
+    spared = scores[~had_outcome(clinic.tables, scores, 1096)].assign(as_of="2016-12-31")
+    found = evaluate(spared, clinic.tables, quiet=True)
+    assert 0.75 < found.metrics["observed_expected"] < 1.35 and "days that remained" in " ".join(found.cautions)

@@ -24,6 +24,8 @@ def signed_scores(
     # Last, so that the other columns stand where programs have always found them.
     for size in scoring.scores.filter(like="ratio_"):
         scoring.scores[size] = scoring.scores.pop(size)
+    if study.index.kind.occasion:  # `index_date` is then the event's day, and an evaluation needs the list's too
+        scoring.scores["as_of"] = scoring.as_of
     alarms = [alarm.message for alarm in scoring.alarms]
     if not len(scoring.scores):
         alarms.append("No patient could be scored.")

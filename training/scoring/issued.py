@@ -42,9 +42,8 @@ def evaluate_issued(scores: pd.DataFrame, records: Path, study: Study, work: Pat
     """
     scores = _distinct(scores, study)
     found, cautions = _matched(scores, records, study, work), []
-    risks = found.scores["risk"].to_numpy()
+    whole_horizon = study.days_in_horizon
     if days := _horizon_so_far(found, study):
-        share = days / study.days_in_horizon
         cautions.append(
             f"The horizon of {study.horizon} has not passed, so every figure is for the first {days:,} days. Each risk "
             "was cut down to those days as if its hazard were constant. That changes no ranking, but calibration holds "
@@ -52,7 +51,17 @@ def evaluate_issued(scores: pd.DataFrame, records: Path, study: Study, work: Pat
         )
         study = study.model_copy(update={"name": study.question_name, "horizon_years": None, "horizon_days": days})
         found = _matched(scores, records, study, work)
-        risks = 1 - (1 - found.scores["risk"].to_numpy()) ** share
+    # A list leaves out those who had the outcome between their index event and its own day: immortal time.
+    issued, indexed = (pd.to_datetime(found.scores[column]) for column in ("as_of", "index_date"))
+    spared = (issued - indexed).dt.days.fillna(0).clip(lower=0)
+    if spared.any():
+        cautions.append(
+            "The lists were made after their patients' index dates, and left out those who had the outcome in between. "
+            "Each risk was cut down to the days that remained, as if its hazard were constant. If it falls with time, "
+            "as after a discharge, the risks look too high."
+        )
+    risks, share = found.scores["risk"].to_numpy(), (study.days_in_horizon - spared.to_numpy()).clip(0) / whole_horizon
+    risks = np.where(share < 1, 1 - (1 - risks) ** share, risks)
     if lost := len(scores) - len(found.scores.drop_duplicates(_keys(scores, study))):
         cautions.append(
             f"{lost:,} of the {len(scores):,} scores are left out: their patients are not in the records, or were not "
@@ -63,7 +72,8 @@ def evaluate_issued(scores: pd.DataFrame, records: Path, study: Study, work: Pat
             f"{unlabelled:,} scores cannot be followed for {study.horizon}, since the records end or the patient left. "
             "Those who left are made up for by weights."
         )
-    flagged = risks[found.scores["flagged"].fillna(False).to_numpy(bool)]
+    # Risks that were cut down by different shares have no threshold in common.
+    flagged = risks[found.scores["flagged"].fillna(False).to_numpy(bool) & (not spared.any())]
     evaluation = evaluate_risks(
         risks,
         found.rows,
@@ -100,7 +110,7 @@ def _distinct(scores: pd.DataFrame, study: Study) -> pd.DataFrame:
     if scores.empty:
         raise InputError("There are no scores to evaluate.")
     keys = _keys(scores, study)
-    scores = _with_keys(scores).drop_duplicates([*keys, "risk"])
+    scores = _with_keys(scores).sort_values("as_of", kind="stable").drop_duplicates([*keys, "risk"])
     if repeated := int(scores.duplicated(keys).sum()):
         raise InputError(
             f"{repeated:,} scores give another risk for the same patient and index_date. Evaluate one model's alone."

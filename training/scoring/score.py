@@ -78,7 +78,7 @@ def score(model: RiskModel, scored: Rows) -> pd.DataFrame:
         days = (pd.to_datetime(rows["index_date"]) - pd.to_datetime(rows["last_reading"])).dt.days
         scores = scores.assign(quarter_end=rows["quarter_end"], reading_age_days=days.astype("Int64"))
     scores = scores.join(Explainer(model).leading(scored).set_axis(rows.index))
-    return scores.sort_values(["risk", *keys], ascending=[False] + [True] * len(keys), ignore_index=True)
+    return scores.sort_values(["risk", *keys], ascending=[False, *(True for _ in keys)], ignore_index=True)
 
 
 def write_scores(scores: pd.DataFrame, unscored: pd.DataFrame, file: Path) -> None:

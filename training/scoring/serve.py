@@ -109,5 +109,7 @@ def _answer(risks: list[float], form: str, header: bool) -> str:
     if form == JSON:
         return json.dumps({"predictions": [{"risk": risk} for risk in risks]})
     if form == JSON_LINES:
-        return "".join(json.dumps({"risk": risk}) + "\n" for risk in [None] * header + risks)
-    return "risk\n" * header + "".join(f"{risk!r}\n" for risk in risks)
+        first, lines = json.dumps({"risk": None}), [json.dumps({"risk": risk}) for risk in risks]
+    else:
+        first, lines = "risk", [repr(risk) for risk in risks]
+    return "".join(f"{line}\n" for line in ([first, *lines] if header else lines))
