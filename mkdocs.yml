@@ -63,6 +63,8 @@ nav:
       - how-to/own-table.md
       - how-to/leaky-code.md
       - how-to/own-model.md
+      - how-to/serve.md
+      - how-to/watch.md
       - how-to/aws.md
       - how-to/cohort.md
   - Methods: model.md

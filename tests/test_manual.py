@@ -46,7 +46,7 @@ class Terminal:
         (folder / "examples").symlink_to(ROOT / "examples")
 
     def run(self, command):
-        """What the command prints. It must succeed, unless it ends with a comment such as `# exits with 1`."""
+        """What the command prints. One that ends with `&` runs on until the page is done."""
         command = command.replace("8080", self.port)
         options = {"cwd": self.folder, "env": self.env, "stderr": subprocess.STDOUT, "text": True}
         if command.endswith("&"):
@@ -54,8 +54,7 @@ class Terminal:
             self.background.callback(server.terminate)
             return ""
         done = subprocess.run(["bash", "-o", "pipefail", "-c", command], stdout=subprocess.PIPE, **options)
-        status = re.search(r"# exits with (\d)$", command)
-        assert done.returncode == (int(status[1]) if status else 0), f"{command}\n{done.stdout}"
+        assert done.returncode == 0, f"{command}\n{done.stdout}"
         return done.stdout.replace(f"{self.folder}/", "")
 
     def save(self, block):
@@ -70,12 +69,16 @@ def train(folder):
     return folder, {command: terminal.run(command) for command in TRAINING}
 
 
+def as_pattern(text):
+    """Any run of spaces is as good as another, since the widths of columns vary with the figures."""
+    pieces = re.split(r"\.\.\.\n?", text)
+    return ".*?".join(" +".join(map(re.escape, re.split(" +", piece))) for piece in pieces)
+
+
 def with_real_figures(shown, printed):
     """The shown output, with the numbers that were printed. All else must agree, but `...` stands for any text."""
     parts = re.split(f"({NUMBER})", shown)
-    words = [re.escape(text).replace("\\.\\.\\.\\\n", ".*?").replace(r"\.\.\.", ".*?") for text in parts[::2]]
-    pattern = re.sub(r"(\\ )+", " +", f"({NUMBER})".join(words))
-    found = re.fullmatch(pattern.removesuffix("\\\n") + "\n?", printed, re.DOTALL)
+    found = re.fullmatch(f"({NUMBER})".join(map(as_pattern, parts[::2])), printed, re.DOTALL)
     assert found, f"The page shows:\n{shown}\nThe command printed:\n{printed}"
     parts[1::2] = found.groups()
     return "".join(parts)
