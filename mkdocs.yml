@@ -30,6 +30,8 @@ theme:
     - navigation.footer
     - search.highlight
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
