@@ -39,7 +39,8 @@ columns' names, and add --study study.toml:
     label = "readmitted"    # or, for a time to an event: days = "time" and event = "died"
     positive = "yes"        # the label's value that is the outcome
     patient = "patient_id"  # if a patient can have several rows
-"""
+
+Dated records are a folder of tables, or in Python a dict of DataFrames by table name."""
 
 
 def _one_table(names: list[str]) -> list[str]:

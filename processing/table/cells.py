@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -116,13 +117,25 @@ def distinct(cells: pd.Series) -> pd.Series:
     return pd.Series(values, values, dtype="str")
 
 
+def fold(value: str) -> str:
+    """One spelling for values that differ only in letter case or spaces, or as 1 and 1.0 do.
+
+    >>> fold("Home  Care"), fold("2.0"), fold("2,5")
+    ('home care', '2', '2.5')
+    """
+    words = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+    return re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", re.sub(r"^(-?\d+)[.,]0+$", r"\1", words))
+
+
+def respelt(cells: pd.Series, spelling: Callable[[str], str | None]) -> pd.Series:
+    """The cells in another spelling, which is worked out once for each value."""
+    places, values = pd.factorize(cells)
+    spelt = pd.array([*map(spelling, values), None], dtype="str")  # an empty cell's place is -1
+    return pd.Series(spelt[places], cells.index)
+
+
 def folded(cells: pd.Series) -> pd.Series:
-    """One spelling for values that differ only in letter case or spaces, or as 1 and 1.0 do."""
-    words = distinct(cells).str.normalize("NFKC").str.casefold().str.replace(r"\s+", " ", regex=True)
-    words = words.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True).str.replace(
-        r"^(-?\d+),(\d\d?)$", r"\1.\2", regex=True
-    )
-    return cells.map(words).astype("str")
+    return respelt(cells, fold)
 
 
 def decimal_marks(shard: Shard, columns: Sequence[pd.Series]) -> str:

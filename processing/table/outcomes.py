@@ -8,7 +8,7 @@ from heartline.processing.errors import InputError
 from heartline.processing.readers.names import listed
 from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
-from heartline.processing.table.cells import TextTable, decimal_marks, folded, numbers
+from heartline.processing.table.cells import TextTable, decimal_marks, fold, folded, numbers
 
 _YES, _NO = {"1", "true", "yes", "y", "t", "positive"}, {"0", "false", "no", "n", "f", "negative"}
 _UNKNOWN = ("unknown", "unk", "missing", "not recorded")
@@ -22,7 +22,7 @@ def read_outcomes(shard: Shard, table: TextTable, names: dict[str, str], study: 
     name = names.get("label") or names["event"]
     answers = _answers(table, name)
     death = study.table.death if "death" not in names else None
-    has_died = answers.isin(_folded([death] if death else []))
+    has_died = answers.isin([fold(death)] if death else [])
     if death and not has_died.any():
         raise InputError(f"`death` under [table] is neither a column nor a value of {name}. Correct it.")
     happened = _is_positive(answers.mask(has_died), name, study.table.positive).mask(has_died, 0)
@@ -53,10 +53,6 @@ def at_horizon(days: pd.Series, happened: pd.Series, has_died: pd.Series, horizo
     return pd.DataFrame({"label": label, "days": days.clip(upper=horizon), "event": event})
 
 
-def _folded(values: list[str] | tuple[str, ...]) -> set[str]:
-    return set(folded(pd.Series(values, dtype="str")))
-
-
 def _answers(table: TextTable, name: str) -> pd.Series:
     answers = folded(table.given(name))
     # "None" is an answer, as to which complication a patient had, unless the column has another word for no.
@@ -82,7 +78,7 @@ def _is_positive(answers: pd.Series, name: str, positive: tuple[str, ...]) -> pd
                 'under [table], as in positive = "dead".'
             )
         return answers.map(dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)).astype(float)
-    meant = _folded(positive)
+    meant = set(map(fold, positive))
     if meant & _YES:
         meant |= _YES
     if not answers.isin(meant).any():

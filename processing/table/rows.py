@@ -11,7 +11,7 @@ from heartline.processing.readers.names import listed
 from heartline.processing.records.demographics import standard
 from heartline.processing.study import Study
 from heartline.processing.table import roles
-from heartline.processing.table.cells import TextTable, dates, decimal_marks, distinct, folded, numbers
+from heartline.processing.table.cells import TextTable, dates, decimal_marks, fold, folded, numbers, respelt
 from heartline.processing.table.codes import codes_of
 from heartline.processing.table.outcomes import Faults, read_outcomes
 from heartline.processing.table.roles import TableColumn, TableProfile
@@ -47,7 +47,7 @@ def typed_rows(shard: Shard, table: TextTable, profile: TableProfile, study: Stu
             values = _numbers(shard, table, own, marks)
             is_odd = own.notna() & values.isna()
             if column.categories:
-                is_odd &= ~folded(own.where(is_odd)).isin(_keys_of(column))
+                is_odd &= ~folded(own.where(is_odd)).isin([*map(fold, column.categories)])
             odd_cells[column.name, NO_NUMBER] = is_odd
         else:
             values = _categories(own, column)
@@ -57,9 +57,7 @@ def typed_rows(shard: Shard, table: TextTable, profile: TableProfile, study: Stu
         columns[column.input or column.name] = values
     for role in (*SUBGROUPS, "site", "split"):
         if role in names:
-            given = table.given(names[role])
-            given = folded(given) if role == "site" else given
-            columns[role] = given.map({value: standard(role, value)[0] for value in distinct(given)}).astype("str")
+            columns[role] = _standardised(table.given(names[role]), role)
     first_fault = pd.Series(None, table.cells.index, "str")
     for reason, has_it in faults.items():
         first_fault = first_fault.mask(has_it & first_fault.isna(), reason)
@@ -117,11 +115,11 @@ def _numbers(shard: Shard, table: TextTable, cells: pd.Series, table_marks: str)
     return values
 
 
-def _keys_of(column: TableColumn) -> pd.Series:
-    return folded(pd.Series(column.categories, dtype="str"))
-
-
 def _categories(cells: pd.Series, column: TableColumn) -> pd.Series:
-    keys = folded(roles.as_sexes(cells) if column.input == "sex" else cells)
-    spellings = dict(zip(_keys_of(column), column.categories, strict=True))
-    return keys.map({key: spellings.get(key, key) for key in distinct(keys)}).astype("str")
+    usual = {fold(each): each for each in column.categories}
+    cells = roles.as_sexes(cells) if column.input == "sex" else cells
+    return respelt(cells, lambda value: usual.get(fold(value), fold(value)))
+
+
+def _standardised(cells: pd.Series, role: str) -> pd.Series:
+    return respelt(cells, lambda value: standard(role, fold(value))[0])
