@@ -17,6 +17,8 @@ from heartline.processing.study import Study
 
 STRAY_GAP_DAYS = 180
 CONTACTS = (VISIT, READING, PROCEDURE)  # other records, above all a diagnosis's onset, are often backdated
+# Synthea works these out for each year of a life, and dates the last ones after its export. They are no real day.
+DATED_AHEAD = ("QALY", "DALY", "QOLS")
 _YEAR = timedelta(365)
 _DEATH = "death"
 _EARLIEST = date(1850, 1, 1)

@@ -16,7 +16,7 @@ from datetime import date
 import numpy as np
 
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.records.coverage import CONTACTS
+from heartline.processing.records.coverage import CONTACTS, Coverage
 from heartline.processing.records.days import MEASUREMENT, has_kind
 from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
@@ -52,15 +52,16 @@ class FollowUp:
     days_to_leaving: dict[Pattern, list[int]]  # from the last record, by draw. Later draws did not leave
 
 
-def contacts(shard: Shard, patients: Table, days: Table, ends: Table, end: date, study: Study) -> Table:
+def contacts(shard: Shard, patients: Table, days: Table, ends: Table, coverage: Coverage, study: Study) -> Table:
     """For each patient with a record: `first_record`, `first_contact`, `last_seen`, and the parts of a `Pattern`.
 
-    A silence counts only up to the `records_end` that `ends` gives, since after it no visit would show.
+    A silence counts only up to the `records_end` that `ends` gives, since after it no visit would show. A contact
+    counts only from the history's start, since whose older records were kept may depend on what befell them later.
     """
     is_contact = has_kind(MEASUREMENT) if study.contact == "reading" else has_kind(*CONTACTS)
     return shard.make(
         f"""WITH spans AS (
-            SELECT patient, min(day) AS first_record, min(day) FILTER ({is_contact}) AS first_contact,
+            SELECT patient, min(day) AS first_record, min(day) FILTER ({is_contact} AND day >= $start) AS first_contact,
                 max(day) AS last_record, least(max(greatest(day, until)), $end) AS last_seen
             FROM days WHERE day <= $end GROUP BY patient),
         -- Quarters are counted back from the last record, and stop at the first contact, since diagnoses are backdated.
@@ -75,7 +76,8 @@ def contacts(shard: Shard, patients: Table, days: Table, ends: Table, end: date,
         patients=patients,
         ends=ends,
         days=days,
-        end=end,
+        start=coverage.start or date.min,
+        end=coverage.end,
     )
 
 

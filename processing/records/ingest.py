@@ -17,7 +17,15 @@ from heartline.processing.readers.extract import Source
 from heartline.processing.records import absurd_values, arrivals, follow_up, known_times, limits
 from heartline.processing.records.arrivals import YEAR, Arrivals
 from heartline.processing.records.conventions import Conventions, decide_conventions, find_signs
-from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage, count_days, find_coverage, request_coverage
+from heartline.processing.records.coverage import (
+    DATED_AHEAD,
+    STRAY_GAP_DAYS,
+    Coverage,
+    Days,
+    count_days,
+    find_coverage,
+    request_coverage,
+)
 from heartline.processing.records.days import record_days
 from heartline.processing.records.event_types import EventTypes, find_event_types
 from heartline.processing.records.events import check_events
@@ -97,7 +105,8 @@ def ingest(
     limits.check_needed_tables(source, summed([source.counts, loaded[2]]), study)
     checked, types, counts = _typed(source, loaded, study, trained, known_units)
     limits.check_faults(source, summed([counts, checked.counts()]), study)
-    days = checked.collect(lambda shard, held: count_days(shard, held.people.patients, held.people.periods, held.days))
+    ahead = [each.id for each in types.codings if scoring and each.code in DATED_AHEAD]
+    days = checked.collect(partial(_count_days, ignored_codings=ahead))
     as_of = scoring.as_of if scoring else None
     coverage = find_coverage(days, study, trained, scoring=bool(scoring), as_of=as_of)
     last_day = min(as_of or date.max, coverage.end, coverage.last_record)
@@ -149,7 +158,7 @@ def ingest_request(
     feeds = Feeds(coverage.end, [])
     ends_on_records = study.infer_follow_up and profile.periods_end_on_records
     followed = FollowUp(False, ends_on_records, profile.diagnoses_are_contacts, None, {})
-    seen = covered.map(partial(_with_contacts, feeds=feeds, end=coverage.end, study=study))
+    seen = covered.map(partial(_with_contacts, feeds=feeds, coverage=coverage, study=study))
     records = seen.map(partial(_with_spells, decided=followed, end=coverage.end))
     return records, Survey(types, coverage, feeds, followed, profile, counts)
 
@@ -192,6 +201,15 @@ def _survey(checked: Shards[Checked], types: EventTypes, coverage: Coverage, stu
         history_start=coverage.start,
         history_days=(coverage.end - coverage.start).days if coverage.start else None,
     )
+
+
+def _count_days(shard: Shard, held: Checked, ignored_codings: list[int]) -> dict[tuple[str, str], Days]:
+    days = held.days
+    if ignored_codings:
+        ignored = shard.make_from({"coding": "UBIGINT"}, [(each,) for each in ignored_codings])
+        real = shard.view("FROM types ANTI JOIN ignored USING (coding)", types=held.types, ignored=ignored)
+        days = record_days(shard, held.events, real)
+    return count_days(shard, held.people.patients, held.people.periods, days)
 
 
 def _sum_log_values(shard: Shard, held: Checked, watched: Collection[str], last_day: date) -> dict[str, np.ndarray]:
@@ -271,15 +289,17 @@ def _follow(
     )
     feeds = Feeds(end, find_early_ends(daily, last_day, types, study, periods_are_real=not ends_on_records))
 
-    seen = covered.map(partial(_with_contacts, feeds=feeds, end=end, study=study))
+    seen = covered.map(partial(_with_contacts, feeds=feeds, coverage=coverage, study=study))
     attendance = seen.collect(lambda shard, held: follow_up.count_attendance(shard, held[2], held[0].people.periods))
     decided = follow_up.decide_follow_up(reduce(add, attendance), study, ends_on_records, known.diagnoses_are_contacts)
     return seen.map(partial(_with_spells, decided=decided, end=end)), feeds, decided
 
 
-def _with_contacts(shard: Shard, held: Covered, feeds: Feeds, end: date, study: Study) -> tuple[Covered, Table, Table]:
+def _with_contacts(
+    shard: Shard, held: Covered, feeds: Feeds, coverage: Coverage, study: Study
+) -> tuple[Covered, Table, Table]:
     ends = feeds.of_patients(shard, held.people.patients)
-    return held, ends, follow_up.contacts(shard, held.people.patients, held.days, ends, end, study)
+    return held, ends, follow_up.contacts(shard, held.people.patients, held.days, ends, coverage, study)
 
 
 def _with_spells(shard: Shard, held: tuple[Covered, Table, Table], decided: FollowUp, end: date) -> Records:

@@ -112,3 +112,12 @@ def test_a_stop_a_thinning_and_a_gap_are_dated(first, last, left):
     for seed in range(5):
         found = shortfall(np.where((first > AGO) & (last <= AGO), 20 * left, 20), seed)
         assert (DAYS_WATCHED - found.start, DAYS_WATCHED - found.end) == pytest.approx((first, last), abs=5)
+
+
+def test_what_synthea_dates_after_its_export_moves_no_date_and_raises_no_alarm(clinic, model):
+    days = pd.date_range("2021-12-30", periods=60).astype(str)
+    ahead = pd.DataFrame({"DATE": days, "PATIENT": clinic.tables["patients"].Id[:60], "CODE": "QALY", "VALUE": 50.0})
+    scores = model.score(
+        clinic.tables | {"observations": pd.concat([clinic.tables["observations"], ahead])}, quiet=True
+    )
+    assert (scores.drift["as_of"], scores.alarms) == ("2021-12-29", [])
