@@ -17,7 +17,7 @@ from tests.infra.template import NAMES, resources
 from tests.pipeline.fake_aws import WHOLE, step
 from tests.pipeline.service_model import objections, service
 from tests.pipeline.support import ROOT, SURNAME, contents
-from tests.table.cohort import labelled
+from tests.table.cohort import LABEL, labelled
 
 
 def test_a_run_is_uploaded_started_followed_through_throttling_and_fetched(cloud, launch, first, project):
@@ -265,6 +265,14 @@ def test_the_process_job_builds_one_table_from_a_file_here_or_in_a_bucket(cloud,
     job.run(s3, tmp_path / "ml", tmp_path / "log", tmp_path / "results")
     objects.download(s3, f"s3://{bucket}", tmp_path / "bucket")
 
-    here = api.features(data, study=project.folder / "study.toml", quiet=True)
+    here = api.features(file, study=project.folder / "study.toml", quiet=True)
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "results" / "features.parquet"), here)
     assert not any("Quillfeather" in pd.read_parquet(each).to_csv() for each in tmp_path.glob("bucket/**/*.parquet"))
+
+
+def test_one_table_is_read_from_its_object_and_not_from_its_neighbours(account):
+    s3 = account("s3")
+    s3.create_bucket(Bucket="hospital", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
+    for name, rows in {"stays.csv": 120, "stays.csv.old.csv": 60}.items():
+        s3.put_object(Bucket="hospital", Key=name, Body=labelled(rows).to_csv(index=False).encode())
+    assert len(api.features("s3://hospital/stays.csv", study={"table": LABEL}, quiet=True)) == 120
