@@ -26,7 +26,7 @@ from tests.training.test_report import OFFLINE
 
 PAGES = sorted((ROOT / "docs" / "how-to").glob("*.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-NUMBER = r"[-+]?\d+(?:[.,]\d+)*"
+NUMBER = r"[-+]?\d+(?:,\d{3})*(?:\.\d+)?"
 # Several pages start with these commands, so they are run once and those pages get a copy of the folder.
 TRAINING = [
     "python examples/how-to/make_hospital.py hospital",
@@ -121,8 +121,12 @@ def parse(command):
         found.make_context(program, arguments)
 
 
-def figures(page):
-    return [float(number.replace(",", "")) for number in re.findall(NUMBER, page)]
+def whole_numbers(page):
+    return [number for number in re.findall(NUMBER, page) if "." not in number]
+
+
+def decimals(page):
+    return [float(number.replace(",", "")) for number in re.findall(NUMBER, page) if "." in number]
 
 
 @pytest.fixture(scope="module")
@@ -134,8 +138,10 @@ def trained(tmp_path_factory):
 def test_a_how_to_page_does_what_it_says(file, tmp_path, trained, need):
     page = file.read_text()
     need("$ curl" not in page or shutil.which("curl"), "curl is not on PATH")
-    # A model's figures differ a little between machines.
-    assert figures(followed(page, tmp_path, trained)) == pytest.approx(figures(page), rel=0.1, abs=0.02)
+    real = followed(page, tmp_path, trained)
+    # A model's figures differ a little between machines. Counts and dates do not.
+    assert decimals(real) == pytest.approx(decimals(page), rel=0.05, abs=0.02)
+    assert whole_numbers(real) == whole_numbers(page)
 
 
 def build_site(project, site):
