@@ -24,6 +24,7 @@ import numpy as np
 import pandas as pd
 from simulate import SCENARIOS, simulate
 
+from heartline.processing.errors import InputError
 from heartline.processing.step import process
 from heartline.processing.study import load_study, stored_study
 from heartline.training.model import RiskModel, load_model
@@ -65,7 +66,11 @@ def trained(name: str, records: Callable[[], Path], study: Path | dict | None = 
 
 def alarms(model: RiskModel, records: Path, as_of: date | None = None) -> list[str]:
     study = stored_study(model.study)
-    return [each.message for each in find_alarms(model, study, *rows_to_score(model, records, study, as_of))]
+    try:
+        found, rows = rows_to_score(model, records, study, as_of)
+    except InputError as error:  # which counts against a sound export just as an alarm does
+        return [f"Refused: {error}"]
+    return [each.message for each in find_alarms(model, study, found, rows)]
 
 
 def written(tables: Tables) -> Path:

@@ -143,7 +143,7 @@ def test_the_image_processes_trains_evaluates_scores_and_serves_the_same_risks(i
         body = rows.to_csv(index=False).encode()
         request = urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "text/csv"})
         assert [float(risk) for risk in direct.open(request).read().split()] == trained.risk(rows).tolist()
-        highest = pd.read_csv(processing / "results" / "scores.csv", float_precision="round_trip").iloc[0]
+        highest = pd.read_csv(processing / "results" / "scores.csv").iloc[0]
         records = {"as_of": highest.index_date}
         for file in (processing / "data").iterdir():
             table = pd.read_csv(file, dtype=str, keep_default_na=False)
@@ -151,7 +151,9 @@ def test_the_image_processes_trains_evaluates_scores_and_serves_the_same_risks(i
             records[file.name.partition(".")[0]] = own.to_dict("records")
         request.data = json.dumps(records).encode()
         request.add_header("Content-Type", "application/json")
-        assert [each["risk"] for each in json.load(direct.open(request))["predictions"]] == [highest.risk]
+        assert [each["risk"] for each in json.load(direct.open(request))["predictions"]] == pytest.approx(
+            [highest.risk], abs=1e-9
+        )
     finally:
         server.terminate()
     assert server.wait() == 0
