@@ -35,7 +35,14 @@ from heartline.training.input_names import Subjects, code_of, summary_of
 from heartline.training.model import RiskModel
 from heartline.training.monitoring import watched_code_inputs
 from heartline.training.rows import Rows
-from heartline.training.scoring.change_points import LEAST_FACTOR, STOPPED, Shortfall, find_rescaling, find_shortfall
+from heartline.training.scoring.change_points import (
+    LEAST_FACTOR,
+    LOOK_BACK_DAYS,
+    STOPPED,
+    Shortfall,
+    find_rescaling,
+    find_shortfall,
+)
 from heartline.training.scoring.needs import needed_inputs
 
 # The log likelihood ratio that one feed must reach. The log of the number of feeds is added, as Bonferroni would.
@@ -233,6 +240,9 @@ class _FeedChecks:
         exposures = [arrivals.followed[feed.site], *others]
         found = find_shortfall(arrivals.feeds[feed], activity, exposures, self._least_evidence)
         if not found or self._was_so_in_training(feed, found.start):
+            return None
+        # One code that became rarer years ago is a change of practice, or follows a cohort's baseline diagnoses.
+        if feed.part != KIND and found.share > STOPPED and found.start < DAYS_WATCHED - LOOK_BACK_DAYS:
             return None
         # Where all the records have dwindled since, as when each patient's dates are shifted, one feed shows nothing.
         has_dwindled = activity[-YEAR:].sum() < activity[: found.start][-YEAR:].sum() / 4
