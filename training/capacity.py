@@ -3,7 +3,7 @@
 from heartline.processing.engine.memory import room_for_training
 from heartline.training.rows import Rows
 
-# Bytes, as measured: see docs/performance.md. A value is a listed input of a row, or a summary of one of its codes.
+# Estimated bytes: see docs/performance.md. A value is a listed input of a row, or a summary of one of its codes.
 FITTING_PER_VALUE, FITTING_PER_ROW = 70, 2000
 COPIES_OF_THE_TABLE = 4  # the table, a fold's rows, and what is worked out for each row
 # On any machine. With a cap that most have room for, the model is the same on all of those.

@@ -10,7 +10,7 @@ from heartline.cohort.mapping.context import CALCULATED
 from heartline.cohort.mapping.curator_rules import (
     FORMS,
     RESULT,
-    Column,
+    ColumnArgument,
     Form,
     constant,
     lookup,
@@ -81,7 +81,7 @@ class Binder:
             settings = [self._inner(each, rule, enclosing) for each in read_arguments(form, rule, self._lookups)]
             if any(each is None for each in settings):
                 return None
-            arguments = tuple(each.argument for each in settings if isinstance(each, Column))
+            arguments = tuple(each.argument for each in settings if isinstance(each, ColumnArgument))
         else:
             (function, arguments), settings = self._function(rule), []
 
@@ -116,7 +116,7 @@ class Binder:
 
     def _inner(self, setting: Any, rule: Rule, enclosing: str | None) -> Any:
         """A built-in's call in the place of a column, bound in its turn."""
-        inner = inner_call(setting.argument, rule) if isinstance(setting, Column) else None
+        inner = inner_call(setting.argument, rule) if isinstance(setting, ColumnArgument) else None
         is_call = inner and inner.arguments and (inner.function in FORMS or inner.function in mappings.BUILT_IN)
         return self.bind(inner, enclosing) if inner and is_call else setting
 
@@ -214,7 +214,7 @@ def _in_order(form: Form, settings: list[Any], found: dict[str, list[ColumnSourc
     def part(setting: Any, argument: mappings.Argument) -> Any:
         if isinstance(setting, Call):
             return {RESULT: {CALCULATED: setting.function(cells(setting.sources, argument))}}
-        return cells(found[setting.argument], argument) if isinstance(setting, Column) else setting
+        return cells(found[setting.argument], argument) if isinstance(setting, ColumnArgument) else setting
 
     if form.function is when:
         return lambda argument: when(*(partial(part, setting, argument) for setting in settings))

@@ -27,7 +27,7 @@ _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": ope
 _JSON = r"true|false|-?(0|[1-9]\d{0,14})(\.\d+)?"
 
 
-class Column(NamedTuple):
+class ColumnArgument(NamedTuple):
     argument: str
 
 
@@ -183,9 +183,9 @@ def read_arguments(form: Form, rule: Rule, lookups: Lookups) -> list[Any]:
         elif place == len(rule.arguments) and form.pattern.endswith("s"):
             arguments.append(text)
         else:
-            arguments.append(Column(text))
+            arguments.append(ColumnArgument(text))
     wrong = InputError(f"{rule.place}: the call should look like {{{name}({form.example})}}.")
-    if not re.fullmatch(form.pattern, "".join("c" if isinstance(each, Column) else "s" for each in arguments)):
+    if not re.fullmatch(form.pattern, "".join("c" if isinstance(each, ColumnArgument) else "s" for each in arguments)):
         raise wrong
     if form.function is lookup:
         if not (table := find(arguments[-1], lookups)):

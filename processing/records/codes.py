@@ -27,7 +27,7 @@ from heartline.processing.readers.codings import (
 from heartline.processing.records import icd
 from heartline.processing.records.icd import ICD, ICD9, ICD10
 from heartline.processing.study.index_kinds import INDEX
-from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Concept, Condition, Finding, Study
+from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, CodedFinding, Concept, Condition, Study
 
 ROUNDED = "code was rounded by a spreadsheet"
 ENDS = "+ends "  # before a condition's name, for the codes that end it
@@ -180,7 +180,7 @@ class Matcher:
     """All of a study's codes, each looked for in the kinds of record where it can mean what the study says."""
 
     def __init__(self, study: Study) -> None:
-        conditions: dict[str, Finding] = {OUTCOME: study.outcome, **study.conditions}
+        conditions: dict[str, CodedFinding] = {OUTCOME: study.outcome, **study.conditions}
         for name, each in study.conditions.items():
             if any(each.ended_by.values()):
                 conditions[ENDS + name] = Condition(codes=each.ended_by, answer_to=each.answer_to)

@@ -75,15 +75,15 @@ class Concept(Section):
         return self
 
 
-class Finding(Concept):
+class CodedFinding(Concept):
     answer_to: Codes = Field(default_factory=dict)
 
 
-class Condition(Finding):
+class Condition(CodedFinding):
     ended_by: Codes = Field(default_factory=dict)
 
 
-class Outcome(Finding):
+class Outcome(CodedFinding):
     name: str = "the outcome"
     event: Literal["diagnosis", "admission", "death", "given"] = "diagnosis"  # "given" is by a table's labels
     confirm_within_days: Days | None = None

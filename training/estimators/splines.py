@@ -49,7 +49,7 @@ class Curve(ModelPart):
 
 
 @dataclass(frozen=True)
-class Term:
+class SplineTerm:
     column: Column
     knots: np.ndarray
     heights: np.ndarray
@@ -61,7 +61,7 @@ class Design:
     """The terms of some columns, and their values as a sparse matrix of rows by terms."""
 
     def __init__(self, columns: Mapping[Column, Entries], weight: np.ndarray, signs: Mapping[str, int]) -> None:
-        self.terms: list[Term] = []
+        self.terms: list[SplineTerm] = []
         values, patterns = [], set()
         for column, entries in columns.items():
             terms = list(_splines(column, entries.values, signs.get(column.input, 0)))
@@ -95,7 +95,7 @@ class Design:
         ]
 
 
-def _presence(column: Column, knots: np.ndarray, signs: Mapping[str, int]) -> Term:
+def _presence(column: Column, knots: np.ndarray, signs: Mapping[str, int]) -> SplineTerm:
     """The term for having an entry at all."""
     is_flag = column.zero_is_absent or column.categories is not None
     if column.from_code:
@@ -103,10 +103,10 @@ def _presence(column: Column, knots: np.ndarray, signs: Mapping[str, int]) -> Te
     else:
         size = SIZES["flag" if is_flag else "missing"]
     role: Role = "age and sex" if column.input in ("age", "sex") else "other"
-    return Term(column, knots, np.full(len(knots), size), role, signs.get(column.input, 0) if is_flag else 0)
+    return SplineTerm(column, knots, np.full(len(knots), size), role, signs.get(column.input, 0) if is_flag else 0)
 
 
-def _splines(column: Column, values: np.ndarray, sign: int) -> Iterator[Term]:
+def _splines(column: Column, values: np.ndarray, sign: int) -> Iterator[SplineTerm]:
     """The terms for an entry's value. Each averages 0, so that a missing value counts as the average one."""
     if column.low == column.high:
         return
@@ -125,7 +125,7 @@ def _splines(column: Column, values: np.ndarray, sign: int) -> Iterator[Term]:
         if len(knots) > 2 and not is_usage:
             shapes.append((BEND * size * np.abs(scores) ** 1.5, "other"))
     for heights, role in shapes[:1] if sign else shapes:  # with a second term, a curve could turn back
-        yield Term(column, knots, heights - np.interp(values, knots, heights).mean(), role, sign)
+        yield SplineTerm(column, knots, heights - np.interp(values, knots, heights).mean(), role, sign)
 
 
 def _normal_scores(values: np.ndarray, column: Column) -> tuple[np.ndarray, np.ndarray]:
