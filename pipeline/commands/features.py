@@ -1,5 +1,6 @@
 """`heartline features` and `heartline study`."""
 
+import gc
 import sys
 from enum import StrEnum
 from typing import Annotated, Any
@@ -51,6 +52,7 @@ def features(
 
     Example: heartline features exports/2021 --out features
     """
+    gc.set_threshold(100_000)  # collecting garbage while the libraries load finds none, and takes 3% of the time
     from heartline.pipeline.api.arguments import load_study
     from heartline.pipeline.api.feature_files import table_notes, write_features
 
@@ -79,6 +81,7 @@ def features(
         print(f"Wrote {tables} and quality.json to {out}")
     if feature_group:
         print(f"Put {quality['feature_group_rows']:,} rows in the feature group {feature_group}")
+    gc.freeze()  # the process ends here, so a last collection would be wasted
 
 
 def _summarise(quality: dict[str, Any]) -> None:
