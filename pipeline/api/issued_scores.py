@@ -12,16 +12,15 @@ from heartline.pipeline.api.histories import open_history
 from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.api.results import Evaluation
 from heartline.pipeline.runs.models import names_a_version, open_version
-from heartline.pipeline.storage.addresses import refuse_address, refuse_password_in_out
+from heartline.pipeline.runs.results import EVALUATION_FILES, check_evaluation_out
+from heartline.pipeline.storage.addresses import refuse_address
 from heartline.processing.errors import InputError
 from heartline.processing.features.score_files import read_scores
-from heartline.processing.output.files import check_replaceable, whole_files
+from heartline.processing.output.files import whole_files
 from heartline.processing.readers.names import TABLE_ENDING
 from heartline.processing.scratch import scratch_folder
 from heartline.processing.sources import source_files
 from heartline.processing.study import Study, stored_study
-
-EVALUATION_FILES = ("evaluation.json", "quality.json", "predictions.parquet", "report.html")
 
 
 def names_scores(name: str) -> bool:
@@ -75,8 +74,7 @@ def evaluate(
     from heartline.training.scoring.issued import evaluate_issued  # Matplotlib is slow to import
 
     if out:
-        refuse_password_in_out(out)
-        check_replaceable(Path(out), EVALUATION_FILES, "evaluate")
+        check_evaluation_out(out)
     with showing_progress(quiet), scratch_folder() as work:
         files = _as_files(scores, work)
         table = read_scores(files, load_study(study)).to_pandas()

@@ -12,7 +12,6 @@ from heartline.pipeline.api.arguments import Data, Day, Location, StudyKeys, as_
 from heartline.pipeline.api.explanations import Explanation
 from heartline.pipeline.api.feature_rows import build_rows, link_of, training_rows
 from heartline.pipeline.api.histories import open_history
-from heartline.pipeline.api.issued_scores import EVALUATION_FILES
 from heartline.pipeline.api.progress import showing_progress, tell
 from heartline.pipeline.api.results import Evaluation, facts_table
 from heartline.pipeline.runs.history import flat
@@ -25,7 +24,7 @@ from heartline.pipeline.runs.models import (
     refuse_rejected,
 )
 from heartline.pipeline.runs.records import ModelVersion
-from heartline.pipeline.runs.results import check_scores_out
+from heartline.pipeline.runs.results import check_evaluation_out, check_scores_out
 from heartline.pipeline.storage.addresses import refuse_password_in_out
 from heartline.processing.errors import InputError
 from heartline.processing.output.files import check_replaceable, whole_file, whole_files
@@ -210,9 +209,7 @@ class Model:
         True
         """
         model = self._model
-        table = build_rows(
-            data, self._applied(study, data_end), vocabulary=model.record.vocabulary, profile=model.record.profile
-        )
+        table = build_rows(data, self._applied(study, data_end), **self._as_trained)
         link = link_of(table)
         return model.table(link.rows(table)) if link else table
 
@@ -270,8 +267,7 @@ class Model:
         from heartline.training.evaluation.evaluate import validate  # Matplotlib is slow to import
 
         if out:
-            refuse_password_in_out(out)
-            check_replaceable(Path(out), EVALUATION_FILES, "evaluate")
+            check_evaluation_out(out)
         model, applied = self._model, self._applied(study, data_end)
         dates = {"first": as_day(first), "last": as_day(last)}
         tell(self.study_notes(study), quiet)
@@ -281,8 +277,7 @@ class Model:
                 records,
                 features,
                 applied,
-                vocabulary=model.record.vocabulary,
-                profile=model.record.profile,
+                **self._as_trained,
                 for_training=False,
             )
             details = validate(model, features, results, data_fingerprint=fingerprint(records), **dates)
@@ -317,10 +312,10 @@ class Model:
             if not str(out).endswith(".tar.gz"):
                 raise InputError(f"Cannot write a model to {out}. Name a file that ends in .tar.gz.")
             check_replaceable(Path(out).parent, [Path(out).name], "recalibrate", own_files)
-        applied, record = self._applied(study, data_end), self._model.record
+        applied = self._applied(study, data_end)
         with showing_progress(quiet), local_folder(data, applied) as records:
             self._refuse_faulty(records, applied)
-            table = build_rows(records, applied, quiet, vocabulary=record.vocabulary, profile=record.profile)
+            table = build_rows(records, applied, quiet, **self._as_trained)
         rows, quality = training_rows(table), table.attrs["quality"]
         moved = recalibrate.recalibrate(self._model, rows, quality["deaths"])
         if out:
@@ -416,6 +411,11 @@ class Model:
 
         serve_here(self._model, port, self._refuse_rejected, is_on_aws=self._aws)
 
+    @property
+    def _as_trained(self) -> dict[str, Any]:
+        """The arguments with which Process gives other records the inputs that this model was trained on."""
+        return {"vocabulary": self._model.record.vocabulary, "profile": self._model.record.profile}
+
     def _applied(self, study: StudyKeys, data_end: Day) -> Study:
         return stored_study(self._model.study, as_keys(study), as_day(data_end))
 
@@ -425,10 +425,7 @@ class Model:
 
     def _write_rows(self, records: Path | str, folder: Path, study: Study, **options: Any) -> dict[str, Any]:
         """For `write_features`: the Process step as this model needs it, and then a column for each of its inputs."""
-        record = self._model.record
-        quality = process(
-            records, folder, study, vocabulary=record.vocabulary, profile=record.profile, for_training=False, **options
-        )
+        quality = process(records, folder, study, **self._as_trained, for_training=False, **options)
         widen_features(folder, self._model)
         return quality
 

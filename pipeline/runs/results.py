@@ -31,6 +31,7 @@ SCORE_FILES = (
     "scores.quality.json",
     "scores.drift.json",
 )
+EVALUATION_FILES = ("evaluation.json", "quality.json", "predictions.parquet", "report.html")
 KEPT_FILES = (*RESULT_FILES, *SCORE_FILES)
 
 
@@ -66,6 +67,12 @@ def publish(results: Path, out: Path) -> None:
         for name in RESULT_FILES:
             if name not in _CODE_FILES or (results / name).exists():
                 shutil.copyfile(results / name, draft / name)
+
+
+def check_evaluation_out(out: str | os.PathLike[str]) -> None:
+    """The same for the results of `evaluate`, whether of a model or of issued scores."""
+    refuse_password_in_out(out)
+    check_replaceable(Path(out), EVALUATION_FILES, "evaluate")
 
 
 def check_scores_out(out: Path) -> None:
