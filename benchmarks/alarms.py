@@ -24,7 +24,7 @@ import numpy as np
 import pandas as pd
 from simulate import SCENARIOS, simulate
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.step import process
 from heartline.processing.study import load_study, stored_study
 from heartline.training.model import RiskModel, load_model

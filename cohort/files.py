@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from heartline.processing.errors import InputError
-from heartline.processing.output.spreadsheets import inert
+from heartline.common.errors import InputError
+from heartline.common.text import inert
 
 _DEEPEST = 100
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from heartline.processing.errors import HeartlineError
-from heartline.processing.output.files import append_to
+from heartline.common.errors import HeartlineError
+from heartline.common.files import append_to
 
 
 class Log:

@@ -9,8 +9,8 @@ from typing import Any
 
 from heartline.cohort.files import read_json, write_json, write_table
 from heartline.cohort.problems import Level, Packet, Problem, invalid_individuals
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import whole_files
+from heartline.common.errors import InputError
+from heartline.common.files import whole_files
 
 
 @dataclass

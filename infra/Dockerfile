@@ -14,6 +14,7 @@ COPY pipeline pipeline
 COPY processing processing
 COPY training training
 COPY cohort cohort
+COPY common common
 COPY heartline heartline
 RUN pip install --no-deps .
 # Builds the font cache now, and not in every Evaluate job.

@@ -6,11 +6,11 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from heartline.common.errors import HeartlineError
+from heartline.common.scratch import sweep, unwind_on_signals
 from heartline.pipeline.api.options import OptionError
 from heartline.pipeline.commands import codes, cohort, features, history, modelling, registry, run, score
 from heartline.pipeline.storage.addresses import without_passwords
-from heartline.processing.errors import HeartlineError
-from heartline.processing.scratch import sweep, unwind_on_signals
 
 
 class _Commands(TyperGroup):

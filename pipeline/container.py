@@ -7,8 +7,8 @@ import traceback
 from contextlib import nullcontext
 from pathlib import Path
 
-from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.output.files import is_full_disk
+from heartline.common.errors import HeartlineError, InputError
+from heartline.common.files import is_full_disk
 
 ML_ROOT = "/opt/ml"
 HYPERPARAMETERS = "input/config/hyperparameters.json"

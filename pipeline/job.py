@@ -13,6 +13,9 @@ from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
+from heartline.common.errors import HeartlineError, InputError
+from heartline.common.files import file_digest
+from heartline.common.scratch import unwind_on_signals
 from heartline.pipeline import spark_job
 from heartline.pipeline.container import (
     HYPERPARAMETERS,
@@ -23,10 +26,7 @@ from heartline.pipeline.container import (
     failure_text,
     hyperparameter_values,
 )
-from heartline.processing.engine.memory_watch import watch_memory
-from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.output.files import file_digest
-from heartline.processing.scratch import unwind_on_signals
+from heartline.processing.engine.memory import watch_memory
 from heartline.processing.study import load_study, stored_study
 from heartline.processing.study.modelling import Gate, Training
 

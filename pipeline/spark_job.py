@@ -4,9 +4,9 @@ import os
 import subprocess
 from pathlib import Path
 
+from heartline.common.errors import HeartlineError
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.container import failure_in
-from heartline.processing.errors import HeartlineError
-from heartline.processing.scratch import scratch_folder
 
 LAUNCHER = "smspark-submit"
 _DRIVER = "import sys\nfrom heartline.pipeline.job import main\nsys.exit(main(['spark']))\n"

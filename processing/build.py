@@ -29,8 +29,7 @@ from heartline.processing.features.listed_inputs import (
     unpacked,
 )
 from heartline.processing.features.outcomes import count_deaths, count_outcome_quality, outcome_times, outcomes
-from heartline.processing.features.splits import splits
-from heartline.processing.features.table import join_stages, with_subgroups
+from heartline.processing.features.table import join_stages, splits, with_subgroups
 from heartline.processing.features.vocabulary import (
     Term,
     count_codes,

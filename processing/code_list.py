@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from heartline.common.errors import InputError
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.counts import Counts
 from heartline.processing.engine.shard import Shard, Table, open_shard
-from heartline.processing.errors import InputError
 from heartline.processing.notation import is_null
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.scan import scan
@@ -19,7 +20,6 @@ from heartline.processing.records.event_types import EventTypes, find_event_type
 from heartline.processing.records.loading import list_codings, merge_codings, with_hashes
 from heartline.processing.records.lookalikes import like_the_outcome
 from heartline.processing.records.naming import is_standard
-from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.sources import open_source
 from heartline.processing.study import Study
 from heartline.processing.study.index_kinds import INDEX

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from heartline.common.errors import InputError
 from heartline.processing.engine.counts import Counts
-from heartline.processing.errors import InputError
 from heartline.processing.readers import staged
 from heartline.processing.readers.codings import ANSWER
 from heartline.processing.readers.columns import Options

@@ -6,9 +6,9 @@ Names, free text and rare codes stay on this machine, since any of them could id
 from dataclasses import replace
 from pathlib import Path
 
+from heartline.common.files import whole_files
 from heartline.processing.engine.counts import summed
 from heartline.processing.engine.shard import open_shard
-from heartline.processing.output.files import whole_files
 from heartline.processing.readers.codings import CONDITION, DISCHARGE, INPATIENT, VISIT, Code, Coding, joined, split
 from heartline.processing.readers.extract import UNDATED
 from heartline.processing.readers.staged import MANIFEST, manifest_text

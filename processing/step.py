@@ -10,21 +10,21 @@ from operator import add
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from heartline.common.errors import InputError
+from heartline.common.files import whole_files
+from heartline.common.progress import doing
 from heartline.processing import build
 from heartline.processing.engine.counts import Counts, summed
 from heartline.processing.engine.shard import Shard, Table, open_shard
 from heartline.processing.engine.shards import OneMachine, Shards
-from heartline.processing.errors import InputError
 from heartline.processing.features import flow, table
 from heartline.processing.features.index_file import read_index
 from heartline.processing.features.precursors import find_precursors
 from heartline.processing.features.vocabulary import USUAL_WINDOWS, Term, choose_vocabulary, choose_windows
 from heartline.processing.output.code_table import CodeTable
-from heartline.processing.output.files import whole_files
 from heartline.processing.output.meds import write_events, write_labels
 from heartline.processing.output.notes import set_aside_warnings
 from heartline.processing.output.quality import describe_records, describe_study
-from heartline.processing.progress import doing
 from heartline.processing.readers.source import Source
 from heartline.processing.records.arrivals import KIND, Arrivals
 from heartline.processing.records.ingest import Records, ScoringTerms, Survey, ingest, ingest_request

@@ -16,7 +16,7 @@ def test_it_imports_beside_a_users_files_with_our_folders_names(tmp_path):
         wheel.extractall(tmp_path / "installed")
         assert {name.split("/")[0] for name in wheel.namelist() if ".dist-info" not in name} == {"heartline"}
     (tmp_path / "pipeline").mkdir()
-    for name in ("training.py", "processing.py", "pipeline/__init__.py", "cohort.py"):
+    for name in ("training.py", "processing.py", "pipeline/__init__.py", "cohort.py", "common.py"):
         (tmp_path / name).write_text("raise SystemExit('the wrong module')")
     code = "import heartline.training.train, heartline.cohort.store.steps; heartline.run; print(heartline.__file__)"
     env = os.environ | {"PYTHONPATH": str(tmp_path / "installed")}

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from heartline.processing.disclosure import count, quantile_edges
-from heartline.processing.small_counts import MIN_PATIENTS
+from heartline.common.disclosure import count, quantile_edges
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.training.estimators.encoding import ModelPart
 
 LEVELS = ((0.25, "large"), (0.1, "moderate"), (0.0, "none"))

@@ -16,7 +16,7 @@ import pandas as pd
 import xgboost as xgb
 from pydantic import Field
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.features.vocabulary import Term
 from heartline.training.drift import Distribution
 from heartline.training.estimators.columns import in_parts
@@ -214,6 +214,20 @@ class RiskModel:
         version, files = self._files()
         manifest = {"format_version": version, "sha256": _digests(files)}
         return files | {MANIFEST: json.dumps(manifest, indent=1).encode()}
+
+
+def needed_inputs(model: RiskModel) -> list[str]:
+    """The listed inputs that have a term in one of the hazards, or that a tree splits on, in their order."""
+    predictor, layout = model.record.predictor, model.record.layout
+    used = set()
+    for hazard in filter(None, (predictor.outcome, predictor.death)):
+        used |= {curve.column.input for curve in hazard.curves}
+        used |= {effect.covariate.input for effect in hazard.effects}
+    if isinstance(layout, DenseLayout) and model.booster:  # which lists every input, split on or not
+        used |= {layout.sources[int(feature.removeprefix("f"))] for feature in model.booster.get_score()}
+    elif layout:
+        used |= set(layout.sources.values())
+    return [name for name in model.inputs if name in used]
 
 
 def load_model(path: Path | str) -> RiskModel:

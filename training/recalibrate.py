@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import brentq
 from threadpoolctl import threadpool_limits
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import head_count
-from heartline.processing.errors import InputError
 from heartline.processing.study import migrated
 from heartline.training.estimators.exposure import LARGEST_LOG, Exposure
 from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS, outcome_exposure

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.output.code_table import CODES, CodeTable
 from heartline.training.code_inputs import CodeInputs
 

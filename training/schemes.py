@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import has_outcome, head_count
-from heartline.processing.errors import InputError
 from heartline.processing.folds import patient_folds
 from heartline.processing.study import Study
 from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS

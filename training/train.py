@@ -10,8 +10,8 @@ import pandas as pd
 import xgboost as xgb
 from threadpoolctl import threadpool_limits
 
+from heartline.common.files import whole_files
 from heartline.processing.columns import head_count
-from heartline.processing.output.files import whole_files
 from heartline.processing.study import Study
 from heartline.training.estimators.fitting import HazardEstimator
 from heartline.training.input_names import code_of

@@ -27,7 +27,7 @@ from heartline.cohort.sheets.cells import Spoilt
 from heartline.cohort.sheets.sheet import Sheet
 from heartline.cohort.sheets.tabs import find_name
 from heartline.cohort.values import proven_order
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 _CACHEABLE = [
     mappings.BUILT_IN[name]

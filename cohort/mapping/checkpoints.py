@@ -11,7 +11,7 @@ from heartline.cohort.sheets.cells import Spoilt
 from heartline.cohort.sheets.sheet import Sheet
 from heartline.cohort.sheets.tabs import name_key
 from heartline.cohort.values import NumberText
-from heartline.processing.output.files import file_digest, whole_file
+from heartline.common.files import file_digest, whole_file
 
 
 class Checkpoints:

@@ -19,7 +19,7 @@ from heartline.cohort.mapping.template import Rule
 from heartline.cohort.sheets.cells import NO_ANSWER, answer_key
 from heartline.cohort.sheets.tabs import find_name
 from heartline.cohort.values import MappingError
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 Lookups = dict[str, dict[str, Any]]
 RESULT = "(result)"  # the column under which an inner call's value is passed on

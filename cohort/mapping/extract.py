@@ -14,7 +14,7 @@ from heartline.cohort.sheets.sheet import Sheet, SheetOptions, make_sheet, stack
 from heartline.cohort.sheets.tabs import Tab, find_name, name_key
 from heartline.cohort.sheets.text_tables import is_utf8, read_table
 from heartline.cohort.sheets.workbooks import WORKBOOKS, is_workbook, read_workbook
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 TABLES = (".csv", ".tsv", ".txt")
 _SHARED_PARENT = "names a parent row that several individuals have: add the identifier column to this sheet"

@@ -16,7 +16,7 @@ from heartline.cohort.mapping.curator_rules import SIGNATURES
 from heartline.cohort.mapping.template import Rule
 from heartline.cohort.problems import did_you_mean
 from heartline.cohort.values import MappingError
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 Function = Callable[[mappings.Argument], Any]
 _loaded: list[str] = []  # the modules that the last mapping put in sys.modules

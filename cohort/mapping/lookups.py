@@ -10,7 +10,7 @@ from heartline.cohort.sheets.cells import Spoilt, mark_faults
 from heartline.cohort.sheets.headers import likely_header
 from heartline.cohort.sheets.tabs import Tab
 from heartline.cohort.sheets.workbooks import WORKBOOKS
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 
 def read_lookups(manifest: Manifest) -> Lookups:

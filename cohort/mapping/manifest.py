@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from heartline.cohort.files import read_yaml
 from heartline.cohort.mapping.template import Rule, parse_call
 from heartline.cohort.problems import model_findings
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 _SHAPES = {
     "identifier": "is required, and is one column's name. List sheets that call it otherwise under 'identifiers'",

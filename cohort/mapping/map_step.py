@@ -22,8 +22,8 @@ from heartline.cohort.targets.base import Target, as_list
 from heartline.cohort.targets.choice import choose_target
 from heartline.cohort.targets.composition import compose, lost_fields
 from heartline.cohort.targets.mcode import Mcode
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import check_replaceable, whole_file
+from heartline.common.errors import InputError
+from heartline.common.files import check_replaceable, whole_file
 
 COMMAND = "cohort map"
 

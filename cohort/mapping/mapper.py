@@ -19,7 +19,7 @@ from heartline.cohort.sheets.row_kinds import NO_IDENTIFIER
 from heartline.cohort.sheets.sheet import Sheet
 from heartline.cohort.sheets.tabs import find_name
 from heartline.cohort.targets.base import Target
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 _NO_PARENT = "it matches no parent row"
 

@@ -9,7 +9,7 @@ from heartline.cohort.mapping.manifest import Manifest
 from heartline.cohort.mapping.template import INDEX, Rule
 from heartline.cohort.sheets.sheet import Sheet
 from heartline.cohort.sheets.tabs import find_name
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from xlsxwriter.exceptions import XlsxWriterException
 
 from heartline.cohort.sheets.cells import Spoilt
 from heartline.cohort.sheets.sheet import Sheet
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 
 def sheets_workbook(sheets: list[Sheet], file: Path) -> bytes:

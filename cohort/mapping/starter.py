@@ -17,8 +17,8 @@ from heartline.cohort.sheets.sheet import Sheet, SheetOptions, make_sheet
 from heartline.cohort.sheets.tabs import Tab, name_key
 from heartline.cohort.targets.base import ROOT, Target, TemplateField
 from heartline.cohort.targets.choice import choose_target
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import whole_files
+from heartline.common.errors import InputError
+from heartline.common.files import whole_files
 
 _HELP = [
     "## After a field's comma, write {function(Sheet.column)}. Delete the lines that you do not need.",

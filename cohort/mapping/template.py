@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from heartline.cohort.files import read_text
 from heartline.cohort.sheets.tabs import name_key
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 INDEX = "INDEX"
 _DEEPEST = 50

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from heartline.cohort.sheets.cells import COVERED
 from heartline.cohort.sheets.tabs import HEADER_WITHIN, Tab, name_key
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 
 class Header(NamedTuple):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from heartline.cohort.sheets.cells import COVERED, NO_ANSWER, Spoilt, answer_key
 from heartline.cohort.sheets.headers import width
 from heartline.cohort.sheets.tabs import Tab
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 LABELS = "it looks like a second row of column labels"
 BANNER = "it looks like a banner or a note"

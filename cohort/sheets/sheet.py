@@ -12,7 +12,7 @@ from heartline.cohort.sheets.cells import COVERED, STRUCK, Spoilt, decimal_mark,
 from heartline.cohort.sheets.headers import Header, find_header
 from heartline.cohort.sheets.row_kinds import check_quotes, not_individuals
 from heartline.cohort.sheets.tabs import MOST_CELLS, Tab, column_letters, find_name
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 TITLE = "it is a title or a repeat of the header"
 # In a sheet from several files, a row's number is its own plus this many for each file before.

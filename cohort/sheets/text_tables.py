@@ -11,7 +11,7 @@ from pathlib import Path
 from heartline.cohort.files import read_text
 from heartline.cohort.sheets.cells import trimmed
 from heartline.cohort.sheets.tabs import HEADER_WITHIN, Tab, name_key
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 _ADVICE = "Save it as 'CSV UTF-8', or set 'encoding' in the manifest."
 

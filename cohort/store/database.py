@@ -13,7 +13,7 @@ import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from heartline.cohort.problems import Packet
-from heartline.processing.errors import HeartlineError, InputError
+from heartline.common.errors import HeartlineError, InputError
 
 FORMAT_VERSION = 1
 _LOAD_LOCK = 0x48454152  # any number, so long as every load asks for the same

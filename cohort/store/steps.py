@@ -14,7 +14,7 @@ from heartline.cohort.targets.composition import compose, lost_fields
 from heartline.cohort.targets.fhir.bundle import Bundle
 from heartline.cohort.targets.mcode import Mcode
 from heartline.cohort.targets.submission import Submission
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 
 def load_cohort(file: Path, store: Store, cohort: str, state: Path, *, skip_invalid: bool = False) -> dict[str, int]:

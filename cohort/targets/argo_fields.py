@@ -11,7 +11,7 @@ from typing import Any
 from heartline.cohort.files import read_json
 from heartline.cohort.targets.base import as_list
 from heartline.cohort.values import MappingError, parse_integer, parse_number
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 _KINDS = {":int": "integer", ":num": "number"}  # as argo_fields.toml marks them
 _LIMITS = {

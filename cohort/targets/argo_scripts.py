@@ -13,7 +13,7 @@ import quickjs
 
 from heartline.cohort.files import read_text
 from heartline.cohort.targets.argo_fields import Field, Tables
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 SECONDS = 2  # of CPU, for all the rules of one row
 MEMORY = 256 * 2**20

@@ -6,7 +6,7 @@ from heartline.cohort.targets.argo import Argo
 from heartline.cohort.targets.base import Target
 from heartline.cohort.targets.mcode import Mcode
 from heartline.cohort.targets.records import RecordsTarget
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 
 def choose_target(

@@ -14,7 +14,7 @@ from heartline.cohort.files import read_yaml
 from heartline.cohort.problems import REQUIRED, UNKNOWN_FIELD, FieldPath, Finding, Packet
 from heartline.cohort.targets import moh_rules
 from heartline.cohort.targets.base import Schema, Target, TemplateField, objects, resolved, schema_fields
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 _DONOR_SCHEMAS = ("DonorWithClinicalDataSchema", "DonorWithClinicalData")
 KATSU_SCHEMA = (

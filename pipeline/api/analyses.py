@@ -9,14 +9,14 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from heartline.common.errors import InputError
+from heartline.common.files import check_replaceable, whole_file, whole_files
 from heartline.pipeline.api.arguments import Location
 from heartline.pipeline.api.display import draw, facts_table
 from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.storage.addresses import refuse_address
 from heartline.processing.analysis.analyze import analyze as run_analyses
 from heartline.processing.analysis.reading import read_table
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import check_replaceable, whole_file, whole_files
 from heartline.training.report.pages import analysis_page
 
 

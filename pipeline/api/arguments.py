@@ -8,14 +8,14 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Union
 
+from heartline.common.errors import InputError
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.api.options import check_options
 from heartline.pipeline.runs.variant import SAMPLE_METHODS
 from heartline.pipeline.storage.addresses import refuse_address
 from heartline.pipeline.storage.locations import data_location, local_data
 from heartline.processing import study as studies
-from heartline.processing.errors import InputError
 from heartline.processing.sampling import Sample
-from heartline.processing.scratch import scratch_folder
 from heartline.processing.study import Study, stored_study
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from heartline.cohort.mapping import map_step
 from heartline.cohort.mapping.starter import Starter, blank_template, write_blank_template, write_starter
 from heartline.cohort.results import Results
 from heartline.cohort.targets.choice import choose_target
+from heartline.common.errors import InputError
 from heartline.pipeline.api.options import check_options
 from heartline.pipeline.runs.state import state_folder
-from heartline.processing.errors import InputError
 
 if TYPE_CHECKING:  # SQLAlchemy is slow to import, and only the store needs it.
     from heartline.cohort.store.database import Store

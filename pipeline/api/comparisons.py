@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from heartline.common.errors import HeartlineError, InputError
 from heartline.pipeline.api.display import displayable
 from heartline.pipeline.api.histories import open_history
 from heartline.pipeline.api.progress import print_notes
@@ -13,7 +14,6 @@ from heartline.pipeline.runs import comparing
 from heartline.pipeline.runs.history import History, find_run, latest_trainings
 from heartline.pipeline.runs.models import APPROVED, find_version
 from heartline.pipeline.runs.records import ModelVersion
-from heartline.processing.errors import HeartlineError, InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from heartline.common.errors import InputError
 from heartline.pipeline.api.arguments import Data, local_folder
 from heartline.pipeline.api.display import displayable, facts_table
 from heartline.pipeline.api.progress import print_alarms
-from heartline.processing.errors import InputError
 from heartline.processing.study import Study
 from heartline.training.model import RiskModel
 from heartline.training.scoring.alarms import find_alarms

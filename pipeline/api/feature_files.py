@@ -4,6 +4,9 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from heartline.common.errors import InputError
+from heartline.common.files import check_replaceable, whole_files
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.api.arguments import (
     Data,
     Engine,
@@ -20,11 +23,8 @@ from heartline.pipeline.api.options import check_options
 from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.storage.addresses import refuse_password_in_out
 from heartline.pipeline.storage.locations import is_database, is_s3, local_data, whole_objects
-from heartline.processing.errors import InputError
 from heartline.processing.features.flow import check_enough_outcomes
-from heartline.processing.output.csv_tables import replace_with_csv
-from heartline.processing.output.files import check_replaceable, whole_files
-from heartline.processing.scratch import scratch_folder
+from heartline.processing.output.parts import replace_with_csv
 from heartline.processing.sources import source_files
 from heartline.processing.step import process
 from heartline.processing.study import Study

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from heartline.common.errors import InputError
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.api.arguments import Data, local_folder
 from heartline.pipeline.api.progress import showing_progress
 from heartline.processing.columns import KEYS, OUTCOMES
-from heartline.processing.errors import InputError
 from heartline.processing.output.code_table import CODES, CodeTable
-from heartline.processing.scratch import scratch_folder
 from heartline.processing.step import process
 from heartline.processing.study import Study
 from heartline.training.code_inputs import CodeInputs

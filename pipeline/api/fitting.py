@@ -2,11 +2,11 @@
 
 import pandas as pd
 
+from heartline.common.errors import InputError
 from heartline.pipeline.api.arguments import StudyKeys, load_study
 from heartline.pipeline.api.feature_rows import required_link, training_rows
 from heartline.pipeline.api.models import Model
 from heartline.pipeline.api.progress import showing_progress
-from heartline.processing.errors import InputError
 from heartline.processing.study import Study
 from heartline.training import train
 from heartline.training.evaluation import cross_validation

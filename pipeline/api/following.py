@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
+from heartline.common.errors import HeartlineError
 from heartline.pipeline.api.progress import RunProgress
 from heartline.pipeline.runs.history import History
 from heartline.pipeline.runs.records import RunRecord, Show
-from heartline.processing.errors import HeartlineError
 
 if TYPE_CHECKING:
     from heartline.pipeline.aws.execution import Execution

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from heartline.common.errors import InputError
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.api.arguments import Data, Day, Location, StudyKeys, as_day, load_study, local_folder, study_of
 from heartline.pipeline.api.evaluations import Evaluation
 from heartline.pipeline.api.histories import open_history
@@ -13,10 +15,8 @@ from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.runs.models import names_a_version, open_version
 from heartline.pipeline.runs.results import EVALUATION_FILES, check_evaluation_out, publish_evaluation
 from heartline.pipeline.storage.addresses import refuse_address
-from heartline.processing.errors import InputError
 from heartline.processing.features.score_files import read_scores
 from heartline.processing.readers.names import TABLE_ENDING
-from heartline.processing.scratch import scratch_folder
 from heartline.processing.sources import source_files
 from heartline.processing.study import Study
 

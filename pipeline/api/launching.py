@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+from heartline.common.errors import InputError
 from heartline.pipeline.api.arguments import (
     Data,
     Day,
@@ -32,7 +33,6 @@ from heartline.pipeline.runs.scoring_request import ScoringRequest
 from heartline.pipeline.runs.training_request import FROM_DATAFRAMES, TrainingRequest
 from heartline.pipeline.runs.variant import Variant, definition_json
 from heartline.pipeline.storage.addresses import refuse_address
-from heartline.processing.errors import InputError
 from heartline.processing.step import check_engine
 from heartline.processing.study import Study, stored_study
 

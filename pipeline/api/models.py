@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from heartline.common.errors import InputError
+from heartline.common.files import whole_file, whole_files
 from heartline.pipeline.api import registry
 from heartline.pipeline.api.arguments import (
     Data,
@@ -37,14 +39,11 @@ from heartline.pipeline.runs.models import (
 )
 from heartline.pipeline.runs.records import ModelVersion
 from heartline.pipeline.runs.results import check_evaluation_out, check_scores_out
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import whole_file, whole_files
 from heartline.processing.sources import source_files
 from heartline.processing.study import Study, migrated
-from heartline.training.model import RiskModel
+from heartline.training.model import RiskModel, needed_inputs
 from heartline.training.model import load_model as read_model
 from heartline.training.scoring.files import scores_and_report, write_scoring
-from heartline.training.scoring.needs import needed_inputs
 
 if TYPE_CHECKING:
     from heartline.pipeline.aws.endpoint import Endpoint

@@ -6,7 +6,7 @@ A message is written with the command's flags, such as `--no-wait`. Python's cal
 import re
 from collections.abc import Mapping
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 _SWITCHES = {"--anyway": "anyway=True", "--aws": "aws=True", "--no-wait": "wait=False", "--scoring": "scoring=True"}
 

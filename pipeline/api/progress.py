@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Self
 
+from heartline.common.progress import listening
 from heartline.pipeline.runs.records import RunRecord, StepRecord
-from heartline.processing.progress import listening
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What `import heartline` offers."""
 
+from heartline.common.errors import HeartlineError, InputError
 from heartline.pipeline.api.analyses import Analysis, analyze
 from heartline.pipeline.api.arguments import SAMPLE_DATA, load_study, study_text
 from heartline.pipeline.api.cohorts import cohort_template, load_cohort, map_cohort, render_cohort, start_mapping
@@ -15,7 +16,6 @@ from heartline.pipeline.api.registry import list_models, undeploy
 from heartline.pipeline.api.runs import Run, list_runs, open_run, prune_runs
 from heartline.pipeline.api.tables import codes, features, with_codes, with_columns
 from heartline.processing.columns import input_columns
-from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.study import Study
 
 __all__ = [

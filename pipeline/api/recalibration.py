@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from heartline.common.errors import InputError
+from heartline.common.files import check_replaceable
 from heartline.pipeline.api.arguments import Data, Location, as_trained, local_folder
 from heartline.pipeline.api.feature_rows import build_rows, training_rows
 from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.storage.addresses import refuse_password_in_out
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import check_replaceable
 from heartline.processing.study import Study
 from heartline.training.model import RiskModel
 from heartline.training.recalibrate import recalibrate

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, cast
 
 import pandas as pd
 
+from heartline.common.errors import HeartlineError
 from heartline.pipeline.api.histories import open_history
 from heartline.pipeline.api.options import OptionError, check_options
 from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.runs.models import approved_versions, find_version
 from heartline.pipeline.runs.records import ModelVersion, checked_note
-from heartline.processing.errors import HeartlineError
 
 if TYPE_CHECKING:
     from heartline.pipeline.aws.endpoint import Endpoint

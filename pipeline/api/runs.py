@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from heartline.common.errors import HeartlineError, InputError
 from heartline.pipeline.api.arguments import Location
 from heartline.pipeline.api.display import facts_table
 from heartline.pipeline.api.evaluations import Evaluation
@@ -20,7 +21,6 @@ from heartline.pipeline.runs import mlflow_export
 from heartline.pipeline.runs.history import History, find_run, recent_runs
 from heartline.pipeline.runs.records import RunRecord
 from heartline.pipeline.runs.results import publish
-from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.study import Study, migrated
 from heartline.training.report.verdict import HEADLINE_METRICS, estimate
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from flask import Flask, abort, request_started
 
-from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.scratch import scratch_folder
+from heartline.common.errors import HeartlineError, InputError
+from heartline.common.scratch import scratch_folder
 from heartline.training.model import RiskModel
 from heartline.training.scoring.serve import serve
 

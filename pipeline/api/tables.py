@@ -4,13 +4,13 @@ from fnmatch import fnmatchcase
 
 import pandas as pd
 
+from heartline.common.errors import InputError
 from heartline.pipeline.api.arguments import Data, Engine, SampleMethod, StudyKeys, as_sample, load_study, local_folder
 from heartline.pipeline.api.feature_files import table_notes
 from heartline.pipeline.api.feature_rows import build_rows, keys_of, required_link
 from heartline.pipeline.api.progress import print_notes, showing_progress
 from heartline.processing.code_list import list_codes
 from heartline.processing.columns import KEYS, is_input
-from heartline.processing.errors import InputError
 from heartline.processing.study import Study
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.api.arguments import Data, Location, as_trained, local_folder
 from heartline.pipeline.api.evaluations import Evaluation
 from heartline.pipeline.runs.results import publish_evaluation
-from heartline.processing.scratch import scratch_folder
 from heartline.processing.sources import fingerprint, source_files
 from heartline.processing.step import process
 from heartline.processing.study import Study

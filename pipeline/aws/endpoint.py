@@ -9,15 +9,15 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
+from heartline.common.errors import HeartlineError, InputError
+from heartline.common.files import file_digest
+from heartline.common.progress import doing
 from heartline.pipeline.aws.registry import AwsRegistry
 from heartline.pipeline.aws.stack import Stack, check_instance_type, pinned_image, require_stack
 from heartline.pipeline.runs.models import APPROVED, find_version, names_a_version
 from heartline.pipeline.runs.records import ModelVersion
 from heartline.pipeline.storage import objects
 from heartline.pipeline.storage.clients import client, error_code, pages, plain_errors
-from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.output.files import file_digest
-from heartline.processing.progress import doing
 
 POLL_SECONDS = 15.0
 SERVERLESS_MEMORY = (1024, 2048, 3072, 4096, 5120, 6144)

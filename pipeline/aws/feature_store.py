@@ -13,10 +13,10 @@ import pyarrow as pa
 from botocore.exceptions import ClientError
 from pyarrow import parquet
 
+from heartline.common.errors import HeartlineError, InputError
+from heartline.common.progress import doing
 from heartline.pipeline.aws.stack import require_stack
 from heartline.pipeline.storage.clients import client, error_code, plain_errors
-from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.progress import doing
 
 POLL_SECONDS = 5.0
 IDENTIFIER, EVENT_TIME = "patient_id", "index_date"

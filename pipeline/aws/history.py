@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from botocore.exceptions import ClientError
 
+from heartline.common.errors import HeartlineError
+from heartline.common.files import whole_files
 from heartline.pipeline.aws.registry import AwsRegistry
 from heartline.pipeline.aws.stack import DEFAULT_STACK, Stack, find_stack, missing_stack
 from heartline.pipeline.container import UNSET, failure_in, hyperparameter, hyperparameter_values
@@ -16,8 +18,6 @@ from heartline.pipeline.runs.results import KEPT_FILES
 from heartline.pipeline.runs.state import make_private, state_folder
 from heartline.pipeline.storage import objects
 from heartline.pipeline.storage.clients import Denied, client, error_code, pages, plain_errors
-from heartline.processing.errors import HeartlineError
-from heartline.processing.output.files import whole_files
 
 _RUN_STATUS: dict[str, RunStatus] = {
     "Executing": "running",

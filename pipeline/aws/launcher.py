@@ -4,6 +4,8 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
+from heartline.common.errors import InputError
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.aws.execution import Execution
 from heartline.pipeline.aws.stack import (
     DEFAULT_STACK,
@@ -18,8 +20,6 @@ from heartline.pipeline.runs.records import Show, StepRecord, now
 from heartline.pipeline.runs.training_request import RecordsFolder, TrainingRequest
 from heartline.pipeline.storage import locations, objects
 from heartline.pipeline.storage.clients import client, plain_errors
-from heartline.processing.errors import InputError
-from heartline.processing.scratch import scratch_folder
 
 _MAX_SETTING = 256  # characters in one of a processing job's environment variables
 

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from heartline.common.errors import InputError
+from heartline.common.files import file_digest
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.container import UNSET, changed_model
 from heartline.pipeline.runs.models import question_in
 from heartline.pipeline.runs.records import ModelStatus, ModelVersion, headline_metrics
 from heartline.pipeline.storage import objects
 from heartline.pipeline.storage.clients import client, pages, plain_errors
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import file_digest
-from heartline.processing.scratch import scratch_folder
 
 _APPROVAL: dict[ModelStatus, str] = {"pending": "PendingManualApproval", "approved": "Approved", "rejected": "Rejected"}
 

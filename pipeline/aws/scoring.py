@@ -4,6 +4,8 @@ import secrets
 from dataclasses import replace
 from typing import Any
 
+from heartline.common.errors import InputError
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.aws.execution import Execution
 from heartline.pipeline.aws.stack import has_local_disk, pinned_image, require_stack
 from heartline.pipeline.runs.models import APPROVED, find_version, open_version, refuse_rejected
@@ -11,8 +13,6 @@ from heartline.pipeline.runs.records import Show
 from heartline.pipeline.runs.scoring_request import ScoringRequest
 from heartline.pipeline.storage import locations, objects
 from heartline.pipeline.storage.clients import plain_errors
-from heartline.processing.errors import InputError
-from heartline.processing.scratch import scratch_folder
 
 
 class AwsScoring(Execution):

@@ -6,8 +6,8 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
+from heartline.common.errors import InputError
 from heartline.pipeline.storage.clients import client, error_code
-from heartline.processing.errors import InputError
 
 DEFAULT_STACK = "heartline"
 _DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.pipeline.commands.options import DataArgument, StudyOption
-from heartline.processing.small_counts import MIN_PATIENTS
 
 app = typer.Typer()
 _WIDEST = 70

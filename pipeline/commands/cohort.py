@@ -9,7 +9,7 @@ import typer
 
 from heartline.cohort.problems import summarise
 from heartline.cohort.results import Results
-from heartline.processing.errors import HeartlineError
+from heartline.common.errors import HeartlineError
 
 app = typer.Typer()
 cohort = typer.Typer(no_args_is_help=True)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from heartline.common.errors import HeartlineError
 from heartline.pipeline.commands.screens import print_summary
-from heartline.processing.errors import HeartlineError
 
 if TYPE_CHECKING:
     from heartline.pipeline.api.runs import Run

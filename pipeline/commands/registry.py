@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from heartline.common.errors import InputError
 from heartline.pipeline.commands import screens
 from heartline.pipeline.commands.options import AwsOption, JsonOption, StackOption
-from heartline.processing.errors import InputError
 
 if TYPE_CHECKING:
     from heartline.pipeline.api.registry import Decision

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from heartline.common.errors import InputError
 from heartline.pipeline.commands.following import print_ending, printing_notes
 from heartline.pipeline.commands.options import (
     Engine,
@@ -15,7 +16,6 @@ from heartline.pipeline.commands.options import (
     SampleOption,
     StudyOption,
 )
-from heartline.processing.errors import InputError
 
 app = typer.Typer()
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from heartline.common.errors import InputError
 from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.commands.following import print_ending, printing_notes
 from heartline.pipeline.commands.options import AwsOption, StackOption
 from heartline.pipeline.commands.screens import print_labelled
 from heartline.pipeline.commands.trained import DataEnd, ModelArgument, ReadingStudy, print_model
-from heartline.processing.errors import InputError
 from heartline.training.scoring.file_names import score_files
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+from heartline.common.errors import InputError
+from heartline.common.files import file_digest
 from heartline.pipeline.container import changed_model
 from heartline.pipeline.local import registry
 from heartline.pipeline.runs.records import ModelStatus, ModelVersion, RunRecord, now
 from heartline.pipeline.runs.state import home, locked, remove, state_folder
 from heartline.pipeline.storage.addresses import holds_password
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import file_digest
 
 _RUN_ID = r"\d{8}-\d{6}-[0-9a-f]{4}"
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from heartline.common.errors import HeartlineError
 from heartline.pipeline.container import HYPERPARAMETERS, ML_ROOT, failure_in
 from heartline.pipeline.runs.offline import python_module
 from heartline.pipeline.storage import objects
-from heartline.processing.errors import HeartlineError
 from heartline.processing.readers.names import TABLE_ENDING
 
 

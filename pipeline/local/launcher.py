@@ -8,6 +8,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from heartline.common.errors import HeartlineError, InputError
 from heartline.pipeline.container import as_failure
 from heartline.pipeline.local.history import RunFolder, new_run_folder, run_folder
 from heartline.pipeline.local.worker import ExecutorRequest, ExecutorResult, executor_process
@@ -18,7 +19,6 @@ from heartline.pipeline.runs.scoring_request import ScoringRequest
 from heartline.pipeline.runs.state import home, locked, make_private, save
 from heartline.pipeline.runs.training_request import FROM_DATAFRAMES, RecordsFolder, TrainingRequest
 from heartline.pipeline.storage.locations import add_placeholders, is_database, local_data
-from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.features.index_file import stage_index
 from heartline.processing.readers.files import list_files
 from heartline.processing.sampling import Sample

@@ -3,12 +3,12 @@
 from functools import cache
 from pathlib import Path
 
+from heartline.common.errors import InputError
+from heartline.common.files import file_digest
 from heartline.pipeline.runs.models import question_in
 from heartline.pipeline.runs.records import ModelStatus, ModelVersion, headline_metrics, now
 from heartline.pipeline.runs.results import read_json
 from heartline.pipeline.runs.state import home, rename_if_absent, save, state_folder
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import file_digest
 
 
 def register(draft: Path, run: str, data_fingerprint: str, name: str | None = None) -> int:

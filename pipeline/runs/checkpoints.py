@@ -27,7 +27,7 @@ def library_versions() -> dict[str, str]:
 def code_digest() -> str:
     """Changes with any code or template that a job runs, and with any library that shapes its results."""
     files = [_CODE_ROOT / "pipeline" / name for name in ("job.py", "container.py")]
-    for package in ("processing", "training"):
+    for package in ("common", "processing", "training"):
         files += sorted((_CODE_ROOT / package).rglob("*"))
     contents = {
         file.relative_to(_CODE_ROOT).as_posix(): hashlib.sha256(file.read_bytes()).hexdigest()

@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
+from heartline.common.errors import InputError
 from heartline.pipeline.container import ChangedModelError
 from heartline.pipeline.runs.history import History
 from heartline.pipeline.runs.models import open_version
 from heartline.pipeline.runs.paired_difference import PairedDifference, interval_in_words, paired_difference
 from heartline.pipeline.runs.records import ModelVersion, RunRecord
-from heartline.processing.errors import InputError
 from heartline.processing.study import migrated
 
 _WITH_INTERVALS = ("auc", "baseline_auc", "brier", "observed_expected", "calibration_slope")

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
+from heartline.common.errors import InputError
 from heartline.pipeline.runs.records import ModelStatus, ModelVersion, RunRecord
 from heartline.pipeline.storage.addresses import refuse_address
-from heartline.processing.errors import InputError
 
 
 class History(Protocol):

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from heartline.common.errors import HeartlineError, InputError
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.runs.offline import code_path, python_module
 from heartline.pipeline.runs.records import RunRecord
-from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.scratch import scratch_folder
 from heartline.processing.study import migrated
 
 _FILES = ("model.tar.gz", "evaluation.json", "report.html")  # listed by name, so that no patients' table is ever sent

@@ -6,12 +6,12 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from heartline.common.errors import InputError
+from heartline.common.files import file_digest
 from heartline.pipeline.container import ChangedModelError
 from heartline.pipeline.runs.history import History
 from heartline.pipeline.runs.records import ModelVersion
 from heartline.pipeline.storage.locations import local_file
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import file_digest
 from heartline.processing.study import migrated
 
 if TYPE_CHECKING:

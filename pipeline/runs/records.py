@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, computed_field
 
-from heartline.processing.errors import HeartlineError, InputError
+from heartline.common.errors import HeartlineError, InputError
 from heartline.training.report.cautions import cautions
 from heartline.training.report.verdict import baseline_of
 

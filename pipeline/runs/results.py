@@ -6,9 +6,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from heartline.common.errors import InputError
+from heartline.common.files import check_replaceable, whole_files
 from heartline.pipeline.storage.addresses import refuse_password_in_out
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import check_replaceable, whole_files
 from heartline.training.scoring.file_names import score_files
 
 RESULT_FILES = (

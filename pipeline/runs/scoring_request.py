@@ -7,11 +7,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
+from heartline.common.errors import InputError
 from heartline.pipeline.runs.models import APPROVED, names_a_version
 from heartline.pipeline.runs.records import RunRecord, now
 from heartline.pipeline.runs.variant import Variant
 from heartline.pipeline.storage.locations import describe_data
-from heartline.processing.errors import InputError
 from heartline.processing.study import load_study
 
 

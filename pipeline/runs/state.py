@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import whole_file
+from heartline.common.errors import InputError
+from heartline.common.files import whole_file
 
 
 def home() -> Path:

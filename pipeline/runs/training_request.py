@@ -6,11 +6,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
+from heartline.common.errors import InputError
 from heartline.pipeline.container import hyperparameter
 from heartline.pipeline.runs.records import RunRecord, now
 from heartline.pipeline.runs.variant import Variant
 from heartline.pipeline.storage.locations import describe_data, is_database, is_s3
-from heartline.processing.errors import InputError
 from heartline.processing.features.index_file import stage_index
 from heartline.processing.sampling import Sample
 from heartline.processing.sources import fingerprint, source_files

@@ -4,8 +4,8 @@ import subprocess
 
 from pydantic import BaseModel
 
+from heartline.common.errors import HeartlineError
 from heartline.pipeline.runs.offline import offline_environment, python_module
-from heartline.processing.errors import HeartlineError
 
 SAMPLE_METHODS = ("random", "first", "stratified")
 

@@ -23,6 +23,8 @@ from typing import Any
 from sagemaker.core.local.local_session import LocalSagemakerClient
 from sagemaker.core.workflow.pipeline_context import LocalPipelineSession
 
+from heartline.common.errors import HeartlineError
+from heartline.common.files import whole_file, whole_files
 from heartline.pipeline.container import UNSET, as_failure, failure_in
 from heartline.pipeline.local import registry
 from heartline.pipeline.local.history import RunFolder
@@ -37,8 +39,6 @@ from heartline.pipeline.runs.variant import Variant
 from heartline.pipeline.sdk import internals
 from heartline.pipeline.sdk.definition import build_pipeline
 from heartline.pipeline.storage import objects
-from heartline.processing.errors import HeartlineError
-from heartline.processing.output.files import whole_file, whole_files
 
 
 class LocalSageMaker(LocalSagemakerClient):

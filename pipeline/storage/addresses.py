@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 PASSWORD = "HEARTLINE_DB_PASSWORD"
 HOW_TO_WRITE = (

@@ -10,7 +10,7 @@ from boto3.exceptions import Boto3Error
 from botocore import exceptions
 from botocore.config import Config
 
-from heartline.processing.errors import HeartlineError, InputError
+from heartline.common.errors import HeartlineError, InputError
 
 _SIGN_IN = "Run 'aws sso login' or 'aws configure', or set AWS_PROFILE."
 _DENIED = {"AccessDenied", "AccessDeniedException", "403"}

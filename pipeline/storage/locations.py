@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
+from heartline.common.errors import InputError
+from heartline.common.files import LEDGER, full_temporary_disk, is_full_disk, read_ledger, whole_files
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline.storage.addresses import HOW_TO_WRITE, could_be_address, holds_password, refuse_address
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import LEDGER, full_temporary_disk, is_full_disk, read_ledger, whole_files
-from heartline.processing.scratch import scratch_folder
 from heartline.processing.study import Study
 
 _FILE_SYSTEMS = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs", "file")  # Spark reads these itself

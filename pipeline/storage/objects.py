@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from heartline.common.errors import InputError
 from heartline.pipeline.storage.clients import pages
-from heartline.processing.errors import InputError
 from heartline.processing.readers.names import TABLE_ENDING
 from heartline.processing.sources import select_files
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 from pyarrow import parquet
 from sqlalchemy.exc import NoSuchModuleError
 
+from heartline.common.errors import HeartlineError, InputError
+from heartline.common.progress import doing
 from heartline.pipeline.storage.addresses import PASSWORD
 from heartline.pipeline.storage.databases import dialects, duckdb_file, failures, redshift, urls
 from heartline.pipeline.storage.databases.interface import Batches, Database, Selection
-from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.progress import doing
 from heartline.processing.readers import omop, synthea
 from heartline.processing.readers.columns import Columns, Options
 from heartline.processing.study import Study

@@ -6,14 +6,14 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from heartline.common.disclosure import count
+from heartline.common.errors import InputError
 from heartline.processing.analysis import summary
 from heartline.processing.analysis.correlation import HIGH_VIF, correlations, multicollinearity
 from heartline.processing.analysis.leakage import leakage
 from heartline.processing.analysis.patients import PatientCounter
 from heartline.processing.analysis.quick_model import quick_model
 from heartline.processing.analysis.table import PATIENT, LabelledTable, find_column
-from heartline.processing.disclosure import count
-from heartline.processing.errors import InputError
 from heartline.processing.readers.columns import plain_name
 
 ANALYSIS_FORMAT = 1

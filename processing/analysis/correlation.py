@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn.linear_model import LassoCV
 from sklearn.model_selection import PredefinedSplit
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.analysis.table import LabelledTable
-from heartline.processing.small_counts import MIN_PATIENTS
 
 HIGH_VIF = 5
 MAX_VIF = 1000  # stands for infinity: the other columns determine this one

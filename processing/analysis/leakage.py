@@ -8,10 +8,10 @@ import pandas as pd
 from scipy.special import bdtr, expit, logit
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from heartline.common.disclosure import count
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.analysis.patients import FEW, PatientCounter
 from heartline.processing.analysis.table import FOLDS, LabelledTable
-from heartline.processing.disclosure import count
-from heartline.processing.small_counts import MIN_PATIENTS
 
 MAX_AUC = 0.975
 MAX_CHANCE = 1e-4  # the p-value below which a column is reported, before Bonferroni's correction for its values

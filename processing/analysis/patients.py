@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from heartline.common.disclosure import count
 from heartline.processing.analysis.table import LabelledTable
-from heartline.processing.disclosure import count
 
 FEW = 5
 TYPICAL_ROWS, MOST_ROWS = 5, 50  # of one patient

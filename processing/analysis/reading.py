@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
+from heartline.common.errors import InputError
 from heartline.processing.engine.shard import Shard, open_shard
-from heartline.processing.errors import InputError
 from heartline.processing.notation import AFFIX
 from heartline.processing.readers.files import File
 from heartline.processing.readers.tables import open_parquet, read_blocks

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heartline.common.disclosure import count, rounded, shared_range
+from heartline.common.small_counts import MIN_PATIENTS, is_small
 from heartline.processing.analysis.patients import MOST_ROWS, PatientCounter
 from heartline.processing.analysis.table import LabelledTable
-from heartline.processing.disclosure import count, rounded, shared_range
-from heartline.processing.small_counts import MIN_PATIENTS, is_small
 
 Bins = list[tuple[str, np.ndarray]]
 

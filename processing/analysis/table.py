@@ -9,13 +9,13 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 
+from heartline.common.disclosure import count
+from heartline.common.errors import InputError
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.columns import MAX_CATEGORIES, NUMBER_KINDS, SUBGROUPS, TABLE_ROW, is_input, never_recorded
-from heartline.processing.disclosure import count
-from heartline.processing.errors import InputError
 from heartline.processing.folds import patient_folds
 from heartline.processing.notation import NO, YES
 from heartline.processing.readers.columns import plain_name
-from heartline.processing.small_counts import MIN_PATIENTS
 
 Kind = Literal["number", "category", "date", "text"]
 

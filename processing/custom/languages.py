@@ -12,8 +12,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from heartline.common.errors import InputError
 from heartline.processing.engine.shard import hide_progress
-from heartline.processing.errors import InputError
 from heartline.processing.study.schema import Step
 
 # A model from anywhere may hold SQL, so it runs in a database of its own that can reach no file or network.

@@ -11,12 +11,12 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
+from heartline.common.errors import InputError
 from heartline.processing.custom.languages import call
 from heartline.processing.custom.trials import Others, Trials, store_result
 from heartline.processing.engine.memory import shard_budget
 from heartline.processing.engine.shard import Shard, open_shard
 from heartline.processing.engine.shards import Shards
-from heartline.processing.errors import InputError
 from heartline.processing.spark.cluster import (
     Cluster,
     StoredShard,

@@ -10,12 +10,12 @@ from dataclasses import replace
 from datetime import date, timedelta
 from functools import partial
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import is_input
 from heartline.processing.custom.languages import run_pandas, run_sql
 from heartline.processing.custom.trials import FIXED, Others, Trials, keys_of, prepare, store_result, unsteady_columns
 from heartline.processing.engine.shard import Shard, Table, quoted
 from heartline.processing.engine.shards import Shards
-from heartline.processing.errors import InputError
 from heartline.processing.study import Study
 from heartline.processing.study.schema import Step
 

@@ -12,9 +12,9 @@ from typing import Generic, TypeVar
 
 import pyarrow as pa
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import KEYS
 from heartline.processing.engine.shard import Shard, Table, quoted
-from heartline.processing.errors import InputError
 from heartline.processing.study.schema import Step
 
 PATIENTS_IN_A_TRIAL = 2000

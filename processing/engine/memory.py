@@ -1,18 +1,23 @@
 """Memory budgets: how much a step may use, from the machine's size or the user's `HEARTLINE_MEMORY_LIMIT`."""
 
 import os
+import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import duckdb
+import psutil
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import HeartlineError, InputError
 
 LIBRARIES = 640 << 20  # allowed for code, and for the text being read or written
 _BUILDS_SHARE = 0.5  # the rest is for whatever else the machine runs
 _LEAST_SHARE = 256 << 20
 # DuckDB's usual limit for each thread. Past it, tables spill to files, which the system caches if it can.
 _WORKING_MEMORY = 768 << 20
+_SECONDS_BETWEEN_LOOKS = 0.02
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -51,3 +56,16 @@ def _machine_memory() -> int:
         with suppress(OSError, ValueError):  # no container, or "max"
             sizes.append(int(Path(file).read_text()))
     return min(sizes)
+
+
+def watch_memory(stop: Callable[[HeartlineError], object]) -> None:
+    """Call `stop` from a thread if this process passes the user's limit, as it may if an estimate was too low."""
+
+    def watch(limit: int) -> None:
+        process = psutil.Process()
+        while process.memory_info().rss <= limit:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        stop(HeartlineError(f"The job passed {limit / 1e6:,.0f} MB. Raise HEARTLINE_MEMORY_LIMIT, or use --sample."))
+
+    if budget := user_budget():
+        threading.Thread(target=watch, args=[budget + LIBRARIES], daemon=True).start()

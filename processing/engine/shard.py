@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 import duckdb
 import pyarrow as pa
 
+from heartline.common.errors import HeartlineError
+from heartline.common.scratch import scratch_folder
 from heartline.processing.engine.counts import Counts
 from heartline.processing.engine.memory import shard_budget, working_memory
-from heartline.processing.errors import HeartlineError
 from heartline.processing.notation import MACROS
-from heartline.processing.scratch import scratch_folder
 
 Parameters = dict[str, Any] | None
 Result = TypeVar("Result")

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from heartline.common.threads import in_turn
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.engine.threads import in_turn
 from heartline.processing.features.summaries import Columns, summarise
 from heartline.processing.features.vocabulary import Term
 from heartline.processing.readers.arrays import to_numpy

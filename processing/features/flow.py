@@ -3,9 +3,9 @@
 from itertools import pairwise
 from typing import Any
 
+from heartline.common.errors import InputError
 from heartline.processing.engine.counts import Counts
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.errors import InputError
 
 MIN_OUTCOMES = 20  # patients with the outcome, below which metrics are chance
 NEARLY = 0.9  # the share of the horizon that some row must reach, for the hazard of its last period to be seen

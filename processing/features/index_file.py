@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from heartline.common.errors import InputError
+from heartline.common.text import listed
 from heartline.processing.engine.shard import Shard, Table, open_shard
-from heartline.processing.errors import InputError
 from heartline.processing.readers.arrays import repeated
 from heartline.processing.readers.columns import Columns
 from heartline.processing.readers.files import File, list_files
-from heartline.processing.readers.names import TABLE_ENDING, listed
+from heartline.processing.readers.names import TABLE_ENDING
 from heartline.processing.readers.tables import open_parquet, read_blocks
 from heartline.processing.records.conventions import has_day_first_dates
 from heartline.processing.study import Study

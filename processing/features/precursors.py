@@ -5,8 +5,8 @@ Such a code shows that the outcome was known before it was recorded. A model tha
 
 from collections import Counter
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.small_counts import MIN_PATIENTS
 
 WITHIN_DAYS = 14
 _NEARLY_ALWAYS = 0.8

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from heartline.common.errors import InputError
 from heartline.processing.engine.shard import Shard, Table, open_shard
-from heartline.processing.errors import InputError
 from heartline.processing.readers.columns import Columns
 from heartline.processing.readers.files import File
 from heartline.processing.readers.tables import read_blocks

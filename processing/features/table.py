@@ -23,6 +23,15 @@ def with_subgroups(shard: Shard, inputs: Table, patients: Table) -> Table:
     )
 
 
+def splits(shard: Shard, patients: Table, seed: int) -> Table:
+    """`patient` and `split`. Unless the data gives it, a hash of the id sends a quarter of the patients to `test`."""
+    return shard.make(
+        "SELECT patient, coalesce(split, if(md5($salt || patient_id) < '4', 'test', 'train')) AS split FROM patients",
+        patients=patients,
+        salt=f"{seed}:",
+    )
+
+
 def join_stages(shard: Shard, keys: list[str], facts: Table, inputs: Table, outcomes: Table, splits: Table) -> Table:
     """A shard's rows of the table. Columns that start with _ serve the weights and the counts, and are not written."""
     return shard.make(

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 from datetime import date
 from typing import NamedTuple
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.records.event_types import STAY_TYPE, EventTypes
 from heartline.processing.records.known_times import KNOWN_TO_INPUTS
 from heartline.processing.records.naming import is_standard
-from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
 
 USUAL_WINDOWS = (365,)

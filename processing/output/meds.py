@@ -11,7 +11,7 @@ import pyarrow as pa
 from heartline.processing.build import Eligible
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
-from heartline.processing.features.splits import splits
+from heartline.processing.features.table import splits
 from heartline.processing.output.parts import GROUP_ROWS, write_parts
 from heartline.processing.readers.codings import LOCAL, STANDARD_SYSTEMS, VISIT, Coding, split, system_name
 from heartline.processing.readers.meds import BIRTH, DEATH, FOLLOW_UP

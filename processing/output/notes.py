@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from heartline.common.text import listed
 from heartline.processing.build import Question
 from heartline.processing.engine.counts import Counts
 from heartline.processing.features.precursors import WITHIN_DAYS
 from heartline.processing.readers.events import ROWS_IN_TEXTS
-from heartline.processing.readers.names import listed
 from heartline.processing.readers.source import Source
 from heartline.processing.records.codes import listed_codes
 from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage

@@ -1,10 +1,13 @@
-"""Writing a large table to Parquet part by part, without holding all of it in memory."""
+"""Writing a large table to Parquet or CSV part by part, without holding all of it in memory."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
-from pyarrow import parquet
+from pyarrow import csv, parquet
+
+from heartline.common.text import inert
+from heartline.processing.readers.arrays import map_texts
 
 GROUP_ROWS = 1 << 17
 
@@ -28,3 +31,14 @@ def write_parts(parts: Iterable[pa.Table], file: Path) -> None:
 def _write_groups(writer: parquet.ParquetWriter, rows: pa.Table) -> None:
     for first in range(0, len(rows), GROUP_ROWS):
         writer.write_table(rows.slice(first, GROUP_ROWS).combine_chunks())
+
+
+def replace_with_csv(file: Path) -> None:
+    with parquet.ParquetFile(file) as table, csv.CSVWriter(file.with_suffix(".csv"), table.schema_arrow) as writer:
+        for batch in table.iter_batches():
+            writer.write(pa.record_batch([_no_formulas(cells) for cells in batch.columns], schema=batch.schema))
+    file.unlink()
+
+
+def _no_formulas(cells: pa.Array) -> pa.Array:
+    return map_texts(cells, inert) if pa.types.is_string(cells.type) else cells

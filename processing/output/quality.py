@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from heartline.common.errors import HeartlineError
 from heartline.processing.build import Question
 from heartline.processing.engine.counts import EXAMPLES, Counts
-from heartline.processing.errors import HeartlineError
 from heartline.processing.features.outcomes import USUAL_CONFIRMATION_DAYS
 from heartline.processing.output import notes
 from heartline.processing.readers.source import Source

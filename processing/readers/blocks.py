@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.readers.files import File
 from heartline.processing.readers.header import LONGEST_ROW, FileLayout
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 MORE_CODES = "code "  # the prefix of the role of each further column of codes, such as DX2
 # Endings of columns that only describe a claim's diagnosis, such as DX1_POA. A pattern such as DX* skips them.

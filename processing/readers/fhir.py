@@ -8,7 +8,7 @@ from functools import partial
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.readers import tables
 from heartline.processing.readers.codings import VISIT, Coding, with_ingredients
 from heartline.processing.readers.columns import Options

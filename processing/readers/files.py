@@ -16,7 +16,7 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.readers.workbooks import sheet_as_csv
 
 GZIP_RATIO = 10  # roughly, for records as text

@@ -7,7 +7,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
+from heartline.common.text import listed
 from heartline.processing.readers import codings as kinds
 from heartline.processing.readers import omop, omop_meds
 from heartline.processing.readers.arrays import repeated
@@ -25,7 +26,6 @@ from heartline.processing.readers.columns import Columns, Options
 from heartline.processing.readers.events import known_answers, read_plain
 from heartline.processing.readers.extract import UNDATED, Extract
 from heartline.processing.readers.files import File
-from heartline.processing.readers.names import listed
 from heartline.processing.readers.rows import ParsedBlock
 from heartline.processing.readers.source import FileNames, Format, Source
 from heartline.processing.readers.statuses import (

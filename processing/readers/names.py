@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 TABLE_ENDING = re.compile(r"\.((csv|tsv|txt)(\.gz)?|(\w+\.)?parquet|xlsx)$", re.IGNORECASE)
 _SCHEMA = r"(?:[\w-]+\.)*"  # databases put theirs first, as in cdm.person
@@ -16,13 +16,6 @@ _NO_RECORDS = r"(?<![a-z])(old|back_?up|bak|copy|orig|original|ext|dict|dictiona
 @cache
 def _stem(entry: str) -> str:
     return TABLE_ENDING.sub("", entry.lower().removesuffix(".zip"))
-
-
-def listed(names: Iterable[str], most: int = 6) -> str:
-    """Names for a message, cut short after `most` of them."""
-    names = list(names)
-    shown = ", ".join(names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 class Folder:

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
+from heartline.common.text import listed
 from heartline.processing.readers import staged
-from heartline.processing.readers.names import TABLE_ENDING, Folder, folders_with, listed
+from heartline.processing.readers.names import TABLE_ENDING, Folder, folders_with
 from heartline.processing.readers.source import FileNames, Format, known_formats
 
 STAGED, ONE_TABLE = "staged", "table"  # what DATA can be besides records in one of the `known_formats`

@@ -6,8 +6,8 @@ from functools import partial
 
 import pyarrow as pa
 
+from heartline.common.threads import in_turn
 from heartline.processing.engine.counts import Counts
-from heartline.processing.engine.threads import in_turn
 from heartline.processing.readers.extract import TABLES, Block, Extract, located
 from heartline.processing.readers.source import Source
 

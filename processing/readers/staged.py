@@ -7,8 +7,8 @@ from functools import partial
 
 import pyarrow as pa
 
+from heartline.common.errors import InputError
 from heartline.processing.engine.counts import Counts
-from heartline.processing.errors import InputError
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import TABLES, Block, Extract
 from heartline.processing.readers.files import File

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.readers import blocks
 from heartline.processing.readers.arrays import integers, scalar
 from heartline.processing.readers.columns import Columns, Options

@@ -6,7 +6,7 @@ import re
 import zipfile
 from typing import Any
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 _MOST_EMPTY_CELLS = 10_000_000
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.arrays import to_numpy
 from heartline.processing.records.absurd_values import IS_PLACEHOLDER
 from heartline.processing.records.days import ALL, DEATH, KIND_BITS
 from heartline.processing.records.event_types import EventTypes
-from heartline.processing.small_counts import MIN_PATIENTS
 
 # The three sorts of feed. Inputs are named as in the model: `systolic`, `has_diabetes` or `loinc/2160-0`.
 KIND, RECORDS, VALUES = "kind", "records", "values"

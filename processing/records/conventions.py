@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from heartline.common.errors import InputError
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.errors import InputError
 from heartline.processing.readers.source import known_formats
 from heartline.processing.records.loading import RawTables
 from heartline.processing.study import Study

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import pairwise
 
+from heartline.common.errors import InputError
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.errors import InputError
 from heartline.processing.readers.codings import DOMAINS, PROCEDURE, READING, VISIT
 from heartline.processing.records.days import ALL, DEATH, KIND_BITS, MEASUREMENT
 from heartline.processing.records.profile import Profile

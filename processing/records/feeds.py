@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.arrays import to_numpy
 from heartline.processing.readers.codings import CONDITION, DOMAINS, VISIT
 from heartline.processing.records.days import ADMISSION, ALL, DEATH, KIND_BITS
 from heartline.processing.records.event_types import EventTypes
-from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME
 

@@ -8,11 +8,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.records.coverage import CONTACTS, Coverage
 from heartline.processing.records.days import MEASUREMENT, has_kind
 from heartline.processing.records.dropout import DRAWS, QUARTER_DAYS, Pattern, infer_leaving
-from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
 
 _LONGEST_GRACE_DAYS = 731  # the most that an ETL job is taken to add to the last record, to make a period's end

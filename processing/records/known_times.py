@@ -7,10 +7,10 @@ import statistics
 from collections import Counter
 from datetime import date
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.codings import VISIT
 from heartline.processing.records.stays import ENDLESS_STAY_DAYS, belongs_to_stay
-from heartline.processing.small_counts import MIN_PATIENTS
 
 # SQL for the moment from which inputs count an event, over its columns and its type's.
 KNOWN_TO_INPUTS = "(known + to_days(delay_days))"

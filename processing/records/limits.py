@@ -5,11 +5,11 @@ Messages give files and lines, and never a cell, which could be a personal detai
 
 from collections.abc import Iterable
 
+from heartline.common.errors import InputError
+from heartline.common.text import listed
 from heartline.processing.engine.counts import EXAMPLES, Counts, Key
-from heartline.processing.errors import InputError
 from heartline.processing.readers.extract import MALFORMED, TORN
 from heartline.processing.readers.fhir_resources import CLAIMS
-from heartline.processing.readers.names import listed
 from heartline.processing.readers.recognition import how_to_add
 from heartline.processing.readers.source import Source
 from heartline.processing.records.codes import ROUNDED

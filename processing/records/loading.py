@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.counts import Counts
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.arrays import integers, take_rows, to_numpy
@@ -19,7 +20,6 @@ from heartline.processing.readers.codings import CODING, Coding
 from heartline.processing.readers.extract import TABLES
 from heartline.processing.readers.scan import scan, schema
 from heartline.processing.readers.source import Source
-from heartline.processing.small_counts import MIN_PATIENTS
 
 # Captures the time as written, without its zone.
 _ZONED = r"^([\d-]{10}[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)\d*(?:Z|[-+][\d:]+)?$"

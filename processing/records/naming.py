@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.notation import is_null
 from heartline.processing.readers.codings import (
     CONDITION,
@@ -31,7 +32,6 @@ from heartline.processing.readers.extract import NO_DIAGNOSIS
 from heartline.processing.readers.statuses import SETTINGS, UNCONFIRMED, plain_class
 from heartline.processing.records import icd
 from heartline.processing.records.codes import SHAPES, plain_code
-from heartline.processing.small_counts import MIN_PATIENTS
 
 # The systems that a code is taken to be in when its row names none and it has their shape.
 _USUAL_SYSTEMS = {

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 
 class ValueLimits(BaseModel):

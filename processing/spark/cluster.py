@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 from pyspark import StorageLevel
 
+from heartline.common.errors import HeartlineError
 from heartline.processing.engine.counts import Counts, summed
 from heartline.processing.engine.memory import shard_budget
 from heartline.processing.engine.shard import Shard, Table, open_shard
 from heartline.processing.engine.shards import Result, Shards, State, tables_in
-from heartline.processing.errors import HeartlineError
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.extract import located
 from heartline.processing.readers.files import GZIP_RATIO

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.scratch import scratch_folder
+from heartline.common.errors import HeartlineError, InputError
+from heartline.common.scratch import scratch_folder
 
 _QUIET = f'"-Dlog4j2.configurationFile={Path(__file__).with_name("quiet.properties").resolve().as_uri()}"'
 

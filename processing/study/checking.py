@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.study.schema import Study
 from heartline.processing.study.section import Section
 

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.study.checking import checked_study
 from heartline.processing.study.schema import Concept, Measurement, Step, Study
 from heartline.processing.study.user_function import UserFunction

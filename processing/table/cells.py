@@ -13,8 +13,8 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
+from heartline.common.errors import InputError
 from heartline.processing.engine.shard import Shard
-from heartline.processing.errors import InputError
 from heartline.processing.notation import AFFIX, NULLS
 from heartline.processing.readers.columns import plain_name
 from heartline.processing.readers.files import File

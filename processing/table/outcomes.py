@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from heartline.common.errors import InputError
+from heartline.common.small_counts import MIN_PATIENTS
+from heartline.common.text import listed
 from heartline.processing.engine.shard import Shard
-from heartline.processing.errors import InputError
 from heartline.processing.notation import NO, YES
-from heartline.processing.readers.names import listed
-from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
 from heartline.processing.table.cells import TextTable, decimal_marks, fold, folded, numbers
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from heartline.common.errors import InputError
+from heartline.common.text import listed
 from heartline.processing.columns import has_outcome, head_count
 from heartline.processing.engine.counts import EXAMPLES
-from heartline.processing.errors import InputError
 from heartline.processing.features.flow import MIN_OUTCOMES
 from heartline.processing.features.table import EARLY_DAYS
 from heartline.processing.output.quality import FORMAT_VERSION
-from heartline.processing.readers.names import listed
 from heartline.processing.study import Study
 from heartline.processing.table.cells import TextTable
 from heartline.processing.table.roles import UNUSED, TableProfile

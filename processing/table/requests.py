@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import TABLE_ROW
 from heartline.processing.engine.shard import open_shard
-from heartline.processing.errors import InputError
 from heartline.processing.features.vocabulary import Term
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.readers.columns import plain_name

@@ -10,12 +10,12 @@ from typing import Any, Literal, Self
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from heartline.common.errors import InputError
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, is_input
 from heartline.processing.engine.shard import Shard
-from heartline.processing.errors import InputError
 from heartline.processing.readers.columns import matches, plain_name
 from heartline.processing.records.demographics import standard
-from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
 from heartline.processing.table.cells import FLAGS, TextTable, distinct, folded, numbers
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from heartline.common.errors import InputError
+from heartline.common.text import listed
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, TABLE_ROW
 from heartline.processing.engine.shard import Shard
-from heartline.processing.errors import InputError
-from heartline.processing.readers.names import listed
 from heartline.processing.records.demographics import standard
 from heartline.processing.study import Study
 from heartline.processing.table import roles

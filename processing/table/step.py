@@ -12,15 +12,15 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
+from heartline.common.errors import InputError
+from heartline.common.files import whole_files
+from heartline.common.progress import doing
 from heartline.processing.columns import KEYS, OUTCOMES, TABLE_ROW, has_outcome
 from heartline.processing.engine.shard import Shard, open_shard
-from heartline.processing.errors import InputError
 from heartline.processing.features.censoring import weights_of
 from heartline.processing.features.comparators import with_comparators
 from heartline.processing.features.vocabulary import Term
 from heartline.processing.output.code_table import CodeTable
-from heartline.processing.output.files import whole_files
-from heartline.processing.progress import doing
 from heartline.processing.sampling import Sample
 from heartline.processing.sources import table_files
 from heartline.processing.study import Study

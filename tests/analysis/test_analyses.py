@@ -10,13 +10,13 @@ from scipy import stats
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
 
+from heartline.common.errors import InputError
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.analysis import summary
 from heartline.processing.analysis.analyze import analyze
 from heartline.processing.analysis.patients import PatientCounter
 from heartline.processing.analysis.reading import read_table
 from heartline.processing.analysis.table import LabelledTable
-from heartline.processing.errors import InputError
-from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.training.report.pages import analysis_page
 
 

@@ -7,7 +7,7 @@ import pytest
 from heartline.cohort.targets import argo_scripts
 from heartline.cohort.targets.argo import Argo
 from heartline.cohort.targets.argo_fields import read_dictionary
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from tests.cohort.helpers import table
 
 DONOR = {"submitter_donor_id": "D1", "vital_status": "Deceased", "cause_of_death": "Unknown", "survival_time": 100}

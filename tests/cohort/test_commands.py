@@ -9,7 +9,7 @@ import pytest
 
 from heartline.cohort.files import read_json, read_yaml
 from heartline.cohort.mapping.manifest import read_manifest
-from heartline.processing.errors import HeartlineError, InputError
+from heartline.common.errors import HeartlineError, InputError
 from tests.cohort.helpers import ROOT, everything_in, packets
 
 

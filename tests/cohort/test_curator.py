@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from heartline.cohort.mapping.starter import write_starter
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from tests.cohort.helpers import ROOT, everything_in, faults, packets, term
 
 SHEET = "id,sex,code,label,cm,n,start,end\n1,f,C50.4,Breast,172.5,2,2019-03-01,2020-02-29\n"

@@ -5,7 +5,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from tests.cohort.helpers import everything_in, packets
 
 RIGHT = {

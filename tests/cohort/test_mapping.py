@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from tests.cohort.helpers import ROOT, everything_in, faults, packets
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from heartline.cohort.store.database import Store
 from heartline.cohort.store.steps import load_cohort, render_composition, render_submission
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from tests.cohort.helpers import donor, faults, table, term
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from tests.cohort.helpers import ROOT, everything_in, faults, packets, table
 
 

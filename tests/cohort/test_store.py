@@ -14,7 +14,7 @@ import sqlalchemy as sql
 
 from heartline.cohort.store.database import Store
 from heartline.cohort.store.steps import load_cohort
-from heartline.processing.errors import HeartlineError, InputError
+from heartline.common.errors import HeartlineError, InputError
 from tests.cohort.helpers import donor, term
 
 

@@ -9,7 +9,7 @@ from heartline.cohort.targets.argo import Argo
 from heartline.cohort.targets.argo_fields import outline, read_dictionary
 from heartline.cohort.targets.choice import choose_target
 from heartline.cohort.targets.mcode import Mcode
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from tests.cohort.helpers import ROOT, donor, faults, packets, table
 
 

@@ -14,7 +14,7 @@ from heartline.cohort.sheets import workbooks
 from heartline.cohort.sheets.cells import Spoilt
 from heartline.cohort.sheets.workbooks import read_workbook
 from heartline.cohort.sheets.workbooks.display import EPOCH, displayer
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from tests.cohort.helpers import ROOT, faults, packets
 from tests.cohort.workbook_files import UNCALCULATED, Corrected, Error, Struck, days, write_workbook
 

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.staging import stage
 from heartline.processing.step import process, scoring_rows
 from tests.features.hospital import PLAIN, busy_hospital, hospital

@@ -5,8 +5,8 @@ import random
 import pandas as pd
 import pytest
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import input_columns
-from heartline.processing.errors import InputError
 from heartline.processing.features.index_file import stage_index
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.step import process, scoring_rows

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.features.flow import why_few_outcomes
 from tests.features.hospital import PLAIN, hospital
 from tests.processing import records as r

@@ -19,8 +19,8 @@ import psutil
 import psycopg
 import pytest
 
+from heartline.common.files import LEDGER
 from heartline.pipeline import cli
-from heartline.processing.output.files import LEDGER
 
 ROOT = Path(__file__).parents[2]
 GUARD = Path(__file__).with_name("guard")

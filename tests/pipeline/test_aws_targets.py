@@ -3,10 +3,10 @@
 import pandas as pd
 import pytest
 
+from heartline.common.errors import HeartlineError, InputError
 from heartline.pipeline.aws.feature_store import ingest
 from heartline.pipeline.aws.stack import check_instance_type, require_stack
 from heartline.pipeline.storage import objects
-from heartline.processing.errors import HeartlineError, InputError
 from tests.infra.template import sagemaker_arn
 from tests.pipeline.docstrings import ON_AWS, run_example
 from tests.pipeline.fake_aws import START, WHOLE, step

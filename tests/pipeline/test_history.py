@@ -12,13 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import heartline as api
+from heartline.common.errors import HeartlineError, InputError
 from heartline.pipeline.api.models import load_model
 from heartline.pipeline.container import as_failure, failure_in, failure_text
 from heartline.pipeline.local import registry
 from heartline.pipeline.local.jobs import _pack
 from heartline.pipeline.runs import checkpoints
 from heartline.pipeline.runs.training_request import RecordsFolder
-from heartline.processing.errors import HeartlineError, InputError
 from heartline.processing.study import load_study
 from tests.pipeline.support import SURNAME, contents
 

@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 import typer
 
+from heartline.common.errors import HeartlineError, InputError
+from heartline.common.files import LEDGER, append_to, whole_file, whole_files
+from heartline.common.scratch import scratch_folder
 from heartline.pipeline import cli
 from heartline.pipeline.storage import objects
-from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.output.files import LEDGER, append_to, whole_file, whole_files
-from heartline.processing.scratch import scratch_folder
 from tests.pipeline.support import ROOT, contents, wait_for
 
 # Each way to write somewhere, with {out} for the folder.
@@ -174,8 +174,8 @@ def test_another_format_leaves_nothing_of_the_last_here_or_in_s3(cloud, project,
 _WAIT_WITH_DRAFTS = """
 import sys, time
 from pathlib import Path
-from heartline.processing import scratch
-from heartline.processing.output import files as outputs
+from heartline.common import scratch
+from heartline.common import files as outputs
 scratch.unwind_on_signals()
 with scratch.scratch_folder() as spill, outputs.whole_files(Path("new/out"), "features") as draft:
     (spill / "rows").touch(), (draft / "rows").touch()

@@ -9,11 +9,11 @@ import pandas as pd
 import psycopg
 import pytest
 
+from heartline.common.errors import HeartlineError
 from heartline.pipeline.api.models import load_model
 from heartline.pipeline.local.jobs import Job
 from heartline.pipeline.runs.variant import Variant
 from heartline.pipeline.storage import objects
-from heartline.processing.errors import HeartlineError
 from tests.infra.template import NAMES, allows, resources, s3_arn, sagemaker_arn
 from tests.pipeline.fake_aws import step, steps
 from tests.pipeline.service_model import objections, requests

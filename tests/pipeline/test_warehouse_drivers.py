@@ -17,9 +17,9 @@ import sqlalchemy as sa
 from botocore.exceptions import ClientError
 from moto.athena.models import QueryResults, athena_backends
 
+from heartline.common.errors import HeartlineError, InputError
 from heartline.pipeline.storage import objects
 from heartline.pipeline.storage.locations import local_data
-from heartline.processing.errors import HeartlineError, InputError
 from tests.infra.template import ACCOUNT, REGION
 from tests.pipeline.support import load_postgres
 from tests.pipeline.test_warehouse import SECRET, assert_same_rows

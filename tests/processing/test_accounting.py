@@ -2,7 +2,7 @@
 
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.records.codes import CodeBook
 from heartline.processing.records.units import factor
 from heartline.processing.study import load_study

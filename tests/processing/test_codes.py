@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
+from heartline.common.errors import InputError
 from heartline.processing.code_list import list_codes
-from heartline.processing.errors import InputError
 from heartline.processing.staging import stage
 from heartline.processing.study import load_study
 from tests.processing import records as r

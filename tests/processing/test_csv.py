@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.readers import blocks, tables
 from heartline.processing.readers.columns import Columns
 from heartline.processing.readers.files import File

@@ -3,8 +3,8 @@ import json
 import pandas as pd
 import pytest
 
+from heartline.common.errors import InputError
 from heartline.processing.custom import steps
-from heartline.processing.errors import InputError
 from heartline.processing.step import scoring_rows
 from heartline.processing.study import load_study, stored_study, write_study
 from tests.processing import records as r

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from heartline.common.errors import InputError
 from heartline.processing import readers
-from heartline.processing.errors import InputError
 from heartline.processing.features import summaries
 from heartline.processing.readers.source import known_formats
 from heartline.processing.staging import stage

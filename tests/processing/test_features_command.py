@@ -5,7 +5,7 @@ import sys
 import pandas as pd
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.step import process
 from heartline.processing.study import load_study
 from tests.processing import records as r

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from tests.processing import records as r
 
 DAY = "2015-03-31"

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import xlsxwriter
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.readers.files import list_files
 from heartline.processing.sources import fingerprint, select_files
 from heartline.processing.study import load_study

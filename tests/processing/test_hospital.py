@@ -7,7 +7,7 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.readers.codings import READING, Coding, joined
 from heartline.processing.readers.statuses import care_setting

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from heartline.common.errors import HeartlineError
 from heartline.processing.engine import memory
 from heartline.processing.engine.shard import open_shard
-from heartline.processing.errors import HeartlineError
 from heartline.processing.records import events
 from tests.processing import records as r
 

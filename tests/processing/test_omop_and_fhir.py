@@ -3,7 +3,7 @@ import tracemalloc
 
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.readers import fhir, scan
 from heartline.processing.staging import stage
 from heartline.processing.study import load_study

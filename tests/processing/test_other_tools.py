@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 PATIENTS = "Id,BIRTHDATE,DEATHDATE,GENDER\n1,1950-01-01,,F\n2,1950-01-01,,M\n3,1950-01-01,,M\n"
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import input_columns
-from heartline.processing.errors import InputError
 from heartline.processing.features.flow import check_enough_outcomes
 from tests.processing.records import BMI, DIABETES, FAILURE, HYPERTENSION, PULSE, Records, ending, population
 

@@ -7,8 +7,8 @@ from datetime import datetime
 import pandas as pd
 import pytest
 
+from heartline.common.errors import InputError
 from heartline.processing.analysis.reading import read_table
-from heartline.processing.errors import InputError
 from tests.processing import records as r
 
 

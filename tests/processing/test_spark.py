@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.readers import tables
 from heartline.processing.sampling import Sample
 from heartline.processing.spark.session import open_session

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.step import scoring_rows
 from heartline.processing.study import load_study, stored_study
 from tests.processing import records as r

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import heartline
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.training.model import load_model
 from heartline.training.scoring.serve import create_app
 from tests.table.cohort import LABEL, TIMED, labelled, timed

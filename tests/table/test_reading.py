@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import heartline
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.staging import stage
 from heartline.processing.table.step import process_table
 from tests.table.cohort import LABEL, TIMED, labelled, timed

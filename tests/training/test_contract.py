@@ -8,7 +8,7 @@ import pytest
 from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.study.modelling import Comparator
 from heartline.training.estimators.fitting import HazardEstimator
 from heartline.training.estimators.user_estimator import UserEstimator

@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
+from heartline.common.errors import InputError
 from heartline.processing.analysis.analyze import analyze
-from heartline.processing.errors import InputError
 from heartline.processing.study import load_study
 from heartline.processing.study.modelling import Gate, Validation
 from heartline.training.evaluation.cross_validation import cross_validate

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
+from heartline.common.errors import InputError
 from heartline.processing.analysis.analyze import analyze
-from heartline.processing.errors import InputError
 from heartline.processing.study import load_study
 from heartline.training.evaluation.population import describe_population
 from heartline.training.report import figures, verdict

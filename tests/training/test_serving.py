@@ -8,7 +8,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from heartline.training.scoring.needs import needed_inputs
+from heartline.training.model import needed_inputs
 from heartline.training.scoring.serve import CSV, JSON, JSON_LINES, create_app
 
 

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.true_risks import expected_auc
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.folds import patient_folds
 from heartline.processing.study import load_study
 from heartline.processing.study.modelling import Gate, Training

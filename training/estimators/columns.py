@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from heartline.processing.small_counts import MIN_PATIENTS
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.training.code_inputs import NO_ENTRIES, Entries
 from heartline.training.estimators.encoding import LARGEST, Input, ModelPart, numbers
 from heartline.training.rows import Rows

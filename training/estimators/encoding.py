@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
+from heartline.common.disclosure import common_values
+from heartline.common.errors import InputError
 from heartline.processing.columns import MAX_CATEGORIES, NUMBER_KINDS, input_columns
-from heartline.processing.disclosure import common_values
-from heartline.processing.errors import InputError
 
 LARGEST = 1e30  # XGBoost works in single precision, and scaling needs some room
 

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import head_count, is_input
-from heartline.processing.errors import InputError
 from heartline.processing.study import Study
 from heartline.training.capacity import rows_that_fit
 from heartline.training.estimators.exposure import Exposure, Labels

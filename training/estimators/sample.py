@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.features.summaries import VALUE_SUMMARIES
 from heartline.processing.folds import patient_folds
 from heartline.processing.study import Study

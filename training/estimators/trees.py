@@ -15,6 +15,7 @@ import xgboost as xgb
 from pydantic import Field
 from scipy import optimize, sparse
 
+from heartline.common.threads import in_parallel
 from heartline.processing.study import Study
 from heartline.processing.study.modelling import Training
 from heartline.training.code_inputs import NO_ENTRIES, Entries
@@ -24,7 +25,6 @@ from heartline.training.estimators.encoding import Input, ModelPart
 from heartline.training.estimators.exposure import Labels
 from heartline.training.estimators.sample import Folds, TrainingSample
 from heartline.training.rows import Rows
-from heartline.training.threads import in_parallel
 
 # Unless the study sets them.
 PARAMETERS = {"subsample": 0.7, "colsample_bytree": 0.3, "reg_lambda": 10, "gamma": 2, "max_bin": 64}

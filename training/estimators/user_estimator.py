@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import OUTCOMES
-from heartline.processing.errors import InputError
 from heartline.processing.study.modelling import Comparator
 from heartline.training.estimators.classifier import ClassifierEstimator, is_classifier
 from heartline.training.estimators.protocol import Estimator

@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import head_count
-from heartline.processing.errors import InputError
 from heartline.processing.study import Study
 from heartline.processing.study.modelling import Gate
 from heartline.training.evaluation import performance

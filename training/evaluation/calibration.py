@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from heartline.common.disclosure import quantile_edges, shared_range
 from heartline.processing.columns import head_count
-from heartline.processing.disclosure import quantile_edges, shared_range
 from heartline.training.evaluation.performance import estimates, numbered, predictions_of
 from heartline.training.metrics.logistic import fit_logistic
 from heartline.training.metrics.weighted import Resamples, Totals, ratio

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from heartline.common.threads import in_parallel
 from heartline.processing.columns import COMPARATOR, KEYS
 from heartline.processing.study import Study
 from heartline.training.capacity import fits_at_once
@@ -20,7 +21,6 @@ from heartline.training.metrics.weighted import Predictions
 from heartline.training.rows import Rows, outcomes
 from heartline.training.schemes import FOLDS, Fold, folds_of
 from heartline.training.testing_horizon import ended
-from heartline.training.threads import in_parallel
 from heartline.training.threshold import choose_threshold
 
 COLUMNS = {"blend": "risk", "age_and_sex": "baseline_risk", "linear": "logistic_risk", "xgboost": "xgboost_risk"}

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from heartline.processing.errors import InputError
-from heartline.processing.output.files import whole_files
-from heartline.processing.progress import doing
+from heartline.common.errors import InputError
+from heartline.common.files import whole_files
+from heartline.common.progress import doing
 from heartline.processing.study import Study, migrated
 from heartline.processing.study.modelling import Gate, Training, Validation
 from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS, HazardEstimator

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heartline.common.disclosure import count, quantile_edges, rounded
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.columns import never_recorded
-from heartline.processing.disclosure import count, quantile_edges, rounded
-from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.training.drift import bin_numbers
 from heartline.training.estimators.encoding import Input
 from heartline.training.model import RiskModel

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heartline.common.disclosure import common_values, rounded
+from heartline.common.small_counts import MIN_PATIENTS, blurred
 from heartline.processing.columns import SUBGROUPS, has_outcome, input_columns, never_recorded
-from heartline.processing.disclosure import common_values, rounded
-from heartline.processing.small_counts import MIN_PATIENTS, blurred
 from heartline.processing.study import Study
 from heartline.training.estimators.encoding import listed_inputs
 from heartline.training.rows import days_of

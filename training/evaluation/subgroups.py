@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heartline.common.disclosure import common_values
+from heartline.common.small_counts import MIN_PATIENTS, is_small
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, head_count
-from heartline.processing.disclosure import common_values
-from heartline.processing.small_counts import MIN_PATIENTS, is_small
 from heartline.training.evaluation.performance import (
     estimates,
     is_measurable,

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heartline.processing.disclosure import count
-from heartline.processing.small_counts import MIN_PATIENTS, is_small
+from heartline.common.disclosure import count
+from heartline.common.small_counts import MIN_PATIENTS, is_small
 from heartline.training.evaluation.performance import CONTENDERS, numbered, predictions_of, strata_of
 
 CURVE_POINTS = 101

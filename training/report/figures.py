@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.training.report import charts
 from heartline.training.report.verdict import baseline_name
 

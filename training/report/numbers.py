@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from heartline.processing.small_counts import MIN_PATIENTS, blurred
+from heartline.common.small_counts import MIN_PATIENTS, blurred
 
 DASH = "\N{EN DASH}"
 # A number that stands alone: not part of a code, a date or a decimal, and not a span of time.

@@ -4,7 +4,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from heartline.processing.small_counts import MIN_PATIENTS
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.study import Study
 from heartline.processing.study.modelling import DEFAULT_FLAG_SHARE
 from heartline.training.metrics.bootstrap import DRAWS

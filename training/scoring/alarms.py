@@ -15,14 +15,13 @@ from heartline.processing.step import ScoringRows
 from heartline.processing.study import Study
 from heartline.training.estimators.encoding import numbers
 from heartline.training.input_names import Subjects, code_of, summary_of
-from heartline.training.model import RiskModel
+from heartline.training.model import RiskModel, needed_inputs
 from heartline.training.monitoring import watched_code_inputs
 from heartline.training.rows import Rows
 from heartline.training.scoring.change_points import (
     LEAST_FACTOR,
 )
 from heartline.training.scoring.feed_checks import FEWEST_EXPECTED, SURELY_A_UNIT, VANISHED, Alarm, FeedChecks
-from heartline.training.scoring.needs import needed_inputs
 
 _IN_THE_TESTS_UNIT = ("last", "mean", "min", "max", "first")  # unlike a count, these summaries change with the unit
 

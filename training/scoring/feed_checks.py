@@ -11,6 +11,7 @@ from datetime import date, timedelta
 
 import numpy as np
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.readers.codings import DOMAINS, VISIT
 from heartline.processing.records.arrivals import (
     DAYS_WATCHED,
@@ -26,7 +27,6 @@ from heartline.processing.records.arrivals import (
 from heartline.processing.records.days import ADMISSION, ALL
 from heartline.processing.records.feeds import DEATH
 from heartline.processing.records.profile import Profile
-from heartline.processing.small_counts import MIN_PATIENTS
 from heartline.processing.step import ScoringRows
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME

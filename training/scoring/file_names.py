@@ -3,7 +3,7 @@
 import glob
 from pathlib import Path
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 _ENDINGS = (".csv", ".parquet")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from heartline.processing.output.files import whole_files
-from heartline.processing.output.spreadsheets import inert
+from heartline.common.files import whole_files
+from heartline.common.text import inert
 from heartline.processing.study import Study, migrated
 from heartline.training.model import RiskModel
 from heartline.training.scoring.file_names import score_files, unscored_file

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.training.estimators.encoding import LARGEST, Input
-from heartline.training.model import RiskModel
-from heartline.training.scoring.needs import needed_inputs
+from heartline.training.model import RiskModel, needed_inputs
 from heartline.training.scoring.payloads import WHOLE_ROWS
 
 MISSING = {"", "na", "nan", "null"}

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heartline.common.errors import InputError
 from heartline.processing.columns import TABLE_ROW, has_outcome
-from heartline.processing.errors import InputError
 from heartline.processing.sources import fingerprint
 from heartline.processing.step import process
 from heartline.processing.study import Study

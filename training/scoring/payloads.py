@@ -6,8 +6,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from heartline.processing.errors import InputError
-from heartline.processing.readers.names import listed
+from heartline.common.errors import InputError
+from heartline.common.text import listed
 from heartline.training.model import RiskModel
 
 MOST_NAMED = 60

@@ -15,13 +15,13 @@ from typing import Any, cast
 import pyarrow as pa
 from pyarrow import parquet
 
+from heartline.common.errors import InputError
+from heartline.common.scratch import scratch_folder
 from heartline.processing.engine.repeating import RepeatingShard
 from heartline.processing.engine.shard import open_shard
-from heartline.processing.errors import InputError
 from heartline.processing.readers import omop, synthea
 from heartline.processing.readers.arrays import texts
 from heartline.processing.records.profile import Profile
-from heartline.processing.scratch import scratch_folder
 from heartline.processing.step import ScoringRows, requested_rows
 from heartline.processing.study import stored_study
 from heartline.training.code_inputs import CodeInputs

@@ -13,7 +13,7 @@ from flask import Flask, Response, abort, jsonify, request
 from werkzeug.datastructures import MIMEAccept
 from werkzeug.exceptions import HTTPException
 
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 from heartline.processing.study import migrated
 from heartline.processing.table.requests import TableRequests
 from heartline.training.code_inputs import CodeInputs

@@ -20,7 +20,7 @@ from heartline.cohort.sheets.workbooks import ods, xlsb
 from heartline.cohort.sheets.workbooks.contents import Contents, Locked, TooLarge
 from heartline.cohort.sheets.workbooks.dates import checked_dates, is_half_converted
 from heartline.cohort.sheets.workbooks.display import DateCell
-from heartline.processing.errors import InputError
+from heartline.common.errors import InputError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MOST_BYTES = 256 * 2**20  # unpacked

@@ -7,8 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
+from heartline.common.errors import HeartlineError
 from heartline.pipeline.storage.databases.interface import Batches, Database, Selection
-from heartline.processing.errors import HeartlineError
 
 _DAY_SECONDS = 86_400
 

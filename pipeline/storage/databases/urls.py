@@ -6,8 +6,8 @@ from pathlib import Path
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError
 
+from heartline.common.errors import InputError
 from heartline.pipeline.storage.addresses import HOW_TO_WRITE
-from heartline.processing.errors import InputError
 
 IN_A_FILE = {"sqlite": "SQLite", "duckdb": "DuckDB"}
 _PUBLIC_OPTIONS = ("schema", "catalog", "warehouse")

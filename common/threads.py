@@ -1,9 +1,10 @@
-"""Running a stream of jobs in threads, with their results in order."""
+"""Running jobs in threads, with their results in order, so that they are the same on any number of cores."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 MOST_THREADS = 8  # each holds its work in memory, and one thread takes all their results
@@ -20,3 +21,10 @@ def in_turn(jobs: Iterable[Callable[[], Result]], threads: int) -> Iterator[Resu
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_parallel(function: Callable[..., Result], *arguments: Iterable[Any], at_once: int | None = None) -> list[Result]:
+    """The function's result for each set of arguments, with at most one job on each core."""
+    cores = os.cpu_count() or 1
+    with ThreadPoolExecutor(min(at_once or cores, cores)) as pool:
+        return list(pool.map(function, *arguments))

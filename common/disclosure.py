@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from heartline.processing.small_counts import MIN_PATIENTS
+from heartline.common.small_counts import MIN_PATIENTS
 
 
 def count(patients: np.ndarray) -> int:

@@ -16,8 +16,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from heartline.processing.errors import HeartlineError, InputError
-from heartline.processing.scratch import scratch_folder, tracked_scratch_folder
+from heartline.common.errors import HeartlineError, InputError
+from heartline.common.scratch import scratch_folder, tracked_scratch_folder
 
 LEDGER = ".heartline-files.json"
 LEDGER_FORMAT = 1

@@ -1,0 +1,19 @@
+"""Putting a user's text into a message or a spreadsheet."""
+
+import re
+from collections.abc import Iterable
+
+# A signed number, such as a negative id, is no formula and stays as it is.
+_FORMULA = re.compile(r"(?![+-][\d.]+(?:e[+-]?\d+)?\Z)\s*[=+\-@]|[\t\r]")
+
+
+def inert(text: str) -> str:
+    """The text, with an apostrophe in front if a spreadsheet would run it as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def listed(names: Iterable[str], most: int = 6) -> str:
+    """Names for a message, cut short after `most` of them."""
+    names = list(names)
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
