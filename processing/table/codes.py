@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 import pandas as pd
 import pyarrow as pa
 
+from heartline.processing.cells import distinct
 from heartline.processing.features.vocabulary import Term, commonest_codes
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.readers.codings import CONDITION
 from heartline.processing.records import icd, naming
 from heartline.processing.study import Study
-from heartline.processing.table.cells import distinct
 
 _SCHEMA = pa.schema([("row", pa.int32()), ("term", pa.int32()), ("days_since", pa.float32()), ("count", pa.float32())])
 

@@ -6,10 +6,11 @@ import pandas as pd
 from heartline.common.errors import InputError
 from heartline.common.small_counts import MIN_PATIENTS
 from heartline.common.text import listed
+from heartline.processing.cells import decimal_marks, fold, folded, numbers
 from heartline.processing.engine.shard import Shard
 from heartline.processing.notation import NO, YES
 from heartline.processing.study import Study
-from heartline.processing.table.cells import TextTable, decimal_marks, fold, folded, numbers
+from heartline.processing.text_table import TextTable
 
 _UNKNOWN = ("unknown", "unk", "missing", "not recorded")
 _MANY_ROWS = 100

@@ -13,9 +13,9 @@ from heartline.processing.features.flow import MIN_OUTCOMES
 from heartline.processing.features.table import EARLY_DAYS
 from heartline.processing.output.quality import FORMAT_VERSION
 from heartline.processing.study import Study
-from heartline.processing.table.cells import TextTable
 from heartline.processing.table.roles import UNUSED, TableProfile
 from heartline.processing.table.rows import NEW_CATEGORY, NO_NUMBER, TypedRows
+from heartline.processing.text_table import TextTable
 
 _MANY_NEW = 0.2  # the share of a column's cells. Some unseen categories are usual, but so many mean a new coding
 

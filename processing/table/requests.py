@@ -14,10 +14,10 @@ from heartline.processing.features.vocabulary import Term
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.readers.columns import plain_name
 from heartline.processing.study import Study
-from heartline.processing.table.cells import TextTable
 from heartline.processing.table.codes import code_table
 from heartline.processing.table.roles import INPUT_ROLES, OUTCOME_ROLES, TableProfile
 from heartline.processing.table.rows import NO_NUMBER, input_column, typed_rows
+from heartline.processing.text_table import TextTable
 
 Row = Mapping[str, Any]
 

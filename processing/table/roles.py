@@ -12,12 +12,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from heartline.common.errors import InputError
 from heartline.common.small_counts import MIN_PATIENTS
+from heartline.processing.cells import FLAGS, distinct, folded, numbers
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, is_input
 from heartline.processing.engine.shard import Shard
 from heartline.processing.readers.columns import matches, plain_name
 from heartline.processing.records.demographics import standard
 from heartline.processing.study import Study
-from heartline.processing.table.cells import FLAGS, TextTable, distinct, folded, numbers
+from heartline.processing.text_table import TextTable
 
 INPUT_ROLES = ("number", "category", "codes")
 OUTCOME_ROLES = ("label", "days", "event", "death")

@@ -6,15 +6,16 @@ import pandas as pd
 
 from heartline.common.errors import InputError
 from heartline.common.text import listed
+from heartline.processing.cells import dates, decimal_marks, fold, folded, numbers, respelt
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, TABLE_ROW
 from heartline.processing.engine.shard import Shard
 from heartline.processing.records.demographics import standard
 from heartline.processing.study import Study
 from heartline.processing.table import roles
-from heartline.processing.table.cells import TextTable, dates, decimal_marks, fold, folded, numbers, respelt
 from heartline.processing.table.codes import codes_of
 from heartline.processing.table.outcomes import Faults, read_outcomes
 from heartline.processing.table.roles import TableColumn, TableProfile
+from heartline.processing.text_table import TextTable
 
 NO_NUMBER = "is no number, and counts as missing"
 NEW_CATEGORY = "is a category too rare in training to be learnt"

@@ -25,10 +25,10 @@ from heartline.processing.sampling import Sample
 from heartline.processing.sources import table_files
 from heartline.processing.study import Study
 from heartline.processing.table import quality as accounts
-from heartline.processing.table.cells import TextTable
 from heartline.processing.table.codes import choose_terms, code_table
 from heartline.processing.table.roles import UNUSED, TableProfile, survey
 from heartline.processing.table.rows import NO_NUMBER, TypedRows, typed_rows
+from heartline.processing.text_table import TextTable
 
 
 class RowsToScore(NamedTuple):
