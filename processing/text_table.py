@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from heartline.common.errors import InputError
 from heartline.processing.notation import NULLS
-from heartline.processing.readers.columns import plain_name
+from heartline.processing.readers.columns import find_column
 from heartline.processing.readers.files import File
 from heartline.processing.readers.tables import open_parquet, read_blocks
 
@@ -74,11 +74,7 @@ class TextTable:
         return len(self.places)
 
     def find(self, name: str | None) -> str | None:
-        """The column of this name, or else the only one that differs just in letter case, spaces or punctuation."""
-        if name is None or name in self.cells:
-            return name
-        alike = [column for column in self.cells if plain_name(column) == plain_name(name)]
-        return alike[0] if len(alike) == 1 else None
+        return None if name is None else find_column(self.cells.columns, name)
 
     def given(self, name: str) -> pd.Series:
         """A column's cells, with each spelling of an empty one as missing."""

@@ -1,7 +1,7 @@
 """Matching the columns that a reader wants to a table's header, under their usual names or the study's."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
@@ -119,6 +119,14 @@ class Columns:
 def plain_name(name: str) -> str:
     """A column's name without case, spaces or punctuation, so that "Patient ID" equals "patient_id"."""
     return re.sub(r"[\W_]", "", name).casefold()
+
+
+def find_column(header: Collection[str], name: str) -> str | None:
+    """The column of this name, or else the only one that differs just in letter case, spaces or punctuation."""
+    if name in header:
+        return name
+    alike = [column for column in header if plain_name(column) == plain_name(name)]
+    return alike[0] if len(alike) == 1 else None
 
 
 def matches(name: str, pattern: str) -> bool:

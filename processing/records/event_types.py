@@ -7,7 +7,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
-from fnmatch import fnmatchcase
 
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.notation import is_null
@@ -28,6 +27,7 @@ from heartline.processing.readers.extract import DATE_UNKNOWN
 from heartline.processing.readers.statuses import ADMITTING, INPATIENT_CARE, ONGOING, RECORDED
 from heartline.processing.records import naming, units
 from heartline.processing.records.codes import Match, Matcher, listed_codes
+from heartline.processing.records.exclusions import Exclusions
 from heartline.processing.records.icd import with_revision
 from heartline.processing.records.profile import Profile
 from heartline.processing.records.stays import nights_for_a_stay
@@ -159,8 +159,7 @@ def find_event_types(
     for coding in sorted(everything, key=lambda each: (each.rows, each.description)):
         if coding.id in types and coding.description:
             descriptions[types[coding.id].code or ""] = coding.description
-    unmatched = [pattern for pattern in study.inputs.exclude if pattern not in builder.matched_exclusions]
-    return EventTypes(types, codings, matches, headings, ingredients, descriptions, unmatched)
+    return EventTypes(types, codings, matches, headings, ingredients, descriptions, builder.exclusions.unmatched)
 
 
 def _ingredients(
@@ -191,7 +190,7 @@ class _EventTypeBuilder:
     def __init__(self, study: Study, usual_units: Mapping[str, str], common_names: set[str]) -> None:
         self._study, self._usual_units, self._common_names = study, usual_units, common_names
         self._identities: dict[tuple, int] = {}
-        self.matched_exclusions: set[str] = set()
+        self.exclusions = Exclusions(study.inputs.exclude)
 
     def build(self, coding: Coding, match: Match, code: str | None, groups: set[str]) -> EventType:
         study = self._study
@@ -204,7 +203,8 @@ class _EventTypeBuilder:
             unit, low, high = self._usual_units.get(code or "", ""), None, None
         factor, note = _conversion(coding, unit, study.measurements[name] if name else None)
         inputs = sorted(groups | {code} if code else groups)
-        is_excluded = self._is_excluded(coding, [*inputs, name, *(f"has_{each}" for each in concepts)])
+        fed = [*inputs, name, *(f"has_{each}" for each in concepts)]
+        is_excluded = self.exclusions.has_code(coding.domain, coding.system, coding.code, fed)
         if study.has_old_rules:
             feeds_inputs, statuses = coding is not _STAY, []
         else:
@@ -242,24 +242,6 @@ class _EventTypeBuilder:
             high=high,
             note=note,
         )
-
-    def _is_excluded(self, coding: Coding, inputs: list[str | None]) -> bool:
-        """A pattern may name any input that the record feeds, its code as written, or its kind, as `procedure/*`."""
-        if not self._study.inputs.exclude:
-            return False
-        written = naming.written_name(coding.domain, coding.system, coding.code)
-        names = {_comparable(name) for name in (*inputs, written, f"{coding.domain}/{coding.code.strip()}") if name}
-        patterns = self._study.inputs.exclude
-        found = {each for each in patterns if any(fnmatchcase(name, _comparable(each)) for name in names)}
-        self.matched_exclusions |= found
-        return bool(found)
-
-
-def _comparable(name: str) -> str:
-    """A name as patterns are matched to it: in lower case except for Read codes, and in ICD without dots."""
-    if name.lower().startswith("icd"):
-        return name.replace(".", "").lower()
-    return name if name.startswith(("read", "ctv3")) else name.lower()
 
 
 def _reasons(visit: Coding) -> list[str]:

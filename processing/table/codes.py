@@ -1,7 +1,6 @@
 """Turning a table's columns of codes, such as diag_1 to diag_3, into the same sparse inputs that records give."""
 
 import re
-from fnmatch import fnmatchcase
 
 import pandas as pd
 import pyarrow as pa
@@ -11,43 +10,39 @@ from heartline.processing.features.vocabulary import Term, commonest_codes
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.readers.codings import CONDITION
 from heartline.processing.records import icd, naming
+from heartline.processing.records.exclusions import Exclusions
 from heartline.processing.study import Study
 
 _SCHEMA = pa.schema([("row", pa.int32()), ("term", pa.int32()), ("days_since", pa.float32()), ("count", pa.float32())])
 
 
-def _names_by_code(cell: str, system: str) -> list[list[str]]:
-    """The inputs that each of a cell's codes counts in. A diagnosis has no `system`, and counts in its category too."""
-    cell = re.sub(r"^(\d{1,3}),(\d\d?)$", r"\1.\2", cell)  # a spreadsheet took the code for a number
-    parts = re.split(r"[,;|]" if system else r"[,;|\s]", cell.strip("[]{}"))
-    codes = filter(None, (part.strip(" '\"") for part in parts))
-    if system:
-        return [[f"{system}/{code.upper().removesuffix('.0')}"] for code in codes]
-    found = []
-    for code in codes:
-        # ICD-9's 038 is 38 once it has been a number.
-        named = icd.with_revision(icd.ICD9 if re.fullmatch(r"\d\d?", code) else "", code)
-        names = naming.concept_name(CONDITION, *named), naming.category_name(CONDITION, *named)
-        found.append([name for name in dict.fromkeys(names) if name])
-    return found
-
-
-def codes_of(columns: list[tuple[pd.Series, str]], study: Study) -> pd.Series:
+def codes_of(columns: list[tuple[pd.Series, str]], exclusions: Exclusions, excludes_as_records: bool) -> pd.Series:
     """A name for each code and category, labelled by its row. `columns` are cells, each with their system."""
 
-    def kept(cell: str, system: str) -> list[str]:
-        return [
-            name
-            for names in _names_by_code(cell, system)
-            if not any(fnmatchcase(each.casefold(), one.casefold()) for each in names for one in study.inputs.exclude)
-            for name in names
-        ]
+    def inputs(code: str, system: str) -> list[str]:
+        """The inputs that a code counts in. A diagnosis has no `system`, and counts in its category too."""
+        if system:
+            name = f"{system}/{code.upper().removesuffix('.0')}"
+            return [] if exclusions.has_input(name) else [name]
+        # ICD-9's 038 is 38 once it has been a number.
+        diagnosis = CONDITION, *icd.with_revision(icd.ICD9 if re.fullmatch(r"\d\d?", code) else "", code)
+        names = [*dict.fromkeys(filter(None, (naming.concept_name(*diagnosis), naming.category_name(*diagnosis))))]
+        is_excluded = exclusions.has_code(*diagnosis, names) if excludes_as_records else exclusions.has_input(*names)
+        return [] if is_excluded else names
 
     found = [pd.Series([], pd.Index([], dtype=int), dtype=object)]
     for cells, system in columns:
-        names = {cell: kept(cell, system) for cell in distinct(cells)}
+        names = {
+            cell: [name for code in _split(cell, system) for name in inputs(code, system)] for cell in distinct(cells)
+        }
         found.append(cells.dropna().astype(object).map(names.__getitem__).explode().dropna())
     return pd.concat(found).astype("str")
+
+
+def _split(cell: str, system: str) -> list[str]:
+    cell = re.sub(r"^(\d{1,3}),(\d\d?)$", r"\1.\2", cell)  # a spreadsheet took the code for a number
+    parts = re.split(r"[,;|]" if system else r"[,;|\s]", cell.strip("[]{}"))
+    return [code for part in parts if (code := part.strip(" '\""))]
 
 
 def choose_terms(codes: pd.Series, patients: pd.Series, study: Study) -> tuple[list[Term], int]:

@@ -15,8 +15,9 @@ from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.cells import FLAGS, distinct, folded, numbers
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, is_input
 from heartline.processing.engine.shard import Shard
-from heartline.processing.readers.columns import matches, plain_name
+from heartline.processing.readers.columns import find_column, matches, plain_name
 from heartline.processing.records.demographics import standard
+from heartline.processing.records.exclusions import Exclusions
 from heartline.processing.study import Study
 from heartline.processing.text_table import TextTable
 
@@ -77,7 +78,7 @@ class TableProfile(BaseModel):
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1  # see `excludes_as_records`
     columns: list[TableColumn]
 
     @classmethod
@@ -89,6 +90,14 @@ class TableProfile(BaseModel):
                 "The model's profile of its table is damaged, or is of a later release. Upgrade Heartline, or train "
                 "the model again."
             ) from None
+
+    @property
+    def excludes_as_records(self) -> bool:
+        """Whether `exclude` is matched as for records. In format 1 it knew a code only by its inputs' exact names.
+
+        A model keeps the rule that it was trained by, since its risks would otherwise change.
+        """
+        return self.format_version > 1
 
     def having(self, *roles: str) -> list[TableColumn]:
         return [column for column in self.columns if column.role in roles]
@@ -125,7 +134,8 @@ def survey(shard: Shard, table: TextTable, study: Study) -> TableProfile:
         if role == "codes":
             details["system"] = _system(name, cells)
         columns.append(TableColumn(name=name, role=role, **details))
-    profile = TableProfile(columns=columns)
+    # Without `exclude` the formats mean the same, and release 0.3 can use the model too.
+    profile = TableProfile(format_version=2 if study.inputs.exclude else 1, columns=columns)
     if not profile.having(*INPUT_ROLES):
         raise InputError("The table has no column to learn from. List its inputs under [table] numbers or categories.")
     return profile
@@ -163,10 +173,16 @@ def _named_roles(table: TextTable, study: Study) -> dict[str, str]:
             for name in found:
                 if role == "ignored" or not _subgroup(name):
                     roles.setdefault(name, role)
+    exclusions = Exclusions(study.inputs.exclude)
     for name in table.cells:
-        if roles.get(name) in (None, *INPUT_ROLES) and any(matches(name, each) for each in study.inputs.exclude):
+        if roles.get(name) in (None, *INPUT_ROLES) and is_excluded(name, table, exclusions):
             roles[name] = "ignored"
     return roles
+
+
+def is_excluded(name: str, table: TextTable, exclusions: Exclusions) -> bool:
+    """A pattern may name the column, or the input that it would become, as `sex` for a column of gender."""
+    return exclusions.has_column(name, _input_name(name, table, []))
 
 
 def _patient_column(table: TextTable, named: dict[str, str]) -> str | None:
@@ -254,10 +270,14 @@ def _input_name(name: str, table: TextTable, earlier: list[TableColumn]) -> str:
     """The column's own name, unless it holds age or sex, or the feature table has another use for that name."""
     taken = {column.input for column in earlier}
     for usual, spellings in _USUAL_NAMES.items():
-        if re.fullmatch(spellings, plain_name(name)) and usual not in taken and table.find(usual) in (None, name):
+        if (
+            re.fullmatch(spellings, plain_name(name))
+            and usual not in taken
+            and find_column(table.header, usual) in (None, name)
+        ):
             return usual
     chosen = name
-    while not is_input(chosen.casefold()) or chosen in taken or (chosen != name and chosen in table.cells):
+    while not is_input(chosen.casefold()) or chosen in taken or (chosen != name and chosen in table.header):
         chosen = f"input_{chosen}"
     return chosen
 

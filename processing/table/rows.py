@@ -1,6 +1,6 @@
 """Converting a user's table from text to rows of the feature table, by the roles that its columns were given."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -10,6 +10,7 @@ from heartline.processing.cells import dates, decimal_marks, fold, folded, numbe
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, TABLE_ROW
 from heartline.processing.engine.shard import Shard
 from heartline.processing.records.demographics import standard
+from heartline.processing.records.exclusions import Exclusions
 from heartline.processing.study import Study
 from heartline.processing.table import roles
 from heartline.processing.table.codes import codes_of
@@ -29,7 +30,8 @@ class TypedRows:
     codes: pd.Series  # see `codes_of`
     faults: pd.Series  # why a row cannot be used; missing for those that can
     names: dict[str, str]  # the column that has each single role, such as `label` or `patient`
-    odd_cells: dict[tuple[str, str], pd.Series] = field(default_factory=dict)  # masks of cells, by column and complaint
+    odd_cells: dict[tuple[str, str], pd.Series]  # masks of cells, by column and complaint
+    unmatched_exclusions: list[str]  # the patterns of `[inputs] exclude` that match no column and no code
 
 
 def typed_rows(shard: Shard, table: TextTable, profile: TableProfile, study: Study, with_outcomes: bool) -> TypedRows:
@@ -41,7 +43,7 @@ def typed_rows(shard: Shard, table: TextTable, profile: TableProfile, study: Stu
         faults |= outcome_faults
     cells = _input_cells(table, profile)
     marks = decimal_marks(shard, [cells[column.name] for column in profile.having("number")])
-    odd_cells, rarer = {}, []
+    odd_cells, rarer, exclusions = {}, [], Exclusions(study.inputs.exclude)
     for column in profile.having("number", "category"):
         own = cells[column.name]
         if column.role == "number":
@@ -54,7 +56,10 @@ def typed_rows(shard: Shard, table: TextTable, profile: TableProfile, study: Stu
             values = _categories(own, column)
             odd_cells[column.name, NEW_CATEGORY] = values.notna() & ~values.isin(column.categories)
             # The model encodes only a column's commonest categories, so the rarer ones become sparse inputs.
-            rarer.append(f"{column.input}/" + values[values.isin(column.categories[MAX_CATEGORIES:])])
+            rare = column.categories[MAX_CATEGORIES:]
+            if profile.excludes_as_records:
+                rare = [each for each in rare if not exclusions.has_input(f"{column.input}/{each}")]
+            rarer.append(f"{column.input}/" + values[values.isin(rare)])
         columns[column.input or column.name] = values
     for role in (*SUBGROUPS, "site", "split"):
         if role in names:
@@ -62,8 +67,11 @@ def typed_rows(shard: Shard, table: TextTable, profile: TableProfile, study: Stu
     first_fault = pd.Series(None, table.cells.index, "str")
     for reason, has_it in faults.items():
         first_fault = first_fault.mask(has_it & first_fault.isna(), reason)
-    codes = codes_of([(cells[column.name], column.system) for column in profile.having("codes")], study)
-    return TypedRows(pd.DataFrame(columns), pd.concat([codes, *rarer]), first_fault, names, odd_cells)
+    coded = [(cells[column.name], column.system) for column in profile.having("codes")]
+    codes = pd.concat([codes_of(coded, exclusions, profile.excludes_as_records), *rarer])
+    for name in table.header:  # `survey` has left such columns out, so this only counts their patterns as matched
+        roles.is_excluded(name, table, exclusions)
+    return TypedRows(pd.DataFrame(columns), codes, first_fault, names, odd_cells, exclusions.unmatched)
 
 
 def _find_roles(table: TextTable, profile: TableProfile, study: Study, with_outcomes: bool) -> dict[str, str]:

@@ -6,8 +6,12 @@ import pytest
 
 import heartline
 from heartline.common.errors import InputError
+from heartline.processing.engine.shard import open_shard
 from heartline.processing.staging import stage
+from heartline.processing.table.roles import survey
+from heartline.processing.table.rows import typed_rows
 from heartline.processing.table.step import process_table
+from heartline.processing.text_table import TextTable
 from tests.table.cohort import LABEL, TIMED, labelled, timed
 
 
@@ -48,6 +52,52 @@ def test_diagnoses_of_both_revisions_are_one_input_and_can_be_excluded():
     assert rows["icd10/A41:count"].notna().tolist() == (table.dx2 == "38.9").tolist()
     without = heartline.with_codes(build(table, inputs={"exclude": ["icd10/I50*"]}), "*:count")
     assert without.filter(like="I50").columns.empty
+
+
+@pytest.fixture(scope="module")
+def read_excluding():
+    """The inputs that a table gives without some patterns, and the patterns that match nothing."""
+    diagnoses, wards = ["V66.7", "38.9", "I50.9"], [f"W{number:02}" for number in range(51)]
+    rows = [
+        {"y": n % 2, "gender": "FM"[n % 2], "dx1": diagnoses[n % 3], "PR1": "4281", "readmitted_to": wards[n % 51]}
+        for n in range(510)
+    ]
+    table = TextTable.of_objects(rows)
+    with open_shard() as shard:
+
+        def read(*patterns, **stored):
+            study = heartline.load_study({"table": {"label": "y", "codes": "PR1"}, "inputs": {"exclude": patterns}})
+            typed = typed_rows(shard, table, survey(shard, table, study).model_copy(update=stored), study, True)
+            return {*typed.rows, *typed.codes}, typed.unmatched_exclusions
+
+        yield read
+
+
+PALLIATIVE, SEPSIS, FAILURE = ({f"icd10/{code}", f"icd10/{code[:3]}"} for code in ("Z51.5", "A41.9", "I50.9"))
+
+
+@pytest.mark.parametrize(
+    ("patterns", "lost"),
+    [
+        (["icd9/V66.7", "ICD9/v667", "icd9/V66*", "icd10/Z51.5", "icd10/z515", "icd10/Z51"], PALLIATIVE),
+        (["icd9/038.9"], SEPSIS),
+        (["icd9/*"], PALLIATIVE | SEPSIS),
+        (["condition/*", "DX*"], PALLIATIVE | SEPSIS | FAILURE),
+        (["PR/42*"], {"pr/4281"}),
+        (["readmitted_to/w50"], {"readmitted_to/W50"}),
+        (["Gender", "sex"], {"sex"}),
+    ],
+)
+def test_exclude_takes_every_name_of_a_code_or_column(read_excluding, patterns, lost):
+    everything, _ = read_excluding()
+    assert lost <= everything
+    for pattern in patterns:
+        assert read_excluding(pattern, "icd10/C50") == (everything - lost, ["icd10/C50"])
+
+
+def test_a_model_of_release_0_3_keeps_the_inputs_that_its_patterns_missed(read_excluding):
+    found, _ = read_excluding("icd9/V66.7", "readmitted_to/W50", "icd10/I50.9", format_version=1)
+    assert found == read_excluding()[0] - FAILURE
 
 
 def test_a_patient_column_is_found_by_its_name_and_its_absence_is_said():
