@@ -134,6 +134,32 @@ def test_rules_between_tables(changes, wrong):
     assert list(errors(Argo(None, "P"), SOUND | changes)) == wrong
 
 
+@pytest.mark.parametrize(
+    ("event", "key"),
+    [
+        ("treatment", "treatment_start_interval"),
+        ("follow_up", "interval_of_followup"),
+        ("specimen", "specimen_acquisition_interval"),
+    ],
+)
+def test_an_event_may_be_on_the_day_of_death_and_no_later(event, key):
+    def errors_on(day):
+        rows = {"treatment": SOUND["treatment"][0], "follow_up": FOLLOW_UP, "specimen": SPECIMEN}
+        packet = SOUND | DONOR | {"survival_time": 500, "follow_up": [], event: [rows[event] | {key: day}]}
+        return errors(Argo(None, "P"), packet)
+
+    assert errors_on(500) == {}
+    assert errors_on(501) == {key: "is after the death, by survival_time"}
+
+
+def test_a_treatment_may_last_until_the_day_of_death():
+    def errors_after(days):
+        treatment = TREATMENT | {"treatment_start_interval": 90, "treatment_duration": days}
+        return list(errors(Argo(None, "P"), DONOR | {"primary_diagnosis": DIAGNOSIS, "treatment": treatment}))
+
+    assert (errors_after(11), errors_after(12)) == ([], ["treatment_duration"])  # days 90 to 100 are eleven
+
+
 def test_each_donor_is_registered_with_ids_of_their_own():
     target = Argo(None, "P")
     target.mapped_keys = {"sample_registration"}

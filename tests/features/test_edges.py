@@ -36,6 +36,16 @@ def test_a_meds_stay_lasts_to_its_discharge_also_when_written_and_read_again(bui
     assert list(build(data, PLAIN + 'index.at = "visits"').of("1", "age")) == ["2018-01-01", "2018-01-15"]
 
 
+def test_a_part_nested_in_a_long_stay_neither_ends_it_nor_makes_its_next_part_a_readmission(build):
+    records = hospital().patient("a").stay("a", "2018-01-01", "2018-01-20").stay("a", "2018-01-03", "2018-01-05")
+    records.stay("a", "2018-01-20", "2018-01-25")  # a transfer, long after the nested part has ended
+    records.patient("b").stay("b", "2018-01-01", "2018-01-20").stay("b", "2018-01-03", "2018-01-05")
+    built = build(records, READMISSION)
+    assert built.of("a", "event", "days") == {"2018-01-25": ("none", 30)}
+    assert built.of("b", "event", "days") == {"2018-01-20": ("none", 30)}
+    assert (built.quality["stays"]["stays"], built.quality["stays"]["joined"]) == (2, 3)
+
+
 def test_meds_without_births_names_the_cause(build, tmp_path):
     with pytest.raises(InputError, match="MEDS_BIRTH"):
         build(meds(tmp_path, dict(list(TWO_STAYS.items())[1:])), READMISSION)
