@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The lock file pins every extra too. Each target installs only what it needs, at those versions.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint requirements.lock
+# The tests start many processes, which are quicker with cached bytecode. Two workers leave no core for BLAS.
+PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 # What a change is most likely to break: the rows, the model's files, the metrics, the mapper, and one whole run.
 CORE_TESTS := tests/test_tutorial.py \
@@ -10,7 +12,7 @@ CORE_TESTS := tests/test_tutorial.py \
 	$(patsubst %,tests/training/test_%.py,contract metrics model_file serving training) \
 	$(patsubst %,tests/cohort/test_%.py,faults mapping reference_cases)
 
-.PHONY: run check test lint docs notebooks lock
+.PHONY: run check test test-slow test-all lint docs notebooks lock
 
 run: .venv/installed
 	$(BIN)/heartline run $(ARGS)
@@ -18,9 +20,14 @@ run: .venv/installed
 check: lint
 	$(BIN)/pytest -n 2 --dist loadfile --quiet $(CORE_TESTS)
 
-# The tests start hundreds of processes, which are quicker with cached bytecode.
 test: .venv/installed-dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: .venv/installed-dev
+	$(PYTEST) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

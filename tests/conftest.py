@@ -1,28 +1,39 @@
+import gc
+import itertools
 import os
 import subprocess
-import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests import forks
+
 ROOT = Path(__file__).parent.parent
+# Each of these folders shares a trained model, which a second worker would train again. Other files go to any worker.
+ON_ONE_WORKER = ("tests/pipeline/", "tests/training/", "tests/scoring/")
+# These go first, so that the workers finish at about the same time.
+LONGEST = (*ON_ONE_WORKER, "tests/notebooks/", "tests/test_", "tests/infra/", "tests/processing/test_spark")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # pytest and xdist read the marks in their own hooks of this name
 def pytest_collection_modifyitems(items):
-    """Files that start whole runs go first, so that the workers finish at about the same time."""
-    slow = (
-        "tests/pipeline",
-        "tests/notebooks",
-        "tests/test_",
-        "tests/infra",
-        "tests/training",
-        "tests/processing/test_spark",
-    )
-    items.sort(key=lambda item: not item.nodeid.startswith(slow))
+    cases = defaultdict(itertools.count)
+    for item in items:
+        sweep = item.get_closest_marker("sweep")
+        if sweep and next(cases[item.path, item.originalname]) % sweep.kwargs["every"]:
+            item.add_marker("slow")
+        file = item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(next(filter(file.startswith, ON_ONE_WORKER), file)))
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' objects, which every full collection would otherwise go through
 
 
 @pytest.fixture(scope="session")
@@ -49,13 +60,20 @@ def sample():
     return ROOT / "pipeline" / "sample"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def forked():
+    """`forked(module, *arguments)` is a command like `python -m module`, but quick. Runs start their jobs with it."""
+    with forks.servers() as command, forks.starting_with(command):
+        yield command
+
+
 @pytest.fixture
-def heartline(tmp_path):
+def heartline(tmp_path, forked):
     """Run the command as a user would, in the test's own folder."""
 
     def run(*arguments, env=None):
         return subprocess.run(
-            [sys.executable, "-m", "heartline", *map(str, arguments)],
+            forked("heartline", *arguments),
             cwd=tmp_path,
             env={**os.environ, "HEARTLINE_HOME": str(tmp_path / ".heartline"), **(env or {})},
             capture_output=True,

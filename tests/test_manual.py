@@ -24,6 +24,8 @@ from heartline.pipeline.cli import app
 from tests.conftest import ROOT
 from tests.training.test_report import OFFLINE
 
+pytestmark = pytest.mark.slow
+
 PAGES = sorted((ROOT / "docs" / "how-to").glob("*.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 NUMBER = r"[-+]?\d+(?:,\d{3})*(?:\.\d+)?"

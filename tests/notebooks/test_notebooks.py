@@ -16,6 +16,8 @@ from sklearn.metrics import roc_auc_score
 
 from heartline import __all__ as public_names
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 # The ids of the sample, the made-up clinic and the made-up table.
 PATIENT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(K\d{5}|P\d{4})\b")

@@ -172,6 +172,7 @@ def test_a_sampled_run_takes_its_python_step_along_never_reuses_its_work_and_reg
     pd.testing.assert_series_equal(table["pulse"], table["systolic"] - table["diastolic"] + 5, check_names=False)
 
 
+@pytest.mark.slow
 def test_the_spark_variant_runs_here_and_builds_the_same_table(first, again, population, need):
     need(shutil.which("java"), "Spark needs Java")
     again.run(population, "--engine", "spark", "--out", "out")

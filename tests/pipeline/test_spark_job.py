@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 import pyspark
+import pytest
 
 from heartline.processing.study import load_study, write_study
 from tests.pipeline.support import plain_environment
+
+pytestmark = pytest.mark.slow
 
 # As the real one does, it sizes the executors for an ml.m5.xlarge, and answers any failure with words of its own.
 LAUNCHER = """#!/bin/sh

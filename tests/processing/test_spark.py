@@ -16,6 +16,8 @@ from tests.conftest import ROOT
 from tests.processing import hospital_formats as formats
 from tests.processing import records as r
 
+pytestmark = pytest.mark.slow
+
 STEP = '[[steps]]\nname = "{0}"\non = "{1}"\n{2} = "steps.py:{0}"\n'
 CODE = """
 def slow(readings):

@@ -24,6 +24,8 @@ from heartline.training.rows import read_features
 from heartline.training.scoring.score import score_records
 from heartline.training.train import fit
 
+pytestmark = pytest.mark.slow
+
 DEFAULT = load_study(None)
 
 
