@@ -1,17 +1,19 @@
-"""Converting a column of text, as people and their tools spell it, to numbers, dates and categories."""
+"""Converting a column of text, as people and their tools spell it, to ids, categories, numbers and dates."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from heartline.common.errors import InputError
 from heartline.processing.engine.shard import Shard
-from heartline.processing.notation import AFFIX
+from heartline.processing.notation import AFFIX, NO, YES
 from heartline.processing.records.conventions import has_day_first_dates
 from heartline.processing.study import Study
+from heartline.processing.text_table import TextTable
 
 FLAGS = dict.fromkeys(["true", "yes", "y"], 1.0) | dict.fromkeys(["false", "no", "n"], 0.0)
 _PLAIN_NUMBER = r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?"
@@ -45,7 +47,27 @@ def folded(cells: pd.Series) -> pd.Series:
     return respelt(cells, fold)
 
 
-def decimal_marks(shard: Shard, columns: Sequence[pd.Series]) -> str:
+def plain_ids(ids: pd.Series) -> pd.Series:
+    """Ids as text that is equal for one patient, whichever tool wrote it. SQL Server writes UUIDs in capitals.
+
+    >>> plain_ids(pd.Series([12.0, "Ab", "0A1B2C3D-0000-4000-8000-00000000000F"])).tolist()
+    ['12', 'Ab', '0a1b2c3d-0000-4000-8000-00000000000f']
+    """
+    ids = ids.astype("str").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+    return ids.mask(ids.str.fullmatch(r"\w{8}(-\w{4}){3}-\w{12}"), ids.str.lower())
+
+
+def flags(cells: pd.Series) -> pd.Series:
+    """1 for each word for yes, 0 for each word for no, and otherwise NaN."""
+    return folded(cells).map(dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)).astype(float)
+
+
+def are_bands(values: pd.Series) -> bool:
+    """A few results at a limit are numbers, but <7, >7 and >8 alone are categories."""
+    return bool(values.str.match("[<>≤≥]").mean() > 0.5)
+
+
+def decimal_marks(shard: Shard, columns: Collection[pd.Series]) -> str:
     """Which of the point and the comma these columns use as a decimal mark. Empty if no cell has a comma."""
     if not any(cells.str.contains(",", regex=False).any() for cells in columns):
         return ""
@@ -68,6 +90,21 @@ def numbers(shard: Shard, cells: pd.Series, marks: str) -> pd.Series:
     return found.where(np.abs(found) < _LARGEST)
 
 
+def unambiguous_numbers(shard: Shard, table: TextTable, columns: Mapping[str, pd.Series]) -> dict[str, pd.Series]:
+    """The `numbers` of all a table's columns of numbers, which show each other's decimal mark."""
+    marks, found = decimal_marks(shard, columns.values()), {}
+    for name, cells in columns.items():
+        # Where the columns disagree, each is read by its own marks.
+        found[name] = numbers(shard, cells, decimal_marks(shard, [cells]) if marks == ",." else marks)
+        is_unclear = found[name].isna() & cells.str.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}")
+        if is_unclear.any():
+            raise InputError(
+                f"Cannot tell whether the mark in the column {cells.name} is decimal or groups thousands, first in "
+                f"{table.where(is_unclear)}. Write the numbers without a mark for thousands, and with a decimal point."
+            )
+    return found
+
+
 def _spelt_numbers(shard: Shard, values: pd.Series, marks: str) -> pd.Series:
     found = values.str.lower().map(FLAGS).astype(float)
     has_digits = values.str.match(r"[^A-Za-z]*\d")
@@ -86,13 +123,18 @@ def _without_affix(values: pd.Series) -> pd.Series:
     return values.map(lambda value: re.sub(AFFIX, r"\1\2", value)).astype("str")
 
 
-def dates(shard: Shard, cells: pd.Series, study: Study) -> pd.Series:
-    """Each cell's day, or NaT."""
-    values = distinct(cells)
-    texts = pa.table({"text": pa.array(values, pa.string())})
-    day_first = has_day_first_dates(shard, shard.make("FROM texts", texts=texts), "text", f"column {cells.name}", study)
-    day = f"moment(text, {day_first})::DATE"
-    days = shard.column(
-        f"SELECT if(is_possible(day) AND NOT is_day_zero(day), day, NULL) FROM (SELECT {day} AS day FROM rows)", texts
+def moments(shard: Shard, cells: pd.Series, study: Study, label: str, takes_partial: bool = False) -> pd.Series:
+    """Each cell's date and time, or NaT. With `takes_partial`, a month or a year gives its first day.
+
+    The study gives only the order of dates. Messages call the cells `label`.
+    """
+    places, values = pd.factorize(cells)
+    texts = pa.table({"text": pa.array([*values, None], pa.string())})  # an empty cell's place is -1
+    day_first = has_day_first_dates(shard, shard.make("FROM texts", texts=texts), "text", label, study)
+    is_usable = f"is_possible(time::DATE) AND NOT is_day_zero(time::DATE) AND ({takes_partial} OR precision = 'day')"
+    found = shard.column(
+        f"""SELECT if({is_usable}, time, NULL)
+        FROM (SELECT moment(text, {day_first}) AS time, date_precision(text) AS precision FROM rows)""",
+        texts,
     )
-    return pd.to_datetime(cells.map(days.to_pandas().set_axis(values.index).astype(object)))
+    return pd.Series(found.to_numpy()[places], cells.index)

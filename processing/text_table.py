@@ -1,7 +1,10 @@
-"""Reading a user's single table as text, with the file and line of each row."""
+"""Reading a user's single table as text, with the file and line of each row.
+
+It serves `[table]`, the analyses, index files and files of scores. `cells.py` converts the text.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +15,7 @@ from pyarrow import parquet
 
 from heartline.common.errors import InputError
 from heartline.processing.notation import NULLS
-from heartline.processing.readers.columns import find_column
+from heartline.processing.readers.columns import Columns, find_column
 from heartline.processing.readers.files import File
 from heartline.processing.readers.tables import open_parquet, read_blocks
 
@@ -27,8 +30,11 @@ class TextTable:
     staged: dict[str, str] = field(default_factory=dict)  # if it was staged: each column's role, dropped ones too
 
     @classmethod
-    def read(cls, files: list[File]) -> Self:
-        """The parts of one table, in their order."""
+    def read(cls, files: list[File], columns: Columns | None = None, may_be_empty: bool = False) -> Self:
+        """The parts of one table, in their order.
+
+        With `columns`, only those are read, each under its role. One that a part lacks is missing there, and not empty.
+        """
         if [file.name for file in files] == [STAGED]:
             with open_parquet(files[0]) as staged:
                 cells, roles = staged.read().to_pandas(), json.loads(staged.schema_arrow.metadata[b"roles"])
@@ -36,15 +42,19 @@ class TextTable:
             return cls(cells, places, roles)
         parts, places = [], []
         for file in files:
-            for block in read_blocks([file], None):
+            for block in read_blocks([file], columns):
                 names = [name.strip() for name in block.column_names[1:]]
                 if len(set(names)) < len(names):
                     raise InputError(f"{file.name} has two columns of one name. Rename one.")
                 parts.append(block.drop_columns("origin").rename_columns(names).to_pandas())
+                if columns:
+                    parts[-1] = parts[-1].reindex(columns=[*columns.required, *columns.optional]).astype("str")
                 places.append(pd.DataFrame({"file": file.name, "line": block["origin"].to_numpy()}))
-                if set(names) != set(parts[0].columns):
+                if set(parts[-1]) != set(parts[0]):
                     raise InputError(f"{file.name} has other columns than {files[0].name}. Keep one table in a folder.")
         if not sum(map(len, parts)):
+            if may_be_empty:
+                return cls(pd.DataFrame(), pd.DataFrame())
             raise InputError(f"{files[0].name} has a header and no rows. Export it again.")
         return cls(_trimmed(pd.concat(parts, ignore_index=True)), pd.concat(places, ignore_index=True))
 
@@ -76,15 +86,20 @@ class TextTable:
     def find(self, name: str | None) -> str | None:
         return None if name is None else find_column(self.cells.columns, name)
 
-    def given(self, name: str) -> pd.Series:
-        """A column's cells, with each spelling of an empty one as missing."""
+    def given(self, name: str, but: Collection[str] = ()) -> pd.Series:
+        """A column's cells, with each spelling of an empty one as missing, `but` for some of the `NULLS`."""
         cells = self.cells[name]
-        return cells.mask(cells.str.upper().isin(NULLS))
+        return cells.mask(cells.str.upper().isin([each for each in NULLS if each not in but]))
 
     def where(self, is_meant: pd.Series) -> str:
         """The place of the first of some rows, for a message."""
         file, line = self.places.loc[is_meant.idxmax()]
         return f"{file}, line {line}"
+
+    def refuse(self, is_faulty: pd.Series, complaint: str) -> None:
+        """Stop at the first faulty row, if there is one."""
+        if is_faulty.any():
+            raise InputError(f"{self.where(is_faulty)}, {complaint}.")
 
     def repeats_header(self) -> pd.Series:
         """The rows that are the header again, as where files were joined end to end."""
@@ -95,4 +110,4 @@ class TextTable:
 
 
 def _trimmed(cells: pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame({name: cells[name].str.strip(" \t\r\n\xa0\u200b\ufeff") for name in cells}, cells.index)
+    return pd.DataFrame({name: cells[name].str.strip(" \t\r\n\0\xa0\u200b\ufeff") for name in cells}, cells.index)

@@ -1,6 +1,5 @@
 """Preparing a labelled table for the analyses: each column's type, the positive class, and each row's patient."""
 
-import difflib
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,16 +11,16 @@ import pandas as pd
 from heartline.common.disclosure import count
 from heartline.common.errors import InputError
 from heartline.common.small_counts import MIN_PATIENTS
+from heartline.processing.cells import fold, folded, plain_ids
 from heartline.processing.columns import MAX_CATEGORIES, NUMBER_KINDS, SUBGROUPS, TABLE_ROW, is_input, never_recorded
 from heartline.processing.folds import patient_folds
 from heartline.processing.notation import NO, YES
-from heartline.processing.readers.columns import plain_name
+from heartline.processing.readers.columns import PATIENT, plain_name, required_column
 
 Kind = Literal["number", "category", "date", "text"]
 
 MAX_COLUMNS = 300
 FOLDS = 5
-PATIENT = re.compile(r"(patient|pat|pt|person|subject|member)(id|no|nr|nbr|num|number|key)|patient|mrn")
 IDENTIFYING = re.compile(
     r"(.* )?(id|mrn|ssn|dob|(first|last|full|sur)?name|phone|email|address|zip|zip ?code|post ?code)|first|last"
 )
@@ -90,14 +89,7 @@ class LabelledTable:
 
 
 def find_column(rows: pd.DataFrame, name: str, option: str) -> str:
-    if name in rows.columns:
-        return name
-    spellings = {plain_name(column): column for column in rows.columns}
-    if plain_name(name) in spellings:
-        return spellings[plain_name(name)]
-    close = difflib.get_close_matches(plain_name(name), spellings, n=1, cutoff=0.75)
-    advice = f"Did you mean '{spellings[close[0]]}'?" if close else f"Give {option} a name from its header."
-    raise InputError(f"The table has no column '{name}'. {advice}")
+    return required_column(rows.columns, name, option)
 
 
 def _has_our_columns(rows: pd.DataFrame) -> bool:
@@ -125,13 +117,13 @@ def _typed(column: pd.Series) -> tuple[Kind, pd.Series]:
         return "text", text
     # "North" and "NORTH" are one category, under its commonest spelling.
     spellings = text.value_counts().index.to_series()
-    key = spellings.str.normalize("NFKC").str.strip().str.casefold()
+    key = spellings.map(fold)
     return "category", text.map(spellings.groupby(key).transform("first")).astype("string")
 
 
 def _classes(label: pd.Series) -> tuple[str, np.ndarray]:
     """The positive class, and which rows have it. It is a word for yes, the opposite of a no, or else the rarer."""
-    words = label.map(str).astype("string").str.strip().str.lower().str.removesuffix(".0")
+    words = folded(label.map(str))
     sizes = words.value_counts().sort_index()
     if len(sizes) != 2:
         raise InputError(f"The label must have two values, such as 0 and 1, but '{label.name}' has {len(sizes)}.")
@@ -153,4 +145,4 @@ def _weights(column: pd.Series) -> np.ndarray:
 def _patients(ids: pd.Series) -> np.ndarray:
     if ids.isna().any():
         raise InputError(f"'{ids.name}' must name the patient in every row, but is empty in {ids.isna().sum():,}.")
-    return pd.factorize(ids.map(str), sort=True)[0]
+    return pd.factorize(plain_ids(ids), sort=True)[0]

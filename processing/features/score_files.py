@@ -3,75 +3,59 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 
-from heartline.common.errors import InputError
-from heartline.processing.engine.shard import Shard, Table, open_shard
+from heartline.processing.cells import flags, moments, numbers
+from heartline.processing.engine.shard import Shard, open_shard
 from heartline.processing.readers.columns import Columns
-from heartline.processing.readers.files import File
-from heartline.processing.readers.tables import read_blocks
-from heartline.processing.records.conventions import has_day_first_dates
+from heartline.processing.readers.files import list_files
 from heartline.processing.study import Study
+from heartline.processing.text_table import TextTable
 
-_OPTIONAL = ("index_date", "as_of", "table_row", "flagged", "model_name", "model_digest")
+_SCHEMA = pa.schema(
+    {"patient_id": pa.string(), "index_date": pa.date32(), "as_of": pa.date32(), "table_row": pa.int64()}
+    | {"risk": pa.float64(), "flagged": pa.bool_(), "model_name": pa.string(), "model_digest": pa.string()}
+)
+_REQUIRED = {"patient_id": ("patient_id", "subject_id", "PATIENT"), "risk": ("risk",)}
 _COLUMNS = Columns(
     "scores",
-    {"patient_id": ("patient_id", "subject_id", "PATIENT"), "risk": ("risk",)},
-    {name: (name,) for name in _OPTIONAL},
+    _REQUIRED,
+    {name: (name,) for name in _SCHEMA.names if name not in _REQUIRED},
+    advice="A file of scores needs patient_id, index_date and risk.",
 )
 
 
 def read_scores(files: Sequence[Path], study: Study) -> pa.Table:
-    """Each line of the files: `patient_id`, `risk` and the `_OPTIONAL` columns, null where a file lacks one.
+    """Each line of the files, in the columns of `_SCHEMA`, which are null where a file lacks one.
 
-    The study gives only the order of dates.
+    The study gives only the order of dates. Ids stay as written, since only the records show whether 12.0 is 12.
     """
     with open_shard() as shard:
         return pa.concat_tables([_read(shard, file, study) for file in files])
 
 
 def _read(shard: Shard, file: Path, study: Study) -> pa.Table:
-    written = Table.new()
-    try:
-        for block in read_blocks([File(file.name, str(file), file.stat().st_size)], _COLUMNS):
-            shard.append(written, block)
-    except InputError as error:
-        if "[columns." not in str(error):
-            raise
-        cause = str(error).partition(" If it has another name")[0]
-        raise InputError(f"{cause} A file of scores needs patient_id, index_date and risk.") from None
-    if written not in shard.tables:
-        raise InputError(f"{file.name} holds no scores.")
-    present = shard.columns(written)
-    cells = [f"{f'given({name})' if name in present else 'NULL::VARCHAR'} AS {name}" for name in _OPTIONAL]
-    text = shard.make(f"SELECT origin, patient_id, risk, {', '.join(cells)} FROM written", written=written)
-    rows = shard.make(
-        # `score` puts an apostrophe before an id that a spreadsheet would run as a formula.
-        r"""SELECT origin, regexp_replace(cell(patient_id), '^''(\s*[-=+@])', '\1') AS patient_id,
-            moment(index_date, $day_first)::DATE AS day,
-            index_date IS NOT NULL AND date_precision(index_date) = 'day' AND is_possible(day) AS is_dated,
-            try_cast(replace(rtrim(cell(risk), '% '), ',', '.') AS DOUBLE) / if(contains(risk, '%'), 100, 1) AS chance,
-            try_cast(regexp_replace(flagged, '[.,]0$', '') AS BOOLEAN) AS flagged,
-            try_cast(table_row AS BIGINT) AS table_row, moment(as_of, $day_first)::DATE AS as_of,
-            model_name, model_digest
-        FROM text""",
-        text=text,
-        day_first=has_day_first_dates(shard, text, "index_date", f"file {file.name}", study),
+    table = TextTable.read(list_files(file), _COLUMNS, may_be_empty=True)
+    if not len(table):  # the list of a day on which nobody was eligible
+        return _SCHEMA.empty_table()
+    rows = pd.DataFrame({name: table.given(name) for name in _SCHEMA.names})
+    # `score` puts an apostrophe before an id that a spreadsheet would run as a formula.
+    rows["patient_id"] = rows["patient_id"].str.replace(r"^'(\s*[-=+@])", r"\1", regex=True)
+    # No risk is in the thousands, so a comma is a decimal mark.
+    risks = numbers(shard, rows["risk"].str.rstrip("% ").str.replace(",", "."), ".")
+    rows["risk"] = risks.mask(rows["risk"].str.endswith("%"), risks / 100)
+    # Read together, since a list has one `as_of`, which seldom shows by itself whether the day comes first.
+    dates = pd.concat({name: rows[name] for name in ("index_date", "as_of")})
+    days = moments(shard, dates, study, f"file {file.name}").dt.normalize()
+    rows["index_date"], rows["as_of"] = days["index_date"], days["as_of"]
+    rows["table_row"] = numbers(shard, rows["table_row"], ".").round()
+    rows["flagged"] = flags(rows["flagged"]).astype("boolean")
+    table.refuse(rows["patient_id"].isna(), "has no patient id. Fill it in")
+    table.refuse(
+        ~rows["risk"].between(0, 1),
+        "has no risk from 0 to 1. Divide percentages by 100, and remove the rows of patients who got none",
     )
-    faults = {
-        "has no patient id. Fill it in": "patient_id IS NULL",
-        "has no risk from 0 to 1. Divide percentages by 100, and remove the rows of patients who got none": (
-            "(chance BETWEEN 0 AND 1) IS NOT true"
-        ),
-    }
-    if "index_date" in present:
-        faults["has no index_date that can be read. Write it like 2021-12-09"] = "is_dated IS NOT true"
-    for words, test in faults.items():
-        [(line,)] = shard.run(f"SELECT min(origin) FROM rows WHERE {test}", rows=rows)
-        if line:
-            raise InputError(f"{file.name}, line {line}, {words}.")
-    return shard.arrow(
-        """SELECT patient_id, day AS index_date, as_of, table_row, chance AS risk, flagged, model_name, model_digest
-        FROM rows""",
-        rows=rows,
-    )
+    if table.cells["index_date"].notna().any():
+        table.refuse(rows["index_date"].isna(), "has no index_date that can be read. Write it like 2021-12-09")
+    return pa.Table.from_pandas(rows, preserve_index=False).cast(_SCHEMA)

@@ -1,5 +1,6 @@
 """Matching the columns that a reader wants to a table's header, under their usual names or the study's."""
 
+import difflib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,11 @@ from heartline.common.errors import InputError
 MORE_CODES = "code "  # the prefix of the role of each further column of codes, such as DX2
 # Endings of columns that only describe a claim's diagnosis, such as DX1_POA. A pattern such as DX* skips them.
 _ABOUT_A_CODE = re.compile(r"(poa|desc|description|name|type|system|version|vrsn|date|dt|count|cnt|flag|ind)(cd)?\d*$")
+# The plain names of a column that says whose row it is, in a user's single table.
+PATIENT = re.compile(
+    r"(patient|pat|pt|person|subject|subj|member|bene|participant)(id|no|nr|nbr|num|number|key)|"
+    r"patient|subject|mrn|usubjid"
+)
 CodeFilter = Callable[[str], bool]
 
 
@@ -41,6 +47,7 @@ class Columns:
     code_names: Sequence[str] = ()  # the names and patterns of the columns of codes, where there may be several
     accepts_usual_names: bool = False
     is_vocabulary: bool = False  # Athena writes these with tabs and no quoting, so their quotes are text
+    advice: str = ""  # for a missing column, where the study cannot rename it
 
     def renamed_by(self, options: Options) -> "Columns":
         """These columns with the names that the study gives them."""
@@ -93,10 +100,11 @@ class Columns:
         # A column that the study renames is required too, or deaths or follow-up could be missed without a word.
         for role, names in {**self.required, **self.optional}.items():
             if role not in found and (role in self.required or role in self.renamed):
-                raise InputError(
-                    f"{file} has no column {self.renamed.get(role, names[0])}. If it has another name there, give "
-                    f'that in the study: [columns.{self.table}] {names[0]} = "its name".'
+                advice = self.advice or (
+                    "If it has another name there, give that in the study: "
+                    f'[columns.{self.table}] {names[0]} = "its name".'
                 )
+                raise InputError(f"{file} has no column {self.renamed.get(role, names[0])}. {advice}")
         for name in () if self.accepts_usual_names else self.code_names:
             if not any(_is_code(cell, name) for cell in header):
                 raise InputError(f"{file} has no column {name}, which the study lists in 'columns.{self.table}.CODE'.")
@@ -127,6 +135,16 @@ def find_column(header: Collection[str], name: str) -> str | None:
         return name
     alike = [column for column in header if plain_name(column) == plain_name(name)]
     return alike[0] if len(alike) == 1 else None
+
+
+def required_column(header: Collection[str], name: str, setting: str) -> str:
+    """As `find_column`, for a name that the user gave in a `setting`."""
+    if found := find_column(header, name):
+        return found
+    spellings = {plain_name(column): column for column in header}
+    close = difflib.get_close_matches(plain_name(name), spellings, n=1, cutoff=0.75)
+    advice = f"Did you mean '{spellings[close[0]]}'?" if close else "Give it a name from the table's header."
+    raise InputError(f"The table has no column '{name}', which is {setting}. {advice}")
 
 
 def matches(name: str, pattern: str) -> bool:

@@ -78,9 +78,12 @@ def _header_naming(columns: Columns, lines: list[str], name: str) -> tuple[int, 
             break
     if not best[0]:
         wanted = ", ".join(columns.renamed.get(role, names[0]) for role, names in columns.required.items())
+        advice = columns.advice or (
+            "Save it as UTF-8 CSV with a header, or give your names for them in the study under "
+            f"[columns.{columns.table}]."
+        )
         raise InputError(
-            f"{name} has no header: none of its first {HEAD_LINES} lines names the columns {wanted}. Save it as "
-            f"UTF-8 CSV with a header, or give your names for them in the study under [columns.{columns.table}]."
+            f"{name} has no header: none of its first {HEAD_LINES} lines names the columns {wanted}. {advice}"
         )
     return best[1:]
 

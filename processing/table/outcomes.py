@@ -6,7 +6,7 @@ import pandas as pd
 from heartline.common.errors import InputError
 from heartline.common.small_counts import MIN_PATIENTS
 from heartline.common.text import listed
-from heartline.processing.cells import decimal_marks, fold, folded, numbers
+from heartline.processing.cells import decimal_marks, flags, fold, folded, numbers
 from heartline.processing.engine.shard import Shard
 from heartline.processing.notation import NO, YES
 from heartline.processing.study import Study
@@ -76,7 +76,7 @@ def _is_positive(answers: pd.Series, name: str, positive: tuple[str, ...]) -> pd
                 f"The column {name} holds other values than 1 and 0, or yes and no.{has} Say which are the outcome "
                 'under [table], as in positive = "dead".'
             )
-        return answers.map(dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)).astype(float)
+        return flags(answers)
     meant = set(map(fold, positive))
     if meant & YES:
         meant |= YES

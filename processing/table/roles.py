@@ -3,7 +3,6 @@
 The study may give the role. Otherwise the column's name and values decide it, and the outcome plays no part.
 """
 
-import difflib
 import re
 from typing import Any, Literal, Self
 
@@ -12,10 +11,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from heartline.common.errors import InputError
 from heartline.common.small_counts import MIN_PATIENTS
-from heartline.processing.cells import FLAGS, distinct, folded, numbers
+from heartline.processing.cells import FLAGS, are_bands, distinct, folded, numbers
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, is_input
 from heartline.processing.engine.shard import Shard
-from heartline.processing.readers.columns import find_column, matches, plain_name
+from heartline.processing.readers.columns import PATIENT, find_column, matches, plain_name, required_column
 from heartline.processing.records.demographics import standard
 from heartline.processing.records.exclusions import Exclusions
 from heartline.processing.study import Study
@@ -33,10 +32,6 @@ UNUSED = {
     "empty": "empty",
     "other race": "race or ethnicity",
 }
-_PATIENT = re.compile(
-    r"(patient|pat|pt|person|subject|subj|member|bene|participant)(id|no|nr|nbr|num|number|key)|"
-    r"patient|subject|mrn|usubjid"
-)
 # These match a name's words, as `_words` gives them.
 _ID = re.compile(
     r"(.* )?(id|uuid|guid|key|nbr|csn|identifier)|"
@@ -150,19 +145,10 @@ def own_columns(table: TextTable, study: Study) -> dict[str, str]:
     return {role: name for role, name in names.items() if name}
 
 
-def required_column(table: TextTable, name: str, role: str) -> str:
-    if found := table.find(name):
-        return found
-    spellings = {plain_name(column): column for column in table.cells}
-    close = difflib.get_close_matches(plain_name(name), spellings, n=1, cutoff=0.75)
-    advice = f"Did you mean '{spellings[close[0]]}'?" if close else "Give it a name from the table's header."
-    raise InputError(f"The table has no column '{name}', which is `{role}` under [table]. {advice}")
-
-
 def _named_roles(table: TextTable, study: Study) -> dict[str, str]:
     roles: dict[str, str] = {}
     for role, written in own_columns(table, study).items():
-        name = required_column(table, written, role)
+        name = required_column(table.cells.columns, written, f"`{role}` under [table]")
         if roles.setdefault(name, role) != role:
             raise InputError(f"The column {name} is both `{roles[name]}` and `{role}` under [table]. Keep one.")
     for key, role in {"ignore": "ignored", "codes": "codes", "categories": "category", "numbers": "number"}.items():
@@ -187,9 +173,9 @@ def is_excluded(name: str, table: TextTable, exclusions: Exclusions) -> bool:
 
 def _patient_column(table: TextTable, named: dict[str, str]) -> str | None:
     """Find the patient's id by its name. Without it a patient could be in both splits, which flatters a model."""
-    free = [name for name in table.cells if _PATIENT.fullmatch(plain_name(name)) or plain_name(name) in ("id", "pid")]
+    free = [name for name in table.cells if PATIENT.fullmatch(plain_name(name)) or plain_name(name) in ("id", "pid")]
     free = [name for name in free if named.get(name) in (None, "ignored") and table.given(name).nunique() > 2]
-    found = [name for name in free if _PATIENT.fullmatch(plain_name(name))] or free
+    found = [name for name in free if PATIENT.fullmatch(plain_name(name))] or free
     return min(found, key=lambda name: (table.given(name).isna().sum(), table.given(name).nunique()), default=None)
 
 
@@ -215,7 +201,7 @@ def _role_by_name(name: str, cells: pd.Series) -> str | None:
         return "text"
     if len(values) <= 2:  # a flag, such as has_phone
         return None
-    if _PATIENT.fullmatch(plain_name(name)):
+    if PATIENT.fullmatch(plain_name(name)):
         return "id"
     if _PERSONAL.fullmatch(words):
         return "personal"
@@ -234,8 +220,7 @@ def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, study: Stu
     if values.str.fullmatch(_DATE).mean() > 0.5:
         return "other date"
     read = numbers(shard, filled, ".")
-    # A few results at a limit are numbers, but <7, >7 and >8 alone are categories.
-    is_banded = values.str.match("[<>≤≥]").mean() > 0.5
+    is_banded = are_bands(values)
     # Yes and no are 1 and 0, but a no among other words, as in No, Steady and Up, is a category.
     is_worded = values.str.lower().isin(FLAGS).any() and (read.isna().any() or read.nunique() < 2)
     if read.notna().all() and not is_banded and not is_worded:

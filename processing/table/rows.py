@@ -6,9 +6,10 @@ import pandas as pd
 
 from heartline.common.errors import InputError
 from heartline.common.text import listed
-from heartline.processing.cells import dates, decimal_marks, fold, folded, numbers, respelt
+from heartline.processing.cells import fold, folded, moments, plain_ids, respelt, unambiguous_numbers
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, TABLE_ROW
 from heartline.processing.engine.shard import Shard
+from heartline.processing.readers.columns import required_column
 from heartline.processing.records.demographics import standard
 from heartline.processing.records.exclusions import Exclusions
 from heartline.processing.study import Study
@@ -42,12 +43,12 @@ def typed_rows(shard: Shard, table: TextTable, profile: TableProfile, study: Stu
         columns |= dict(outcomes.items())
         faults |= outcome_faults
     cells = _input_cells(table, profile)
-    marks = decimal_marks(shard, [cells[column.name] for column in profile.having("number")])
+    numbers = unambiguous_numbers(shard, table, {each.name: cells[each.name] for each in profile.having("number")})
     odd_cells, rarer, exclusions = {}, [], Exclusions(study.inputs.exclude)
     for column in profile.having("number", "category"):
         own = cells[column.name]
         if column.role == "number":
-            values = _numbers(shard, table, own, marks)
+            values = numbers[column.name]
             is_odd = own.notna() & values.isna()
             if column.categories:
                 is_odd &= ~folded(own.where(is_odd)).isin([*map(fold, column.categories)])
@@ -78,7 +79,8 @@ def _find_roles(table: TextTable, profile: TableProfile, study: Study, with_outc
     """Rows to score need only their inputs. Those to train or test on need all that the study names."""
     names = {role: table.find(profile.name_of(role)) for role in ("patient", *SUBGROUPS, "split")}
     for role, name in roles.own_columns(table, study).items():
-        names[role] = roles.required_column(table, name, role) if with_outcomes else table.find(name)
+        setting = f"`{role}` under [table]"
+        names[role] = required_column(table.cells.columns, name, setting) if with_outcomes else table.find(name)
     return {role: name for role, name in names.items() if name}
 
 
@@ -86,13 +88,12 @@ def _keys(shard: Shard, table: TextTable, names: dict[str, str], study: Study) -
     number = pd.Series(table.cells.index + 1, dtype="int64")
     keys, faults = {"patient_id": number.astype("str")}, {"repeats the header": table.repeats_header()}
     if name := names.get("patient"):
-        ids = table.given(name).str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
-        # SQL Server writes UUIDs in capitals, and other tools do not.
-        keys["patient_id"] = ids.mask(ids.str.fullmatch(r"\w{8}(-\w{4}){3}-\w{12}"), ids.str.lower())
+        ids = keys["patient_id"] = plain_ids(table.given(name))
         faults[f"{name} is empty"] = ids.isna()
         faults[f"{name} was rounded by a spreadsheet"] = ids.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
     if name := names.get("date"):
-        keys["index_date"] = dates(shard, table.given(name), study)
+        times = moments(shard, table.given(name), study, f"column {name}", takes_partial=True)
+        keys["index_date"] = times.dt.normalize()
         faults[f"{name} is no date"] = keys["index_date"].isna()
     return keys | {TABLE_ROW: number}, faults
 
@@ -110,18 +111,6 @@ def _input_cells(table: TextTable, profile: TableProfile) -> dict[str, pd.Series
             "where a value is not known."
         )
     return {name: table.given(column) for name, column in found.items() if column}
-
-
-def _numbers(shard: Shard, table: TextTable, cells: pd.Series, table_marks: str) -> pd.Series:
-    # Where the columns disagree, each is read by its own marks.
-    values = numbers(shard, cells, decimal_marks(shard, [cells]) if table_marks == ",." else table_marks)
-    is_unclear = values.isna() & cells.str.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}")
-    if is_unclear.any():
-        raise InputError(
-            f"Cannot tell whether the mark in the column {cells.name} is decimal or groups thousands, first in "
-            f"{table.where(is_unclear)}. Write the numbers without a mark for thousands, and with a decimal point."
-        )
-    return values
 
 
 def _categories(cells: pd.Series, column: TableColumn) -> pd.Series:

@@ -195,6 +195,16 @@ def test_a_spreadsheets_csv_gives_the_same_analysis_as_parquet(rows, heartline, 
     assert json.loads((tmp_path / "csv/analysis.json").read_text()) == from_parquet
 
 
+def test_cells_are_read_as_in_a_study_of_one_table(tmp_path):
+    uuid = "0a1b2c3d-0000-4000-8000-00000000000f"
+    text = f"who;y;egfr;cost;hba1c;test\n{uuid};yes;>60;1,250;>7;+\n{uuid.upper()};no;41,5;2;>8;-\nb;no;30;3;<7;#N/A\n"
+    (tmp_path / "t.csv").write_text(text)
+    table = read_table(tmp_path / "t.csv")
+    assert table.iloc[0, 1:].tolist() == ["yes", 60, 1.25, ">7", "+"]
+    assert table.test.dropna().tolist() == ["+", "-"]
+    assert analyze(table, "y", "who")["table"]["patients"] == 2
+
+
 @pytest.mark.parametrize(
     ("rare", "common", "positive"),
     [("No", "Readmitted", "readmitted"), (0, 2, "2"), ("no", "Yes", "yes"), (2, 1, "2"), ("dead", "alive", "dead")],
