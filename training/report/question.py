@@ -9,7 +9,10 @@ SO_FAR = "without the outcome so far"
 
 
 def question_in_words(study: Study, labels_from_file: bool = False) -> dict[str, str]:
-    """The question as a `sentence` and a `title`, what it `predicts`, whom it is `for`, and on which `index_date`."""
+    """The question as a `sentence` and a `title`, what it `predicts`, whom it is `for`, and on which `index_date`.
+
+    Records add their `follow_up` and `other_codes`, and a table the columns that are `ignored`.
+    """
     if study.table:
         return _table_question(study, study.table)
     words = _records_question(study)
@@ -44,6 +47,7 @@ def _table_question(study: Study, table: TableSettings) -> dict[str, str]:
         "index_date": "each row of the table",
         "predicts": predicts,
         "for": "Patients like those in the table.",
+        "ignored": ", ".join(table.ignore),
     }
 
 
@@ -79,6 +83,9 @@ def _records_question(study: Study) -> dict[str, str]:
         "index_date": study.index.kind.dates,
         "predicts": f"{what} within {study.horizon} of the index date.{competing}",
         "for": ", ".join(who) + ".",
+        "follow_up": "As the records give it, or else "
+        + ("inferred from when each patient was seen." if study.infer_follow_up else "to the data's end."),
+        "other_codes": _other_codes(study),
     }
 
 
@@ -95,18 +102,15 @@ def study_in_words(study: Study, labels_from_file: bool = False) -> dict[str, st
         "Its codes": "" if labels_from_file else _codes(study.outcome),
         "Confirmation": f"An inpatient record, or a second one within {confirmed} days." if confirmed else "",
         "Early outcomes": f"Those in the first {study.gap_days} days are left out." if study.gap_days else "",
-        "Follow-up": "As the records give it, or else "
-        + ("inferred from when each patient was seen." if study.infer_follow_up else "to the data's end."),
-        "Inputs from other codes": _other_codes(study),
+        "Follow-up": question.get("follow_up"),
+        "Inputs from other codes": question.get("other_codes"),
         **{f"Measurement: {name}": _measured(each) for name, each in list(study.measurements.items())[:MOST_LISTED]},
         **{f"Condition: {name}": _codes(each) for name, each in list(study.conditions.items())[:MOST_LISTED]},
         "Others": "The model file lists them." if is_long else "",
         "Custom steps": "; ".join(step.name for step in study.steps),
         "Comparators": "; ".join(study.comparators),
+        "Ignored columns": question.get("ignored"),
     }
-    if study.table:
-        del lines["Follow-up"], lines["Inputs from other codes"]
-        lines["Ignored columns"] = ", ".join(study.table.ignore)
     return {title.replace("_", " "): words for title, words in lines.items() if words}
 
 
