@@ -55,6 +55,9 @@ def test_a_row_has_one_risk_in_a_file_alone_and_in_a_request(trained, tmp_path):
     assert [each["risk"] for each in client.post("/invocations", json=objects).json["predictions"]] == risks
     for body in (text, text.partition("\n")[2], model.features(table).to_csv(index=False)):
         assert [*map(float, client.post("/invocations", data=body, content_type="text/csv").text.split())] == risks
+    batch = create_app(load_model(out / "model.tar.gz"), in_batch=True).test_client()
+    assert batch.post("/invocations", data=text.partition("\n")[0], content_type="text/csv").text == "risk\n"
+    assert "trained on one table" in client.post("/invocations", json={"patients": []}).json["error"]
     del objects[1]["creatinine"]
     assert "Row 2: 'creatinine' is absent" in client.post("/invocations", json=objects).json["error"]
     assert "'Age' must be a number" in client.post("/invocations", json=objects[0] | {"Age": "old"}).json["error"]

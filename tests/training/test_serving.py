@@ -9,6 +9,7 @@ from http.client import HTTPConnection
 import pytest
 
 from heartline.training.model import needed_inputs
+from heartline.training.scoring.payloads import CsvReader, Payload
 from heartline.training.scoring.serve import CSV, JSON, JSON_LINES, create_app
 
 
@@ -80,9 +81,18 @@ def test_every_form_of_csv_gives_the_same_risks(run, rows, post):
         rows.assign(index_date=None).to_csv(index=False, header=False),
         inputs.assign(sex=" " + inputs.sex.str.lower()).to_csv(index=False),
         inputs.iloc[:, ::-1].to_csv(na_rep="NA"),
+        inputs.rename(columns=lambda name: name.replace("_", " ")).to_csv(index=False, na_rep="\\N"),
         "\ufeff" + inputs.rename(columns=str.upper).to_csv(index=False, lineterminator="\r\n") + "\r\n",
     ):
         assert numbers(post(body, "text/csv; charset=utf-8").text) == risks
+
+
+def test_a_header_is_told_from_a_row_and_names_that_look_alike_stay_apart():
+    inputs = ["CD4", "CD4 %", "insulin", "drug"]
+    reader, row = CsvReader([inputs], [], ""), ["500", "30", "1", "insulin"]
+    expected = [dict(zip(inputs, row, strict=True))]
+    assert reader.read(",".join(row), in_batch=True) == Payload(expected)
+    assert reader.read("CD4,CD4 %,Insulin,DRUG\n" + ",".join(row), in_batch=True) == Payload(expected, has_header=True)
 
 
 def test_json_gives_the_same_risks(records, risks, post):

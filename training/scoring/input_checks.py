@@ -8,23 +8,29 @@ import numpy as np
 import pandas as pd
 
 from heartline.common.errors import InputError
+from heartline.processing.notation import is_null
 from heartline.training.estimators.encoding import LARGEST, Input
 from heartline.training.model import RiskModel, needed_inputs
-from heartline.training.scoring.payloads import WHOLE_ROWS
+from heartline.training.scoring.payloads import CsvReader
 
-MISSING = {"", "na", "nan", "null"}
+WHOLE_ROWS = "'heartline features DATA --model MODEL' writes such rows."
 SEXES = ("m", "f")
 MAX_AGE = 200
 
 
-class InputChecker:
-    """Requires each input that a model uses, with a value that the feature build could have given it."""
+class FeatureRequests:
+    """Scores rows of the feature table. Each input that the model uses needs a value that a build could have given."""
 
     def __init__(self, model: RiskModel) -> None:
         self._model, self._needed = model, set(needed_inputs(model))
         self._limits, self._flags = _limits(model.study), {f"has_{name}" for name in model.study["conditions"]}
+        orders = [model.record.columns + model.code_inputs, model.inputs + model.code_inputs]
+        self.csv = CsvReader(orders, [], WHOLE_ROWS)
 
-    def checked(self, rows: list[dict[str, Any]]) -> pd.DataFrame:
+    def risks(self, rows: list[dict[str, Any]]) -> np.ndarray:
+        return self._model.risk(self._checked(rows))
+
+    def _checked(self, rows: list[dict[str, Any]]) -> pd.DataFrame:
         """An input that the model does not use may be absent, and so may `index_date`, which means now."""
         model, listed_values, from_codes = self._model, [], []
         for number, row in enumerate(rows, 1):
@@ -67,7 +73,7 @@ class InputChecker:
 
 
 def _day(cell: Any) -> date | None:
-    if cell is None or str(cell).strip().lower() in MISSING:
+    if cell is None or is_null(str(cell)):
         return None
     try:
         return date.fromisoformat(cell.strip()[:10])
@@ -86,7 +92,7 @@ def _limits(study: dict[str, Any]) -> dict[str, tuple[float, float]]:
 
 def _number(cell: Any, limits: tuple[float, float]) -> float:
     word = cell.strip().lower() if isinstance(cell, str) else cell
-    if word is None or (isinstance(word, str) and word in MISSING):
+    if word is None or (isinstance(word, str) and is_null(word)):
         return math.nan
     try:
         value = float(word == "true" if word in ("true", "false") else word)
@@ -109,6 +115,6 @@ def _category(cell: Any, name: str, known: list[str]) -> str | None:
     if cell in known:
         return cell
     word = cell.strip().lower()
-    if name == "sex" and word not in MISSING and word not in SEXES:
+    if name == "sex" and not is_null(word) and word not in SEXES:
         raise ValueError("must be M, F or missing")
     return next((each for each in known if each.lower() == word), None)

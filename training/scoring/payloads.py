@@ -3,15 +3,15 @@
 import csv
 import io
 import json
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from heartline.common.errors import InputError
 from heartline.common.text import listed
-from heartline.training.model import RiskModel
+from heartline.processing.readers.columns import plain_name
 
 MOST_NAMED = 60
-WHOLE_ROWS = "'heartline features DATA --model MODEL' writes such rows."
 
 
 @dataclass(frozen=True)
@@ -20,43 +20,48 @@ class Payload:
     has_header: bool = False
 
 
-def read_csv(text: str, model: RiskModel, in_batch: bool) -> Payload:
-    """The rows of a CSV body.
+class CsvReader:
+    """Reads the CSV bodies that are sent to one model."""
 
-    Without a header, the number of fields says which columns they are: the model's listed inputs or the whole feature
-    table's columns, and then the model's inputs from codes.
-    """
-    try:
-        lines = [line for line in csv.reader(io.StringIO(text, newline=""), strict=True) if line]
-    except csv.Error:
-        raise InputError("The body is not valid CSV. Check its quotes.") from None
-    if not lines:
-        raise InputError("The request holds no rows.")
-    inputs, table, codes = model.inputs, model.record.columns, model.code_inputs
-    layouts = {len(layout): layout for layout in (table + codes, inputs + codes)}
-    order = listed(inputs + codes, MOST_NAMED)
-    names = [cell.strip().lower() for cell in lines[0]]
-    has_header = len({name.lower() for name in inputs + codes}.intersection(names)) >= min(2, len(names))
-    if has_header:
-        if len(set(names)) < len(names):
-            raise InputError("The header names a column twice.")
-        spellings = {name.lower(): name for name in table + codes}
-        columns = [spellings.get(name, name) for name in names]
-        # The rest of a split file arrives without this header, and would be read in the wrong order.
-        if in_batch and columns not in layouts.values():
-            raise InputError(f"In a batch transform the columns must be, in this order: {order}. {WHOLE_ROWS}")
-    elif len(names) in layouts:
-        columns = layouts[len(names)]
-    else:
-        raise InputError(
-            f"Row 1 is no header, and has {len(names)} comma-separated fields. Without a header, send "
-            f"{len(table + codes)} columns, or these {len(inputs + codes)} in this order: {order}. {WHOLE_ROWS}"
-        )
-    rows = lines[1:] if has_header else lines
-    for number, line in enumerate(rows, 1):
-        if len(line) != len(columns):
-            raise InputError(f"Row {number} has {len(line)} fields, not {len(columns)}.")
-    return Payload([dict(zip(columns, line, strict=True)) for line in rows], has_header)
+    def __init__(self, orders: list[list[str]], names: list[str], advice: str) -> None:
+        """A body without a header has its columns in one of the `orders`, of which the last is the inputs alone.
+
+        A header may also have the other `names`. The `advice` says where to get such rows.
+        """
+        self._orders, self._inputs = {len(order): order for order in reversed(orders)}, orders[-1]
+        known = {*names, *(name for order in orders for name in order)}
+        self._spelt_alike = Counter(map(plain_name, known))
+        self._spellings = {plain_name(name): name for name in known if self._spelt_alike[plain_name(name)] == 1}
+        self._in_order = f"in this order: {listed(self._inputs, MOST_NAMED)}. {advice}".strip()
+
+    def read(self, text: str, in_batch: bool) -> Payload:
+        try:
+            lines = [line for line in csv.reader(io.StringIO(text, newline=""), strict=True) if line]
+        except csv.Error:
+            raise InputError("The body is not valid CSV. Check its quotes.") from None
+        if not lines:
+            raise InputError("The request holds no rows.")
+        first = [plain_name(cell) for cell in lines[0]]
+        # A header may lack some inputs, or have many other columns. A row may have a value that is also a name.
+        has_header = 2 * len(self._spelt_alike.keys() & first) > min(len(first), len(self._inputs))
+        columns = order = self._orders.get(len(first), [])
+        if has_header:
+            columns = [self._spellings.get(plain_name(cell), cell.strip()) for cell in lines[0]]
+            if len(set(columns)) < len(columns):
+                raise InputError("The header names a column twice.")
+            # The rest of a split file arrives without this header, and would be read in the wrong order.
+            if in_batch and first != [plain_name(name) for name in order]:
+                raise InputError(f"In a batch transform the columns must be, {self._in_order}")
+        elif not order:
+            raise InputError(
+                f"Row 1 is no header, and has {len(first)} comma-separated fields. Without a header, send all "
+                f"{max(self._orders)} columns, or these {len(self._inputs)} {self._in_order}"
+            )
+        rows = lines[1:] if has_header else lines
+        for number, line in enumerate(rows, 1):
+            if len(line) != len(columns):
+                raise InputError(f"Row {number} has {len(line)} fields, not {len(columns)}.")
+        return Payload([dict(zip(columns, line, strict=True)) for line in rows], has_header)
 
 
 def parse_json(text: str, lines: bool) -> Any:

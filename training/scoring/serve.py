@@ -15,13 +15,11 @@ from werkzeug.exceptions import HTTPException
 
 from heartline.common.errors import InputError
 from heartline.processing.study import migrated
-from heartline.processing.table.requests import TableRequests
-from heartline.training.code_inputs import CodeInputs
 from heartline.training.model import RiskModel, load_model
-from heartline.training.rows import Rows
 from heartline.training.scoring import payloads
-from heartline.training.scoring.input_checks import InputChecker
+from heartline.training.scoring.input_checks import FeatureRequests
 from heartline.training.scoring.raw_records import RecordScorer, holds_records, is_bundle
+from heartline.training.scoring.table_requests import TableRequests
 
 MAX_MEGABYTES = 6  # an endpoint's own limit, and batch transform's default
 CSV, JSON, JSON_LINES = FORMATS = ("text/csv", "application/json", "application/jsonlines")
@@ -44,10 +42,13 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = megabytes * 2**20 or None
     app.json.sort_keys = False  # type: ignore[attr-defined]
-    records, checker = RecordScorer(model), InputChecker(model)
-    weakref.finalize(app, records.close)
-    study, record = migrated(model.study), model.record
-    table = TableRequests(study, record.vocabulary, record.profile or {}) if study.table else None
+    requests: FeatureRequests | TableRequests
+    if (study := migrated(model.study)).table:
+        requests, answer_records = TableRequests(model, study), _refuse_records
+    else:
+        records = RecordScorer(model)
+        weakref.finalize(app, records.close)
+        requests, answer_records = FeatureRequests(model), records.answer
 
     @app.route("/ping", methods=["GET", "POST"])
     def ping() -> str:
@@ -74,22 +75,11 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
         if sent == FHIR and not is_bundle(body):
             raise InputError("Send a FHIR Bundle that holds the Patient and all their records.")
         if holds_records(body):
-            if table:
-                raise InputError("This model was trained on one table. Send rows with that table's columns.")
             if accepted and not accepted.best_match([JSON, FHIR]):
                 abort(406, f"The answer to records is JSON. Set Accept to {JSON}.")
-            return jsonify(records.answer(body, text))
-        if sent != CSV:
-            payload = payloads.json_rows(body)
-        elif table:
-            payload = payloads.Payload(*table.read_csv(text, in_batch))
-        else:
-            payload = payloads.read_csv(text, model, in_batch)
-        if table and table.are_own(payload.rows):
-            inputs, codes = table.inputs(payload.rows)
-            risks = model.risk(Rows(inputs, CodeInputs(codes))).tolist()
-        else:
-            risks = model.risk(checker.checked(payload.rows)).tolist()
+            return jsonify(answer_records(body, text))
+        payload = requests.csv.read(text, in_batch) if sent == CSV else payloads.json_rows(body)
+        risks = requests.risks(payload.rows).tolist()
         # Batch transform joins input to output line by line, so there a header needs a line too.
         return Response(_answer(risks, wanted, header=in_batch and payload.has_header), mimetype=wanted)
 
@@ -103,6 +93,10 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
         return jsonify(error=too_large if error.code == 413 else error.description), error.code or 500
 
     return app
+
+
+def _refuse_records(body: dict[str, Any], text: str) -> dict[str, Any]:
+    raise InputError("This model was trained on one table. Send rows with that table's columns.")
 
 
 def _answer(risks: list[float], form: str, header: bool) -> str:

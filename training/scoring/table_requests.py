@@ -1,0 +1,56 @@
+"""Scoring the rows of a request to the server, for a model that was trained on a user's own table."""
+
+from typing import Any
+
+import numpy as np
+
+from heartline.common.errors import InputError
+from heartline.processing.columns import TABLE_ROW
+from heartline.processing.engine.shard import open_shard
+from heartline.processing.study import Study
+from heartline.processing.table.codes import code_table
+from heartline.processing.table.roles import INPUT_ROLES, OUTCOME_ROLES, TableProfile
+from heartline.processing.table.rows import NO_NUMBER, input_column, typed_rows
+from heartline.processing.text_table import TextTable
+from heartline.training.code_inputs import CodeInputs
+from heartline.training.input_names import code_of
+from heartline.training.model import RiskModel
+from heartline.training.rows import Rows
+from heartline.training.scoring.input_checks import FeatureRequests
+from heartline.training.scoring.payloads import CsvReader
+
+
+class TableRequests:
+    """Scores rows with the table's own columns, or rows of the feature table that was made from it."""
+
+    def __init__(self, model: RiskModel, study: Study) -> None:
+        self._model, self._study, self._profile = model, study, TableProfile.stored(model.record.profile or {})
+        self._features, self._codes = FeatureRequests(model), {term.code for term in model.record.vocabulary}
+        columns = self._profile.columns
+        without_outcome = [each for each in columns if each.role not in OUTCOME_ROLES]
+        orders = [[each.name for each in one] for one in (columns, without_outcome, self._profile.having(*INPUT_ROLES))]
+        self.csv = CsvReader(orders, model.record.columns + model.code_inputs, "")
+
+    def risks(self, rows: list[dict[str, Any]]) -> np.ndarray:
+        if not rows or any(name == TABLE_ROW or code_of(name) in self._codes for name in rows[0]):
+            return self._features.risks(rows)
+        return self._model.risk(self._typed(rows))
+
+    def _typed(self, rows: list[dict[str, Any]]) -> Rows:
+        """Every row's inputs. One fault refuses the request, since the answer has a risk for each row."""
+        table = TextTable.of_objects(rows)
+        needed = {input_column(table, each) or each.name for each in self._profile.having(*INPUT_ROLES)}
+        for number, row in enumerate(rows, 1):
+            if absent := needed - {name.strip() for name in row}:
+                raise InputError(f"Row {number}: '{min(absent)}' is absent. Send a value that is not known as null.")
+        with open_shard() as shard:
+            typed = typed_rows(shard, table, self._profile, self._study, with_outcomes=False)
+        faults = {
+            (name, "must be a number"): cells for (name, what), cells in typed.odd_cells.items() if what == NO_NUMBER
+        }
+        if name := typed.names.get("date"):
+            faults[name, "must be a date"] = table.given(name).notna() & typed.rows["index_date"].isna()
+        for (name, words), is_faulty in faults.items():
+            if is_faulty.any():
+                raise InputError(f"Row {is_faulty.argmax() + 1}: '{name}' {words}.")
+        return Rows(typed.rows, CodeInputs(code_table(typed.codes, self._model.record.vocabulary)))
