@@ -77,6 +77,7 @@ nav:
       - table.md
       - study.md
       - pipeline.md
+      - findings.md
       - report.md
       - analyses.md
       - runs.md

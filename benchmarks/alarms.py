@@ -25,10 +25,10 @@ import pandas as pd
 from simulate import SCENARIOS, simulate
 
 from heartline.common.errors import InputError
+from heartline.common.findings import alarms_among
 from heartline.processing.step import process
 from heartline.processing.study import load_study, stored_study
 from heartline.training.model import RiskModel, load_model
-from heartline.training.scoring.alarms import find_alarms
 from heartline.training.scoring.score import rows_to_score
 from heartline.training.train import train
 
@@ -59,7 +59,8 @@ def trained(name: str, records: Callable[[], Path], study: Path | dict | None = 
     folder = MODELS / name
     if not (folder / "model").exists():
         data, settings = records(), load_study(study)
-        process(data, folder / "features", settings, for_training=False)
+        for message in process(data, folder / "features", settings, for_training=False)["alarms"]:
+            print(f"{name}, in training: {message}")
         train(folder / "features", folder / "model", settings)
     return load_model(folder / "model")
 
@@ -67,10 +68,10 @@ def trained(name: str, records: Callable[[], Path], study: Path | dict | None = 
 def alarms(model: RiskModel, records: Path, as_of: date | None = None) -> list[str]:
     study = stored_study(model.study)
     try:
-        found, rows = rows_to_score(model, records, study, as_of)
+        built, _ = rows_to_score(model, records, study, as_of)
     except InputError as error:  # which counts against a sound export just as an alarm does
         return [f"Refused: {error}"]
-    return [each.message for each in find_alarms(model, study, found, rows)]
+    return [each.message for each in alarms_among(built.findings)]
 
 
 def written(tables: Tables) -> Path:

@@ -12,8 +12,8 @@ def inert(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def listed(names: Iterable[str], most: int = 6) -> str:
+def listed(names: Iterable[object], most: int = 6, separator: str = ", ") -> str:
     """Names for a message, cut short after `most` of them."""
-    names = list(names)
-    shown = ", ".join(names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+    texts = list(map(str, names))
+    shown = separator.join(texts[:most])
+    return f"{shown} and {len(texts) - most:,} more" if len(texts) > most else shown

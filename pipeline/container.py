@@ -12,6 +12,7 @@ from heartline.common.files import is_full_disk
 
 ML_ROOT = "/opt/ml"
 HYPERPARAMETERS = "input/config/hyperparameters.json"
+ACCEPTED = "accept.json"  # beside a scoring run's study: the ids that --accept gave
 UNSET = "none"  # a pipeline's parameter cannot be empty
 
 

@@ -18,6 +18,7 @@ from heartline.common.files import file_digest
 from heartline.common.scratch import unwind_on_signals
 from heartline.pipeline import spark_job
 from heartline.pipeline.container import (
+    ACCEPTED,
     HYPERPARAMETERS,
     ML_ROOT,
     UNSET,
@@ -96,6 +97,8 @@ def score(root: Path) -> None:
     has_study = not study_file.with_name(file.name).exists()
     model = load_model(file)
     study = stored_study(model.study, study_file if has_study else None, day("HEARTLINE_DATA_END"))
+    if study_file.with_name(ACCEPTED).exists():
+        study = study.accepting(json.loads(study_file.with_name(ACCEPTED).read_bytes()))
     scoring, report = scores_and_report(model, version, folder / "data", study, day("HEARTLINE_AS_OF"))
     write_scoring(scoring, report, folder / "results" / f"scores.{os.environ['HEARTLINE_SCORES_FORMAT']}")
     print(f"Scored {report['scored']:,} patients with model version {version}.", *report["alarms"], sep="\n")

@@ -6,7 +6,6 @@ Names, free text and rare codes stay on this machine, since any of them could id
 from dataclasses import replace
 from pathlib import Path
 
-from heartline.common.files import whole_files
 from heartline.processing.engine.counts import summed
 from heartline.processing.engine.shard import open_shard
 from heartline.processing.readers.codings import CONDITION, DISCHARGE, INPATIENT, VISIT, Code, Coding, joined, split
@@ -43,14 +42,10 @@ _NO_DATES = """SELECT text FROM (
     WHERE first_day(words, true) IS NULL AND first_day(words, false) IS NULL"""
 
 
-def stage(data: Path, out: Path, study: Study) -> None:
+def stage(data: Path, draft: Path, study: Study) -> None:
     """Write files from which Process builds the same table and counts as from `data`."""
-    if study.table:
-        from heartline.processing.table.step import stage_table  # pandas is slow to import
-
-        return stage_table(data, out, study)
     source = open_source(data, study)
-    with open_shard() as shard, whole_files(out) as draft:
+    with open_shard() as shard:
         raw, codings, read = load(shard, source)
         counts = summed([source.counts, read])
         types = find_event_types(codings, study)

@@ -1,7 +1,7 @@
 """Checking and converting the API's arguments: records, studies, dates and samples, in each form that callers use."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, datetime
 from os import PathLike, fspath
@@ -30,6 +30,7 @@ SampleMethod = Literal["random", "first", "stratified"]
 Engine = Literal["duckdb", "spark"] | None
 StudyKeys = Location | Mapping[str, Any] | None
 Day = date | str | None
+Ids = str | Iterable[str]
 
 
 def as_keys(study: StudyKeys) -> Path | Mapping[str, Any] | None:
@@ -60,9 +61,16 @@ def study_text() -> str:
     return studies.default_study_text()
 
 
-def study_of(model: "RiskModel", study: StudyKeys, data_end: Day = None) -> Study:
+def study_of(model: "RiskModel", study: StudyKeys, data_end: Day = None, accept: Ids = ()) -> Study:
     """The model's own study, with the caller's settings for how to read other records."""
-    return stored_study(model.study, as_keys(study), as_day(data_end))
+    return stored_study(model.study, as_keys(study), as_day(data_end)).accepting(as_ids(accept))
+
+
+def as_ids(accept: Ids) -> tuple[str, ...]:
+    ids = (accept,) if isinstance(accept, str) else tuple(accept)
+    if not all(isinstance(each, str) and each.strip() for each in ids):
+        raise InputError("An alarm is accepted by its id, such as feed-gap:condition:2016-01.")
+    return ids
 
 
 def as_trained(model: "RiskModel") -> dict[str, Any]:

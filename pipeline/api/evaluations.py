@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from heartline.common.findings import Finding, as_json
 from heartline.pipeline.api.display import draw, facts_table
 from heartline.training.report import verdict
-from heartline.training.report.cautions import cautions
+from heartline.training.report.cautions import all_findings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,9 +43,19 @@ class Evaluation:
         return verdict.headline(self.details, self.analysis)
 
     @property
+    def findings(self) -> list[Finding]:
+        """Every alarm, caution and note about this test and its records, the gravest first."""
+        return all_findings(self.details, self.quality, self.analysis)
+
+    @property
+    def alarms(self) -> list[str]:
+        """What makes these figures likely to be wrong, in words."""
+        return as_json(self.findings)["alarms"]
+
+    @property
     def cautions(self) -> list[str]:
-        """What could make these figures mislead, in words."""
-        return [*cautions(self.details, self.quality, self.analysis), *self.quality["warnings"]]
+        """What else could make these figures mislead, in words."""
+        return as_json(self.findings)["warnings"]
 
     @property
     def metrics(self) -> dict[str, float | None]:
@@ -99,6 +110,7 @@ class Evaluation:
             "Verdict": self.headline[0].upper() + self.headline[1:],
             "Refused because": self.details["gate"]["refusals"],
             **{title: verdict.estimate(self._metrics[name]) for title, name in verdict.headline_metrics(self.details)},
+            "Alarms": self.alarms,
             "Cautions": self.cautions,
         }
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from heartline.common.errors import InputError
+from heartline.common.findings import alarms_among
 from heartline.pipeline.api.arguments import Data, local_folder
 from heartline.pipeline.api.display import displayable, facts_table
-from heartline.pipeline.api.progress import print_alarms
+from heartline.pipeline.api.progress import print_findings
 from heartline.processing.study import Study
 from heartline.training.model import RiskModel
-from heartline.training.scoring.alarms import find_alarms
 from heartline.training.scoring.reasons import Explainer
 from heartline.training.scoring.score import rows_to_score
 
@@ -77,7 +77,7 @@ def explain_patient(model: RiskModel, data: Data, study: Study, patient_id: str,
         causes = scoring.unscored["reason"][scoring.unscored["patient_id"] == patient_id]
         reason = causes.iloc[0] if len(causes) else "the id is not in the records"
         raise InputError(f"This patient gets no risk: {reason}.")
-    print_alarms([each.message for each in find_alarms(model, study, scoring, rows)], quiet=False)
+    print_findings(alarms_among(scoring.findings))
     latest = rows.take(positions[-1:])
     risk, day = float(model.risk(latest)[0]), latest.table.iloc[0].get("index_date")
     reasons = Explainer(model).every_reason(latest)

@@ -4,8 +4,10 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from heartline.common import rules
 from heartline.common.errors import InputError
 from heartline.common.files import check_replaceable, whole_files
+from heartline.common.findings import Finding, findings_in, found
 from heartline.common.scratch import scratch_folder
 from heartline.pipeline.api.arguments import (
     Data,
@@ -23,10 +25,9 @@ from heartline.pipeline.api.options import check_options
 from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.storage.addresses import refuse_password_in_out
 from heartline.pipeline.storage.locations import is_database, is_s3, local_data, whole_objects
-from heartline.processing.features.flow import check_enough_outcomes
 from heartline.processing.output.parts import replace_with_csv
 from heartline.processing.sources import source_files
-from heartline.processing.step import process
+from heartline.processing.step import check_trainable, process
 from heartline.processing.study import Study
 
 if TYPE_CHECKING:
@@ -78,7 +79,6 @@ def write_features(
     check_options(
         {
             "Say where the results go: --out DIR, or --feature-group NAME.": out is None and not feature_group,
-            "MEDS holds dated events, and a table has none. Leave out --format meds.": settings.table and as_meds,
             "A feature group needs a date for each row. Give `date` under [table].": feature_group and lacks_dates,
             "--model gives a feature table, not MEDS. Leave out --format meds.": model and as_meds,
             "--stack needs --feature-group.": stack and not feature_group,
@@ -95,7 +95,7 @@ def write_features(
         opened.enter_context(showing_progress())
         location = opened.enter_context(located(data))
         # Spark reads a folder or a URI itself.
-        in_place = engine == "spark" and not is_database(location) and not settings.table
+        in_place = engine == "spark" and not is_database(location)
         records = location if in_place else opened.enter_context(local_data(location, settings))
         draft = opened.enter_context(_draft_for(out, location, records, settings))
         options = as_trained(model.risk_model) if model else {"as_meds": as_meds}
@@ -124,15 +124,10 @@ def _draft_for(out: Location | None, data: str, records: Path | str, study: Stud
     return whole_files(Path(out), "features", inputs)
 
 
-def table_notes(quality: dict[str, Any], study: Study) -> list[str]:
-    """The build's warnings, and why a run could not train on this table, if it could not."""
+def build_findings(quality: dict[str, Any], study: Study) -> list[Finding]:
+    """The build's findings, and why a run could not train on this table, if it could not."""
     try:
-        if study.table:
-            from heartline.processing.table.quality import check_trainable  # pandas is slow to import
-
-            check_trainable(quality, study)
-        else:
-            check_enough_outcomes(quality, study.days_in_horizon)
+        check_trainable(quality, study)
     except InputError as error:
-        return [*quality["warnings"], f"'heartline run' would stop here. {error}"]
-    return quality["warnings"]
+        return [*findings_in(quality), found(rules.CANNOT_TRAIN, reason=str(error))]
+    return findings_in(quality)

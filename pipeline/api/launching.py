@@ -13,10 +13,12 @@ from heartline.pipeline.api.arguments import (
     Data,
     Day,
     Engine,
+    Ids,
     Location,
     SampleMethod,
     StudyKeys,
     as_day,
+    as_ids,
     as_sample,
     load_study,
     located,
@@ -119,6 +121,7 @@ def run_scoring(
     study: Location | None = None,
     as_of: Day = None,
     data_end: Day = None,
+    accept: Ids = (),
     out: Location | None = None,
     format: Literal["csv", "parquet"] = "parquet",
     quiet: bool = False,
@@ -134,6 +137,7 @@ def run_scoring(
         study: A TOML file that says how to read these records.
         as_of: The scoring date. By default it is the records' last real day.
         data_end: The last day that the records cover. By default it is found from them.
+        accept: The ids of alarms that you have looked into. Each becomes a caution.
         out: A file for the scores, whose ending then decides their `format`.
         format: "csv" or "parquet".
         quiet: Print no progress and no notes.
@@ -165,6 +169,7 @@ def run_scoring(
             study=Path(study) if study else None,
             as_of=as_day(as_of),
             data_end=as_day(data_end),
+            accept=as_ids(accept),
             format=file.suffix.lower().lstrip(".") if file else format,
         )
         if aws:

@@ -8,10 +8,12 @@ import pandas as pd
 
 from heartline.common.errors import InputError
 from heartline.common.files import whole_file, whole_files
+from heartline.common.findings import Finding, alarms_among, findings_in
 from heartline.pipeline.api import registry
 from heartline.pipeline.api.arguments import (
     Data,
     Day,
+    Ids,
     Location,
     StudyKeys,
     as_day,
@@ -26,7 +28,7 @@ from heartline.pipeline.api.evaluations import Evaluation
 from heartline.pipeline.api.explanations import Explanation, explain_patient
 from heartline.pipeline.api.feature_rows import build_rows, link_of
 from heartline.pipeline.api.histories import open_history
-from heartline.pipeline.api.progress import print_alarms, print_notes, showing_progress
+from heartline.pipeline.api.progress import print_findings, print_notes, showing_progress
 from heartline.pipeline.api.recalibration import Recalibration, check_model_out, recalibrate_on
 from heartline.pipeline.runs.comparing import flattened
 from heartline.pipeline.runs.models import (
@@ -54,7 +56,7 @@ class Scores(pd.DataFrame):
 
     Attributes:
         unscored: Everyone else in the records, with the reason.
-        drift: The drift report: how far the inputs are from those of training, with its notes and alarms.
+        drift: The drift report: how far the inputs are from those of training, with its findings.
         quality: What became of every record.
 
     >>> scores = heartline.load_model(1).score(records, quiet=True)
@@ -72,6 +74,11 @@ class Scores(pd.DataFrame):
         """The faults that were found in the records. While there is one, do not act on these scores."""
         return self.drift["alarms"]
 
+    @property
+    def findings(self) -> list[Finding]:
+        """Every alarm, caution and note about these scores and their records, the gravest first."""
+        return findings_in(self.drift)
+
 
 @dataclass(frozen=True, repr=False)
 class Model:
@@ -82,7 +89,7 @@ class Model:
     Attributes:
         risk_model: The fitted estimator, for Heartline's own use. Its interface may change between releases.
         recalibration: For a model that `recalibrate` has just made: the `counts` of rows and patients,
-            `mean_risk_before`, `mean_risk` and `notes`. Otherwise None.
+            `mean_risk_before`, `mean_risk`, `findings` and `notes`. Otherwise None.
 
     >>> model = heartline.load_model(1)
     >>> model.name, model.version, model.status
@@ -142,6 +149,7 @@ class Model:
         as_of: Day = None,
         study: StudyKeys = None,
         data_end: Day = None,
+        accept: Ids = (),
         out: Location | None = None,
         quiet: bool = False,
     ) -> Scores:
@@ -153,6 +161,7 @@ class Model:
                 to have died or to have the outcome.
             study: How to read these records, and the model's Python steps if it has any.
             data_end: The last day that the records cover. By default it is found from them.
+            accept: The ids of alarms that you have looked into. Each becomes a caution.
             out: A .csv or .parquet file for the scores. Their companions are written beside it.
             quiet: Print no progress, alarms or notes.
 
@@ -161,7 +170,7 @@ class Model:
         (True, [])
         """
         self._refuse_rejected()
-        applied, file = study_of(self.risk_model, study, data_end), Path(out) if out else None
+        applied, file = study_of(self.risk_model, study, data_end, accept), Path(out) if out else None
         if file:
             check_scores_out(file)
         with showing_progress(quiet), local_folder(data, applied) as records:
@@ -170,8 +179,8 @@ class Model:
                 with whole_files(file.parent, "score", source_files(records), keep_earlier=True) as draft:
                     write_scoring(found, drift, draft / file.name, beside=file)
         unscored = f"{len(found.unscored):,} patients were not scored: see `.unscored`."
-        print_alarms(drift["alarms"], quiet)
-        print_notes([*self.study_notes(study), unscored, *found.notes], quiet)
+        print_notes([*self.study_notes(study), unscored], quiet)
+        print_findings(found.findings, quiet)
         scores = Scores(found.scores)
         scores.unscored, scores.drift, scores.quality = found.unscored, drift, found.quality
         return scores
@@ -279,7 +288,9 @@ class Model:
         applied = study_of(self.risk_model, study, data_end)
         print_notes(self.study_notes(study), quiet)
         with showing_progress(quiet):
-            return validate_on(self.risk_model, data, applied, as_day(first), as_day(last), out)
+            evaluation = validate_on(self.risk_model, data, applied, as_day(first), as_day(last), out)
+        print_findings(alarms_among(evaluation.findings), quiet)
+        return evaluation
 
     def recalibrate(
         self,
@@ -287,6 +298,7 @@ class Model:
         *,
         study: StudyKeys = None,
         data_end: Day = None,
+        accept: Ids = (),
         out: Location | None = None,
         quiet: bool = False,
     ) -> "Model":
@@ -296,6 +308,7 @@ class Model:
             data: The records, with outcomes.
             study: How to read them, and the model's Python steps if it has any.
             data_end: The last day that they cover. Set it to before a feed broke to use the sound part.
+            accept: The ids of alarms that you have looked into. Each becomes a caution.
             out: A .tar.gz file for the new model.
             quiet: Print no progress or notes.
 
@@ -304,11 +317,13 @@ class Model:
         own_files = [self._file, self._file / "model.tar.gz"] if self._file else []
         if out:
             check_model_out(out, own_files)
-        fitted, change = recalibrate_on(self.risk_model, data, study_of(self.risk_model, study, data_end), quiet)
+        applied = study_of(self.risk_model, study, data_end, accept)
+        fitted, change = recalibrate_on(self.risk_model, data, applied, quiet)
         if out:
             with whole_file(Path(out), "recalibrate", own_files) as draft:
                 fitted.pack(draft)
-        print_notes([*self.study_notes(study), *change.notes], quiet)
+        print_notes(self.study_notes(study), quiet)
+        print_findings(change.findings, quiet)
         return Model(fitted, recalibration=change)
 
     def study_notes(self, study: StudyKeys) -> list[str]:
@@ -325,7 +340,9 @@ class Model:
         used = flattened(study_of(self.risk_model, study).model_dump(mode="json"))
         changed = [key for key, value in given.items() if value not in (default.get(key), used.get(key))]
         unused = {
-            ".".join(key.split(".")[:2]) for key in changed if not key.endswith(("local_codes", "steps", "data_end"))
+            ".".join(key.split(".")[:2])
+            for key in changed
+            if not key.endswith(("local_codes", "steps", "data_end", "accept"))
         }
         if not unused:
             return []

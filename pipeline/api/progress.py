@@ -2,11 +2,13 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Self
 
+from heartline.common.findings import Finding, alarms_among
 from heartline.common.progress import listening
+from heartline.common.rules import ALARM
 from heartline.pipeline.runs.records import RunRecord, StepRecord
 
 
@@ -47,10 +49,20 @@ def print_notes(notes: Sequence[str], quiet: bool) -> None:
             print(f"Note: {note}")
 
 
-def print_alarms(alarms: Sequence[str], quiet: bool) -> None:
+def print_findings(findings: Iterable[Finding], quiet: bool = False) -> None:
     if not quiet:
-        for alarm in alarms:
-            print(f"Alarm: {alarm}")
+        for label, words in finding_lines(findings):
+            print(label + words)
+
+
+def finding_lines(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:
+    """A label and its text for each finding that a user can act on. Alarms come last, where the eye rests."""
+    shown = [each for each in findings if each.on_screen]
+    for each in sorted(shown, key=lambda each: each.level == ALARM):
+        with_id = f" (id: {each.id})" if each.level == ALARM else f" (accepted: {each.id})" if each.accepted else ""
+        yield f"{each.level.capitalize()}: ", each.message + with_id
+    if alarms_among(shown):
+        yield "", "If the records are right as they are, add the id to `accept` in the study."
 
 
 class RunProgress:

@@ -1,6 +1,7 @@
 """What `import heartline` offers."""
 
 from heartline.common.errors import HeartlineError, InputError
+from heartline.common.findings import Finding
 from heartline.pipeline.api.analyses import Analysis, analyze
 from heartline.pipeline.api.arguments import SAMPLE_DATA, load_study, study_text
 from heartline.pipeline.api.cohorts import cohort_template, load_cohort, map_cohort, render_cohort, start_mapping
@@ -23,6 +24,7 @@ __all__ = [
     "Analysis",
     "Evaluation",
     "Explanation",
+    "Finding",
     "HeartlineError",
     "InputError",
     "Model",

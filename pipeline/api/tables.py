@@ -6,9 +6,9 @@ import pandas as pd
 
 from heartline.common.errors import InputError
 from heartline.pipeline.api.arguments import Data, Engine, SampleMethod, StudyKeys, as_sample, load_study, local_folder
-from heartline.pipeline.api.feature_files import table_notes
+from heartline.pipeline.api.feature_files import build_findings
 from heartline.pipeline.api.feature_rows import build_rows, keys_of, required_link
-from heartline.pipeline.api.progress import print_notes, showing_progress
+from heartline.pipeline.api.progress import print_findings, print_notes, showing_progress
 from heartline.processing.code_list import list_codes
 from heartline.processing.columns import KEYS, is_input
 from heartline.processing.study import Study
@@ -39,7 +39,7 @@ def features(
     engine: Engine = None,
     quiet: bool = False,
 ) -> pd.DataFrame:
-    """The feature table. `attrs["quality"]` says what became of every record, and its warnings are printed.
+    """The feature table. `attrs["quality"]` says what became of every record, and its findings are printed.
 
     Args:
         data: A folder of records, an s3:// prefix, a database's URL or a dict of DataFrames by table name. With
@@ -56,7 +56,7 @@ def features(
     """
     settings = load_study(study)
     table = build_rows(data, settings, quiet, sample=as_sample(sample, sample_by), engine=engine)
-    print_notes(table_notes(table.attrs["quality"], settings), quiet)
+    print_findings(build_findings(table.attrs["quality"], settings), quiet)
     return table
 
 

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from heartline.common.findings import findings_in
+from heartline.pipeline.api.progress import finding_lines
 from heartline.pipeline.commands.options import (
     DataArgument,
     Engine,
@@ -54,7 +56,7 @@ def features(
     """
     gc.set_threshold(100_000)  # collecting garbage while the libraries load finds none, and takes 3% of the time
     from heartline.pipeline.api.arguments import load_study
-    from heartline.pipeline.api.feature_files import table_notes, write_features
+    from heartline.pipeline.api.feature_files import build_findings, write_features
 
     trained = None
     if model:
@@ -74,14 +76,16 @@ def features(
         stack=stack,
     )
     _summarise(quality)
-    for note in quality["warnings"] if trained else table_notes(quality, load_study(study)):
-        print(f"Note: {note}", file=sys.stderr)
+    for label, words in finding_lines(findings_in(quality) if trained else build_findings(quality, load_study(study))):
+        print(label + words, file=sys.stderr)
     tables = "a MEDS dataset" if format is TableFormat.meds else f"features.{format.value}, the inputs from every code"
     if out is not None:
         print(f"Wrote {tables} and quality.json to {out}")
     if feature_group:
         print(f"Put {quality['feature_group_rows']:,} rows in the feature group {feature_group}")
     gc.freeze()  # the process ends here, so a last collection would be wasted
+    if quality["alarms"]:
+        raise typer.Exit(1)
 
 
 def _summarise(quality: dict[str, Any]) -> None:

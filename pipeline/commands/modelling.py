@@ -8,8 +8,8 @@ import typer
 
 from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.commands.options import AwsOption, DataArgument, StackOption
-from heartline.pipeline.commands.screens import print_comparators, print_labelled
-from heartline.pipeline.commands.trained import DataEnd, ModelArgument, ReadingStudy, print_model
+from heartline.pipeline.commands.screens import print_comparators, print_findings, print_labelled
+from heartline.pipeline.commands.trained import Accept, DataEnd, ModelArgument, ReadingStudy, print_model
 from heartline.training.report import verdict
 
 app = typer.Typer()
@@ -75,9 +75,10 @@ def evaluate(
     print_comparators(evaluation["comparators"])
     for reason in evaluation["gate"]["refusals"]:
         print(f"Outside the gate's limits: {reason}")
-    for caution in found.cautions:
-        print_labelled("Note: ", caution)
+    print_findings(found.findings)
     print(f"Report: {out / 'report.html'}")
+    if found.alarms:
+        raise typer.Exit(1)
 
 
 @app.command(short_help="Fit a trained model's level to another site's records.")
@@ -87,6 +88,7 @@ def recalibrate(
     out: Annotated[Path, typer.Option("--out", metavar="FILE", help="A .tar.gz file for the new model.")],
     study: ReadingStudy = None,
     data_end: DataEnd = None,
+    accept: Accept = None,
     aws: AwsOption = False,
     stack: StackOption = None,
 ) -> None:
@@ -101,14 +103,13 @@ def recalibrate(
     loaded = load_model(model, aws=aws, stack=stack)
     print_model(loaded, study)
     with showing_progress():
-        moved = loaded.recalibrate(data, study=study, data_end=data_end, out=out, quiet=True)
+        moved = loaded.recalibrate(data, study=study, data_end=data_end, accept=accept or (), out=out, quiet=True)
 
     if change := moved.recalibration:
         print("{rows:,} rows of {patients:,} patients, {positive_patients:,} with the outcome".format(**change.counts))
         print(f"  Mean risk  {change.mean_risk_before:.2%} before, {change.mean_risk:.2%} now")
         print(f"  Threshold  {loaded.threshold:.2%} before, {moved.threshold:.2%} now")
-        for note in change.notes:
-            print_labelled("Note: ", note)
+        print_findings(change.findings)
     print(f"New model: {out}")
 
 

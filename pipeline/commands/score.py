@@ -10,8 +10,8 @@ from heartline.common.errors import InputError
 from heartline.pipeline.api.progress import showing_progress
 from heartline.pipeline.commands.following import print_ending, printing_notes
 from heartline.pipeline.commands.options import AwsOption, StackOption
-from heartline.pipeline.commands.screens import print_labelled
-from heartline.pipeline.commands.trained import DataEnd, ModelArgument, ReadingStudy, print_model
+from heartline.pipeline.commands.screens import print_findings
+from heartline.pipeline.commands.trained import Accept, DataEnd, ModelArgument, ReadingStudy, print_model
 from heartline.training.scoring.file_names import score_files
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def score(
     ] = None,
     study: ReadingStudy = None,
     data_end: DataEnd = None,
+    accept: Accept = None,
     pipeline: Annotated[
         bool, typer.Option("--pipeline", help="Run the scoring pipeline here, and keep the run in the history.")
     ] = False,
@@ -71,6 +72,7 @@ def score(
                 study=study,
                 as_of=as_of,
                 data_end=data_end,
+                accept=accept or (),
                 out=out,
                 format="csv",
                 aws=aws,
@@ -88,7 +90,9 @@ def score(
     loaded = load_model(str(model), aws=aws, stack=stack)
     print_model(loaded, study)
     with showing_progress():
-        scores = loaded.score(data, as_of=as_of, study=study, data_end=data_end, out=out, quiet=True)
+        scores = loaded.score(
+            data, as_of=as_of, study=study, data_end=data_end, accept=accept or (), out=out, quiet=True
+        )
     _summarise(scores, loaded.threshold, out)
     if scores.alarms:
         raise typer.Exit(1)
@@ -128,12 +132,6 @@ def _summarise(scores: "Scores", threshold: float, out: Path) -> None:
     for reason, patients in scores.unscored["reason"].value_counts().items():
         print(f"  {patients:>7,}  {reason}")
     print(f"Drift and quality: {drift}, {quality}")
-    for table, counts in scores.quality["tables"].items():
-        for reason, rows in counts["set_aside"].items():
-            print_labelled("Note: ", f"Rows of {table} set aside: {rows:,} ({reason})")
-    for note in report["notes"]:
-        print_labelled("Note: ", note)
-    for alarm in scores.alarms:
-        print_labelled("Alarm: ", alarm)
+    print_findings(scores.findings)
     if scores.alarms:
-        print("The files are written, but do not act on them until the records are mended.")
+        print("The files are written, but do not act on them until each alarm is mended or accepted.")

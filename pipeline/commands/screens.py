@@ -9,7 +9,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from heartline.pipeline.api.progress import duration, step_line
+from heartline.common.findings import Finding, findings_in
+from heartline.common.rules import ALARM
+from heartline.pipeline.api.progress import duration, finding_lines, step_line
 from heartline.pipeline.runs.records import ModelVersion, RunRecord
 from heartline.training.report.verdict import comparison, estimate, scope_in_words
 
@@ -35,8 +37,7 @@ def print_summary(run: RunRecord) -> None:
             print(f"  {label.replace('age and sex alone', run.baseline):<28} {estimate(_metric(run, name), form)}")
         print_labelled("", comparison(_metric(run, "auc_over_baseline"), run.baseline))
         print_comparators(run.comparators)
-    for warning in run.warnings:
-        print_labelled("Note: ", warning)
+    print_findings(findings_in(run.model_dump(include={"findings", "warnings"})))
     if run.status == "refused":
         print("\nThe gate refused the model, so it was not registered.", *run.refusals, sep="\n  ")
     elif run.model_version:
@@ -58,10 +59,10 @@ def _print_scoring(run: RunRecord) -> None:
         f"\nModel version {run.model_version} scored {facts['scored']:,} patients as of {facts['as_of']}, and flagged "
         f"{facts['flagged']:,}. It did not score {facts['unscored']:,}."
     )
-    for warning in run.warnings:
-        print_labelled("Note: ", warning)
+    print_findings(findings_in(run.model_dump(include={"findings", "warnings"})))
     if run.status == "drifted":
-        print("\nThe run raised the alarm. Find the cause before using its scores.", *run.refusals, sep="\n  ")
+        earlier = [] if any(each["level"] == ALARM for each in run.findings) else run.refusals  # as 0.3 kept them
+        print("\nThe run raised the alarm. Find the cause before using its scores.", *earlier, sep="\n  ")
     elif run.status == "succeeded":
         print("\nNo alarm." if facts["drift_measured"] else "\nNo alarm, but too few were scored to measure drift.")
 
@@ -121,6 +122,11 @@ def print_models(models: list[ModelVersion]) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=lambda record: record.model_dump(mode="json")))
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    for label, words in finding_lines(findings):
+        print_labelled(label, words)
 
 
 def print_labelled(label: str, text: str) -> None:

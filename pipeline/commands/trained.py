@@ -23,6 +23,10 @@ DataEnd = Annotated[
         help="The last day that the records cover. Default: found from them.",
     ),
 ]
+Accept = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ID", help="Take the alarm with this id for a caution. Give it again for each further alarm."),
+]
 ReadingStudy = Annotated[
     Path | None,
     typer.Option(

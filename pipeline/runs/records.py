@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, computed_field
 
 from heartline.common.errors import HeartlineError, InputError
-from heartline.training.report.cautions import cautions
+from heartline.common.findings import Finding, as_json, findings_in
+from heartline.training.report.cautions import all_findings
 from heartline.training.report.verdict import baseline_of
 
 FORMAT_VERSION = 1
@@ -86,6 +87,7 @@ class RunRecord(VersionedRecord):
     metrics: dict[str, float | None] = {}
     intervals: dict[str, list[float] | None] = {}
     comparators: list[dict[str, Any]] = []  # as in evaluation.json
+    findings: list[dict[str, Any]] = []  # as in evaluation.json, or in a scoring run's drift report
     warnings: list[str] = []
     refusals: list[str] = []
     failure: str | None = None
@@ -115,15 +117,21 @@ class RunRecord(VersionedRecord):
         """Take in the figures of the steps that are done. `read(step, file name)` gives a result's JSON."""
         done = {step.name for step in self.steps if step.status == "succeeded"}
         if "Score" in done and (drift := read("Score", "scores.drift.json")):
-            self.model_version, self.warnings, self.refusals = drift["model_version"], drift["notes"], drift["alarms"]
+            self.model_version, self.refusals = drift["model_version"], drift["alarms"]
+            self._note_findings(findings_in(drift))
             self.scoring = {key: drift.get(key) for key in _SCORING_FACTS}
         if "Process" not in done or not (quality := read("Process", "quality.json")):
             return
-        self.cohort, self.warnings = quality["result"], quality["warnings"]
+        self.cohort = quality["result"]
+        self._note_findings(findings_in(quality))
         if "Evaluate" not in done or not (evaluation := read("Evaluate", "evaluation.json")):
             return
         self.note_evaluation(evaluation)
-        self.warnings = [*cautions(evaluation, quality, read("Evaluate", "analysis.json")), *self.warnings]
+        self._note_findings(all_findings(evaluation, quality, read("Evaluate", "analysis.json")))
+
+    def _note_findings(self, findings: list[Finding]) -> None:
+        written = as_json(findings)
+        self.findings, self.warnings = written["findings"], written["warnings"]
 
     def note_evaluation(self, evaluation: dict[str, Any]) -> None:
         self.metrics, self.refusals = headline_metrics(evaluation), evaluation["gate"]["refusals"]

@@ -1,5 +1,6 @@
 """The request for a scoring run, and how it becomes the pipeline's inputs and parameters, locally and on AWS."""
 
+import json
 import shutil
 from dataclasses import dataclass
 from datetime import date
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from heartline.common.errors import InputError
+from heartline.pipeline.container import ACCEPTED
 from heartline.pipeline.runs.models import APPROVED, names_a_version
 from heartline.pipeline.runs.records import RunRecord, now
 from heartline.pipeline.runs.variant import Variant
@@ -22,6 +24,7 @@ class ScoringRequest:
     study: Path | None = None
     as_of: date | None = None
     data_end: date | None = None
+    accept: tuple[str, ...] = ()
     format: str = "csv"
 
     def __post_init__(self) -> None:
@@ -43,6 +46,9 @@ class ScoringRequest:
     def write_study(self, folder: Path) -> None:
         """The user's study as study.toml, with its steps' files: the layout that a scheduled run reads too."""
         folder.mkdir(parents=True)
+        if self.accept:  # in a file, since a job's settings hold only 256 characters each
+            (folder / ACCEPTED).write_text(json.dumps(self.accept), encoding="utf-8")
+            (folder / "study.toml").touch()
         if not self.study:
             return
         shutil.copyfile(self.study, folder / "study.toml")
@@ -54,6 +60,6 @@ class ScoringRequest:
                 (folder / step.file).write_bytes(step.source)
 
     def parameters(self, data_uri: str, study_uri: str) -> dict[str, Any]:
-        given = {"StudyUri": self.study and study_uri, "AsOf": self.as_of, "DataEnd": self.data_end}
+        given = {"StudyUri": (self.study or self.accept) and study_uri, "AsOf": self.as_of, "DataEnd": self.data_end}
         chosen = {name: str(value) for name, value in given.items() if value}
         return {"DataUri": data_uri, "ModelVersion": self.model, "ScoresFormat": self.format, **chosen}

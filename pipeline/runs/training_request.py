@@ -14,7 +14,7 @@ from heartline.pipeline.storage.locations import describe_data, is_database, is_
 from heartline.processing.features.index_file import stage_index
 from heartline.processing.sampling import Sample
 from heartline.processing.sources import fingerprint, source_files
-from heartline.processing.staging import stage
+from heartline.processing.step import stage
 from heartline.processing.study import Study, write_study
 
 FROM_DATAFRAMES = "DataFrames"  # a run's `data` in the history, if the API was given tables in memory

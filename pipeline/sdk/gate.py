@@ -22,6 +22,7 @@ def gate_step(evaluate: ProcessingStep, if_passed: list[ModelStep]) -> Condition
 
     ratio = read("binary_classification_metrics.observed_expected.value")
     conditions = [
+        ConditionLessThanOrEqualTo(read("gate.alarms"), 0),
         ConditionGreaterThanOrEqualTo(read("binary_classification_metrics.auc.value"), MIN_AUC),
         ConditionLessThanOrEqualTo(ratio, FACTOR),
         # A pipeline cannot divide, so Evaluate writes down 1 / factor.
@@ -32,6 +33,6 @@ def gate_step(evaluate: ProcessingStep, if_passed: list[ModelStep]) -> Condition
         ConditionGreaterThanOrEqualTo(read("gate.observed_expected_at_most"), read("gate.min_calibration")),
     ]
     limits = ["The gate asks for AUROC of at least", MIN_AUC, "and observed/expected within a factor of", FACTOR]
-    others = "and for no clear sign that it is miscalibrated or worse than age and sex. See gate in evaluation.json"
+    others = "with no alarm, and no clear sign that it is miscalibrated or worse than age and sex. See evaluation.json"
     fail = FailStep("Fail", error_message=Join(on=" ", values=[*limits, others]))
     return ConditionStep("Gate", conditions=conditions, if_steps=if_passed, else_steps=[fail])

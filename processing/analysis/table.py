@@ -15,7 +15,7 @@ from heartline.processing.cells import fold, folded, plain_ids
 from heartline.processing.columns import MAX_CATEGORIES, NUMBER_KINDS, SUBGROUPS, TABLE_ROW, is_input, never_recorded
 from heartline.processing.folds import patient_folds
 from heartline.processing.notation import NO, YES
-from heartline.processing.readers.columns import PATIENT, plain_name, required_column
+from heartline.processing.readers.columns import PATIENT, plain_name
 
 Kind = Literal["number", "category", "date", "text"]
 
@@ -86,10 +86,6 @@ class LabelledTable:
         # Each class is cut into blocks, not shuffled, which keeps a patient together where the table is sorted.
         place = pd.Series(self.label).groupby(self.label).cumcount().to_numpy()
         return place * FOLDS // np.bincount(self.label)[self.label]
-
-
-def find_column(rows: pd.DataFrame, name: str, option: str) -> str:
-    return required_column(rows.columns, name, option)
 
 
 def _has_our_columns(rows: pd.DataFrame) -> bool:

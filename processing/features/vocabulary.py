@@ -1,7 +1,7 @@
 """Choosing the vocabulary (the codes that become inputs) and their time windows. The outcome plays no part."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -33,6 +33,15 @@ class Term(NamedTuple):
     description: str  # "" where the records have none
     unit: str  # of its values
     patients: int
+
+
+class CodeChoices(NamedTuple):
+    """What a build decided about the inputs from codes."""
+
+    vocabulary: list[Term]
+    windows_days: Sequence[float]
+    past_the_cap: int = 0  # the codes that had enough patients, and were left out
+    precursors: Sequence[str] = ()  # see `precursors.py`
 
 
 def input_events(shard: Shard, events: Table, stays: Table, start: date | None) -> Table:

@@ -6,16 +6,15 @@ from heartline.common.errors import HeartlineError
 from heartline.processing.build import Question
 from heartline.processing.engine.counts import EXAMPLES, Counts
 from heartline.processing.features.outcomes import USUAL_CONFIRMATION_DAYS
-from heartline.processing.output import notes
+from heartline.processing.features.vocabulary import CodeChoices
 from heartline.processing.readers.source import Source
 from heartline.processing.records.ingest import Survey
 from heartline.processing.records.reasons import ABSURD
-from heartline.processing.study import Study
 
 FORMAT_VERSION = 2
 
 
-def describe_records(source: Source, counts: Counts, survey: Survey, study: Study) -> dict[str, Any]:
+def describe_records(source: Source, counts: Counts, survey: Survey) -> dict[str, Any]:
     """The parts of the report that training and scoring share."""
     # FHIR has many kinds of resource, and few exports have them all.
     present = [table for table in source.tables if counts["read", table] or source.format.name != "fhir"]
@@ -35,12 +34,11 @@ def describe_records(source: Source, counts: Counts, survey: Survey, study: Stud
         "stays": stays,
         "absurd_values": absurd,
         "tables": tables,
-        "warnings": notes.on_records(source, counts, survey, study, tables, absurd),
     }
 
 
 def describe_study(
-    quality: dict[str, Any], counts: Counts, survey: Survey, question: Question, precursors: list[str]
+    quality: dict[str, Any], counts: Counts, survey: Survey, question: Question, codes: CodeChoices
 ) -> dict[str, Any]:
     """`quality` with the parts for training: how follow-up was decided, and how sure the outcome's records are."""
     follow_up, study = survey.follow_up, question.study
@@ -56,8 +54,8 @@ def describe_study(
     outcome["confirm_within_days"] = study.outcome.confirm_within_days or USUAL_CONFIRMATION_DAYS
     return quality | {
         "data_end": survey.feeds.outcomes_end().isoformat(),
-        "precursors": precursors,
-        "warnings": notes.on_training(quality, question, precursors),
+        "precursors": list(codes.precursors),
+        "code_inputs": {"codes": len(codes.vocabulary), "past_the_cap": codes.past_the_cap},
         "labels_from_file": question.has_labels,
         "follow_up": decided | quality["follow_up"],
         "outcome_quality": outcome if study.outcome.event == "diagnosis" and not question.has_labels else None,

@@ -1,10 +1,10 @@
-"""Counting how often records arrive, so that scoring can raise an alarm when a feed breaks.
+"""Counting how often records arrive, for training and for scoring alike. `feeds.py` finds the breaks in these counts.
 
-A feed here is a kind of record, the deaths, the records behind one input, or their values. Training stores each feed's
-share of the patients in the model's profile. Scoring counts each feed by the day.
+A feed is a kind of record, the deaths, the records behind one input, or their values. Each is counted by the day.
+Training stores each feed's share of the patients in the model's profile.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -18,25 +18,15 @@ from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.arrays import to_numpy
 from heartline.processing.records.absurd_values import IS_PLACEHOLDER
 from heartline.processing.records.days import ALL, DEATH, KIND_BITS
-from heartline.processing.records.event_types import EventTypes
+from heartline.processing.records.event_types import EventType, EventTypes
+from heartline.processing.records.naming import shared
+from heartline.processing.records.patients import People
 
 # The three sorts of feed. Inputs are named as in the model: `systolic`, `has_diabetes` or `loinc/2160-0`.
 KIND, RECORDS, VALUES = "kind", "records", "values"
 YEAR = 365
 DAYS_WATCHED = 20 * YEAR
 _FOLLOWED = "followed"
-_INPUTS = """SELECT type_id,
-        unnest(inputs || [measurement] || list_transform(concepts, lambda concept: 'has_' || concept)) AS name
-    FROM types WHERE NOT is_excluded"""
-# Some systems write 0 for a result that they have lost.
-_HAS_VALUE = "coalesce(value <> 0, false)"
-# A row for each record in each feed that it belongs to, with its age in days as `ago`.
-_HITS = f"""{KIND_BITS},
-    hits AS NOT MATERIALIZED (
-        SELECT '{KIND}' AS part, kind AS name, patient, $last - day AS ago FROM days JOIN bits ON kinds & bit <> 0
-        UNION ALL SELECT '{KIND}', '{DEATH}', patient, $last - death FROM patients WHERE is_possible(death)
-        UNION ALL SELECT unnest(if(has_value, ['{RECORDS}', '{VALUES}'], ['{RECORDS}'])), name, patient, ago
-        FROM coded JOIN inputs USING (type_id) WHERE name IS NOT NULL)"""
 
 
 class Feed(NamedTuple):
@@ -57,152 +47,190 @@ class Tally(NamedTuple):
     patients_last_year: int
 
 
+class Counted(NamedTuple):
+    """One shard's numbers for a feed, on only the days that have any, since an export has thousands of feeds."""
+
+    ago: np.ndarray  # those days, counted back from the last
+    numbers: np.ndarray  # a row for each thing that was counted, and a column for each of those days
+    totals: tuple[int, ...] = ()
+
+
+class Watched(NamedTuple):
+    """The inputs whose feeds are counted, and for how many days back."""
+
+    names: list[str]
+    days: int
+
+
 @dataclass(frozen=True)
 class Arrivals:
     """The watched feeds of an export, up to `last_day`."""
 
     last_day: date
-    feeds: dict[Feed, Tally]
-    followed: dict[str | None, np.ndarray]  # by site: the patients who had not died or left, on each day
-    # By input: for each day, the number, the sum and the sum of squares of its patients' mean log2 values.
-    log_values: dict[str, np.ndarray]
+    watched: Watched
+    feeds: dict[Feed, list[Counted]]
+    log_sums: dict[str, list[Counted]]
     kinds: dict[str, set[str]]  # by input: the kinds of record that feed it in this export
 
     def day(self, position: int) -> date:
         return self.last_day - timedelta(DAYS_WATCHED - 1 - position)
 
+    @property
+    def sites(self) -> list[str]:
+        """Those with ten patients. A smaller one counts only in the total."""
+        followed = (feed for feed in self.feeds if feed.part == _FOLLOWED)
+        return sorted(feed.site for feed in followed if feed.site and self._totals(feed)[0] >= MIN_PATIENTS)
 
-def count_last_year(
-    shard: Shard, patients: Table, days: Table, events: Table, types: Table, last_day: date
-) -> Counter[Feed]:
-    """The patients who had each feed in the year up to `last_day`."""
-    found = shard.run(
-        f"""WITH inputs AS ({_INPUTS}),
-        coded AS (
-            SELECT patient, type_id, bool_or({_HAS_VALUE}) AS has_value, 0 AS ago FROM events
-            WHERE time >= $first::TIMESTAMP GROUP BY patient, type_id),
-        {_HITS}
-        SELECT part, name, count(DISTINCT patient) FROM hits WHERE ago BETWEEN 0 AND {YEAR - 1} GROUP BY ALL""",
-        patients=patients,
-        days=shard.view(f"FROM days WHERE day > DATE '{last_day}' - {YEAR}", days=days),
-        events=events,
+    def tally(self, feed: Feed) -> Tally:
+        return Tally(_by_day(self.feeds.get(feed, ()), 1)[0], *self._totals(feed))
+
+    def followed(self, site: str | None) -> np.ndarray:
+        """The patients who had not died or left, on each day."""
+        return np.cumsum(self.tally(Feed(_FOLLOWED, "", site)).daily[::-1])[::-1]
+
+    def log_values(self, name: str) -> np.ndarray:
+        """For each day, the number, the sum and the sum of squares of an input's patients' mean log2 values."""
+        return _by_day(self.log_sums.get(name, ()), 3)
+
+    def usual_shares(self) -> dict[str, dict[str, float]]:
+        """Each feed's share of the patients seen in the last year, by part and name. A feed needs ten patients."""
+        shares: dict[str, dict[str, float]] = defaultdict(dict)
+        everyone = self._totals(EVERYTHING)[-1]
+        for feed in sorted(feed for feed in self.feeds if not feed.site and feed.part != _FOLLOWED):
+            if min(patients := self._totals(feed)[-1], everyone) >= MIN_PATIENTS:
+                shares[feed.part][feed.name] = float(f"{patients / everyone:.2g}")
+        return dict(shares)
+
+    def _totals(self, feed: Feed) -> list[int]:
+        return [sum(each.totals[place] for each in self.feeds.get(feed, ())) for place in range(3)]
+
+
+def _by_day(parts: Iterable[Counted], rows: int) -> np.ndarray:
+    total = np.zeros((rows, DAYS_WATCHED))
+    for part in parts:
+        total[:, DAYS_WATCHED - 1 - part.ago] += part.numbers
+    return total
+
+
+def _inputs_of(event_type: EventType) -> list[str]:
+    listed = (event_type.measurement, *(f"has_{concept}" for concept in event_type.concepts))
+    return [name for name in (*event_type.inputs, *listed) if name]
+
+
+def common_inputs(types: EventTypes) -> list[str]:
+    """The inputs that ten patients have."""
+    used = [(types.by_coding[each.id], each.patients) for each in types.codings if each.id in types.by_coding]
+    return sorted(shared((name, patients) for event_type, patients in used for name in _inputs_of(event_type)))
+
+
+def _numbered_inputs(shard: Shard, types: Table, watched: Watched) -> Table:
+    """Each type of event with the `input` that it feeds, as a place in the list: numbers are quicker to group by."""
+    return shard.make(
+        """SELECT DISTINCT type_id, input FROM (
+            SELECT type_id,
+                unnest(inputs || [measurement] || list_transform(concepts, lambda concept: 'has_' || concept)) AS name
+            FROM types WHERE NOT is_excluded) JOIN names USING (name)""",
         types=types,
-        first=last_day - timedelta(YEAR - 1),
-        last=last_day,
+        names=shard.make_from({"input": "INTEGER", "name": "VARCHAR"}, list(enumerate(watched.names))),
     )
-    return Counter({Feed(part, name): count for part, name, count in found})
 
 
-def usual_shares(last_year: Counter[Feed]) -> dict[str, dict[str, float]]:
-    """Each feed's share of the patients seen in the last year, by part and name. A feed needs ten patients."""
-    shares: dict[str, dict[str, float]] = defaultdict(dict)
-    for feed, patients in sorted(last_year.items()):
-        if min(patients, last_year[EVERYTHING]) >= MIN_PATIENTS:
-            shares[feed.part][feed.name] = float(f"{patients / last_year[EVERYTHING]:.2g}")
-    return dict(shares)
+def _tallies(keys: str) -> str:
+    """SQL for the counts of the feed with each of these keys, from `seen`: its distinct patients and days `ago`."""
+    return f"""SELECT {keys}, ago, count, patients, patient_years, patients_last_year
+    FROM (SELECT {keys}, list(ago) AS ago, list(count) AS count
+        FROM (SELECT {keys}, ago, count(*) AS count FROM seen GROUP BY ALL) GROUP BY ALL)
+    JOIN (SELECT {keys}, count(DISTINCT patient) AS patients, count(*) AS patient_years,
+            count(*) FILTER (year = 0) AS patients_last_year
+        FROM (SELECT DISTINCT {keys}, patient, ago // {YEAR} AS year FROM seen) GROUP BY ALL) USING ({keys})"""
 
 
-def _watched_inputs(shard: Shard, types: Table, watched: Collection[str]) -> Table:
-    return shard.make(f"FROM ({_INPUTS}) WHERE name IN $watched::VARCHAR[]", types=types, watched=list(watched))
+def _counted(ago: pa.ListScalar, numbers: Collection[pa.ListScalar], totals: Collection[pa.Scalar] = ()) -> Counted:
+    rows = np.array([to_numpy(each.values) for each in numbers])
+    return Counted(to_numpy(ago.values).copy(), rows, tuple(each.as_py() for each in totals))
 
 
-def count_feeds(
-    shard: Shard,
-    patients: Table,
-    spells: Table,
-    days: Table,
-    events: Table,
-    types: Table,
-    *,
-    watched: Collection[str],
-    last_day: date,
-) -> dict[Feed, Tally]:
-    """Count each kind of record at each site, and the `watched` inputs over all sites."""
+def count_kinds(
+    shard: Shard, people: People, days: Table, last_day: date, periods_are_real: bool
+) -> dict[Feed, Counted]:
+    """Count each kind of record at each site. If `periods_are_real`, no record is expected after a period's end."""
     found = shard.arrow(
-        f"""WITH coded AS (SELECT patient, type_id, {_HAS_VALUE} AS has_value, $last - time::DATE AS ago FROM events),
-        {_HITS},
-        ends AS (
-            SELECT patient, max(if(is_given AND last_day < $last, last_day, $last)) AS last_day
-            FROM spells GROUP BY ALL),
-        seen AS MATERIALIZED (
-            SELECT DISTINCT part, name, if(part IN ('{KIND}', '{_FOLLOWED}'), site, NULL) AS site, patient, ago
-            FROM (FROM hits UNION ALL
-                SELECT '{_FOLLOWED}', '', patient, $last - least(death, last_day)
-                FROM patients JOIN ends USING (patient))
-                JOIN patients USING (patient)
-            WHERE ago BETWEEN 0 AND {DAYS_WATCHED - 1}),
-        daily AS (
-            SELECT part, name, site, list(ago) AS ago, list(count) AS count
-            FROM (SELECT part, name, site, ago, count(*) AS count FROM seen GROUP BY ALL) GROUP BY ALL),
-        totals AS (
-            SELECT part, name, site, count(DISTINCT patient) AS patients, count(*) AS patient_years,
-                count(*) FILTER (year = 0) AS patients_last_year
-            FROM (SELECT DISTINCT part, name, site, patient, ago // {YEAR} AS year FROM seen) GROUP BY ALL)
-        SELECT daily.*, patients, patient_years, patients_last_year
-        FROM daily JOIN totals ON daily.part = totals.part AND daily.name = totals.name
-            AND daily.site IS NOT DISTINCT FROM totals.site""",
-        patients=patients,
-        spells=spells,
+        f"""WITH {KIND_BITS},
+        ends AS (SELECT patient, max(coalesce(last_day, $last)) AS last_day FROM periods WHERE $real GROUP BY ALL),
+        seen AS NOT MATERIALIZED (
+            SELECT name, coalesce(site, '') AS site, patient, ago FROM (
+                SELECT kind AS name, patient, $last - day AS ago FROM days JOIN bits ON kinds & bit <> 0
+                UNION ALL SELECT '{DEATH}', patient, $last - death FROM patients WHERE is_possible(death)
+                UNION ALL SELECT '', patient, $last - least(death, last_day, $last)
+                FROM patients LEFT JOIN ends USING (patient)) JOIN patients USING (patient)
+            WHERE ago BETWEEN 0 AND {DAYS_WATCHED - 1})
+        {_tallies("name, site")}""",
+        patients=people.patients,
+        periods=people.periods,
         days=days,
-        events=events,
-        inputs=_watched_inputs(shard, types, watched),
         last=last_day,
+        real=periods_are_real,
     )
     return {
-        Feed(part.as_py(), name.as_py(), site.as_py()): Tally(_by_day(ago, count), *(n.as_py() for n in totals))
-        for part, name, site, ago, count, *totals in zip(*found.columns, strict=True)
+        Feed(KIND if name.as_py() else _FOLLOWED, name.as_py(), site.as_py() or None): _counted(ago, [count], totals)
+        for name, site, ago, count, *totals in zip(*found.columns, strict=True)
     }
 
 
-def sum_log_values(
-    shard: Shard, events: Table, types: Table, watched: Collection[str], last_day: date
-) -> dict[str, np.ndarray]:
+def count_inputs(shard: Shard, events: Table, types: Table, watched: Watched, last_day: date) -> dict[Feed, Counted]:
+    """Count the records and the values of the watched inputs, over all sites."""
+    found = shard.arrow(
+        f"""WITH patient_days AS MATERIALIZED (
+            -- Some systems write 0 for a result that they have lost.
+            SELECT input, patient, $last - time::DATE AS ago, bool_or(coalesce(value <> 0, false)) AS has_value
+            FROM events JOIN inputs USING (type_id) WHERE ago BETWEEN 0 AND {watched.days - 1} GROUP BY ALL),
+        seen AS NOT MATERIALIZED (
+            SELECT false AS of_values, * FROM patient_days UNION ALL SELECT true, * FROM patient_days WHERE has_value)
+        {_tallies("of_values, input")}""",
+        events=events,
+        inputs=_numbered_inputs(shard, types, watched),
+        last=last_day,
+    )
+    return {
+        Feed(VALUES if of_values.as_py() else RECORDS, watched.names[place.as_py()]): _counted(ago, [count], totals)
+        for of_values, place, ago, count, *totals in zip(*found.columns, strict=True)
+    }
+
+
+def sum_log_values(shard: Shard, events: Table, types: Table, watched: Watched, last_day: date) -> dict[str, Counted]:
     """Daily sums of each watched input's log values, in which a change of unit shows as a shift."""
     found = shard.arrow(
-        f"""SELECT name, list(ago), list(count), list(total), list(squares) FROM (
-            SELECT name, ago, count(*) AS count, sum(size) AS total, sum(size * size) AS squares FROM (
-                SELECT name, patient, $last - time::DATE AS ago, avg(log2(value)) AS size
-                FROM events JOIN inputs USING (type_id) WHERE value > 0 AND NOT {IS_PLACEHOLDER} GROUP BY ALL)
-            WHERE ago BETWEEN 0 AND {DAYS_WATCHED - 1} GROUP BY ALL)
+        f"""SELECT input, list(ago), list(count), list(total), list(squares) FROM (
+            SELECT input, ago, count(*) AS count, sum(size) AS total, sum(size * size) AS squares FROM (
+                SELECT input, patient, $last - time::DATE AS ago, avg(log2(value)) AS size
+                FROM events JOIN inputs USING (type_id)
+                WHERE ago BETWEEN 0 AND {watched.days - 1} AND value > 0 AND NOT {IS_PLACEHOLDER} GROUP BY ALL)
+            GROUP BY ALL)
         GROUP BY ALL""",
         events=events,
-        inputs=_watched_inputs(shard, types, watched),
+        inputs=_numbered_inputs(shard, types, watched),
         last=last_day,
     )
-    return {
-        name.as_py(): np.array([_by_day(ago, each) for each in sums])
-        for name, ago, *sums in zip(*found.columns, strict=True)
-    }
-
-
-def _by_day(ago: pa.ListScalar, numbers: pa.ListScalar) -> np.ndarray:
-    return np.bincount(to_numpy(ago.values), to_numpy(numbers.values), DAYS_WATCHED)[::-1]
+    return {watched.names[place.as_py()]: _counted(ago, sums) for place, ago, *sums in zip(*found.columns, strict=True)}
 
 
 def gather_arrivals(
-    tallies: Iterable[dict[Feed, Tally]],
-    log_values: Iterable[dict[str, np.ndarray]],
+    counted: Iterable[dict[Feed, Counted]],
+    log_sums: Iterable[dict[str, Counted]],
     types: EventTypes,
+    watched: Watched,
     last_day: date,
 ) -> Arrivals:
-    """Add up the shards' counts. A site with under ten patients counts only in the total."""
-    feeds: dict[Feed, Tally] = {}
-    for by_feed in tallies:
-        for feed, tally in by_feed.items():
+    """Put the shards' counts together."""
+    feeds, sums, kinds = defaultdict(list), defaultdict(list), defaultdict(set)
+    for by_feed in counted:
+        for feed, part in by_feed.items():
             for key in {feed, feed._replace(site=None)}:
-                before = feeds.get(key, (0, 0, 0, 0))
-                feeds[key] = Tally(*(sum(pair) for pair in zip(before, tally, strict=True)))  # type: ignore[arg-type]
-    followed = {
-        feed.site: np.cumsum(leaving.daily[::-1])[::-1]
-        for feed, leaving in feeds.items()
-        if feed.part == _FOLLOWED and (feed.site is None or leaving.patients >= MIN_PATIENTS)
-    }
-    sums: dict[str, np.ndarray] = {}
-    for by_input in log_values:
-        sums |= {name: sums.get(name, 0) + each for name, each in by_input.items()}
-    kinds = defaultdict(set)
+                feeds[key].append(part)
+    for by_input in log_sums:
+        for name, part in by_input.items():
+            sums[name].append(part)
     for each in types.by_coding.values():
-        for name in filter(None, (*each.inputs, each.measurement, *(f"has_{concept}" for concept in each.concepts))):
+        for name in _inputs_of(each):
             kinds[name].add(each.domain)
-    kept = {feed: tally for feed, tally in feeds.items() if feed.part != _FOLLOWED and feed.site in followed}
-    return Arrivals(last_day, kept, followed, sums, dict(kinds))
+    return Arrivals(last_day, watched, dict(feeds), dict(sums), dict(kinds))

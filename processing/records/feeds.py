@@ -1,35 +1,35 @@
-"""Finding the feeds that end before the data does. A feed is one kind of record, at one site or at all of them.
+"""Finding the breaks in an export's feeds. Training and scoring share this, so the same counts give the same breaks.
 
 A feed has ended early if it stops while other records go on, or if it thins out in its last months, as claims do while
 they are still arriving. Follow-up is censored where the feeds that carry the outcome end. No record is dropped.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import date, timedelta
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
 
-from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.readers.arrays import to_numpy
 from heartline.processing.readers.codings import CONDITION, DOMAINS, VISIT
-from heartline.processing.records.days import ADMISSION, ALL, DEATH, KIND_BITS
+from heartline.processing.records.arrivals import DAYS_WATCHED, EVERYTHING, KIND, RECORDS, YEAR, Arrivals, Feed
+from heartline.processing.records.change_points import (
+    LEAST_EVIDENCE,
+    LOOK_BACK_DAYS,
+    STOPPED,
+    Shortfall,
+    find_shortfalls,
+)
+from heartline.processing.records.days import ADMISSION, ALL, DEATH
 from heartline.processing.records.event_types import EventTypes
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME
 
-_PATIENTS, _LEAVING = "patients", "leaving"
-_FEEDS = (ALL, *DOMAINS, ADMISSION, DEATH)
-_MONTH, _LOOK_BACK_DAYS = 30, 730
-_LONGEST_DELAY_DAYS = 540  # the longest that records take to arrive. A longer decline is a real one
-_FEWEST_MISSING = 15  # at least so many records must be missing, to rule out chance
-_FEWEST_ADMISSIONS = 100  # needed to judge admissions as a feed, since transfers and readmissions cluster
-_FEWEST_DAYS = 10  # days with records. A table that was filled on fewer, as at a study's baseline, is no feed
-# By site and kind: the days counted back from the last, and the patients on each.
-Daily = dict[tuple[str | None, str], tuple[np.ndarray, np.ndarray]]
+KINDS = (ALL, *DOMAINS, ADMISSION, OUTCOME, DEATH)  # a kind comes after those that it is a part of
+LONGEST_DELAY_DAYS = 540  # the longest that records take to arrive. A longer decline is a real one
 
 
 class EarlyEnd(NamedTuple):
@@ -42,13 +42,21 @@ class EarlyEnd(NamedTuple):
 
 @dataclass(frozen=True)
 class Feeds:
+    """The breaks in each kind of record, and where they end follow-up."""
+
     data_end: date
-    early_ends: list[EarlyEnd]
+    early_ends: list[EarlyEnd] = field(default_factory=list)
+    shortfalls: dict[Feed, list[Shortfall]] = field(default_factory=dict)
+    of_the_outcome: Collection[str] = ()  # the kinds of record that carry it
 
     @property
     def ended_at_sites(self) -> dict[str, list[str]]:
-        sites = sorted({each.site for each in self.early_ends if each.site})
-        return {site: [each.kind for each in self.early_ends if each.site == site] for site in sites}
+        """The kinds of record that have stopped or thinned out for good, by site."""
+        ended: dict[str, list[str]] = {}
+        for feed, shortfalls in self.shortfalls.items():
+            if feed.site and not all(each.is_gap for each in shortfalls):
+                ended.setdefault(feed.site, []).append(feed.name)
+        return ended
 
     def outcomes_end(self, site: str | None = None) -> date:
         """The last day on which an outcome would have been recorded."""
@@ -78,79 +86,102 @@ class Feeds:
         )
 
 
-def count_daily(shard: Shard, patients: Table, periods: Table, days: Table, last_day: date) -> Daily:
-    """The patients with a record of each kind on each day, and those whose follow-up ends then."""
-    found = shard.arrow(
-        f"""WITH {KIND_BITS},
-        ends AS (SELECT patient, max(coalesce(last_day, $last)) AS last_day FROM periods GROUP BY ALL),
-        seen AS (
-            SELECT site, kind, day, count
-            FROM (SELECT site, day, kinds, count(*) AS count FROM days JOIN patients USING (patient) GROUP BY ALL)
-                JOIN bits ON kinds & bit <> 0
-            UNION ALL SELECT site, '{DEATH}', death, 1 FROM patients
-            UNION ALL SELECT site, '{_PATIENTS}', $last, 1 FROM patients
-            UNION ALL SELECT site, '{_LEAVING}', least(death, last_day), 1
-            FROM patients LEFT JOIN ends USING (patient))
-        SELECT site, kind, list($last - day) AS ago, list(count) AS count
-        FROM (SELECT site, kind, day, sum(count)::BIGINT AS count FROM seen
-            WHERE is_possible(day) AND day <= $last GROUP BY ALL)
-        GROUP BY ALL""",
-        patients=patients,
-        periods=periods,
-        days=days,
-        last=last_day,
+def find_breaks(arrivals: Arrivals, data_end: date, types: EventTypes, study: Study) -> Feeds:
+    """The shortfalls of each kind of record, over all sites and at each."""
+    shortfalls: dict[Feed, list[Shortfall]] = {}
+    sites = arrivals.sites
+    for site in (None, *sites):
+        # A Bonferroni correction, for testing every site.
+        least_evidence = LEAST_EVIDENCE + (math.log(len(sites)) if site else 0)
+        for feed in (Feed(KIND, kind, site) for kind in KINDS):
+            if found := shortfalls_of(feed, arrivals, shortfalls, least_evidence):
+                shortfalls[feed] = found
+    of_the_outcome = _outcome_feeds(types, study)
+    return Feeds(data_end, list(_early_ends(shortfalls, arrivals, of_the_outcome, study)), shortfalls, of_the_outcome)
+
+
+def shortfalls_of(
+    feed: Feed, arrivals: Arrivals, broken: Mapping[Feed, list[Shortfall]], least_evidence: float = LEAST_EVIDENCE
+) -> list[Shortfall]:
+    """A feed's own shortfalls: those that fewer patients, or a `broken` feed that it is a part of, do not explain."""
+    if feed not in arrivals.feeds:
+        return []
+    activity = arrivals.tally(EVERYTHING._replace(site=feed.site)).daily
+    if feed.part != KIND:
+        others = [activity]
+    elif feed.name == ALL:
+        others = [arrivals.tally(EVERYTHING).daily] if feed.site else []
+    else:
+        domains = (feed._replace(name=each) for each in DOMAINS if each != feed.name)
+        others = [np.sum([arrivals.tally(each).daily for each in domains], axis=0)]
+    wholes = [_share_left(broken[each]) for each in _wholes(feed, arrivals) if each in broken]
+    found = find_shortfalls(
+        arrivals.tally(feed),
+        activity,
+        [arrivals.followed(feed.site), *others, *wholes],
+        since=0 if feed.part == KIND else DAYS_WATCHED - arrivals.watched.days,
+        # Single codes come and go with practice, so only their recent gaps and thinnings count.
+        gaps_since=0 if feed.part == KIND else DAYS_WATCHED - YEAR,
+        least_evidence=least_evidence,
     )
-    return {
-        (site.as_py(), kind.as_py()): (to_numpy(ago.values).copy(), to_numpy(count.values).copy())
-        for site, kind, ago, count in zip(*found.columns, strict=True)
-    }
+
+    def counts(each: Shortfall) -> bool:
+        if feed.part != KIND and each.share > STOPPED and each.start < DAYS_WATCHED - LOOK_BACK_DAYS:
+            return False
+        if each.is_gap:  # over many years, a lockdown or a few frequent attenders can cause a shallow gap
+            return each.share <= STOPPED or each.end >= DAYS_WATCHED - YEAR
+        # Where each patient's dates are shifted, all the records dwindle for years, and no one feed is to blame.
+        year_before = activity[: each.start][-YEAR:].sum()
+        if feed.name == ALL:
+            return each.is_stop or year_before >= activity.reshape(-1, YEAR).sum(axis=1).max() / 3
+        return activity[-YEAR:].sum() >= year_before / 4
+
+    return list(filter(counts, found))
 
 
-def find_early_ends(
-    by_shard: Iterable[Daily], last_day: date, types: EventTypes, study: Study, periods_are_real: bool
-) -> list[EarlyEnd]:
-    """The feeds that end before `last_day`.
+def _share_left(shortfalls: list[Shortfall]) -> np.ndarray:
+    """The share of a broken feed's usual records that arrived, on each day."""
+    shares = np.ones(DAYS_WATCHED)
+    for each in shortfalls:
+        shares[each.start : each.end if each.is_gap else None] *= each.share
+    return shares
 
-    If `periods_are_real`, patients whose period of follow-up has ended are not expected to have records.
-    """
-    parts: dict[tuple[str | None, str], list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
-    for daily in by_shard:
-        for (site, kind), counts in daily.items():
-            for key in {(None, kind), (site, kind)}:
-                parts[key].append(counts)
-    length = 1 + max((int(ago.max()) for counts in parts.values() for ago, _ in counts), default=0)
 
-    def series(site: str | None, kind: str) -> np.ndarray:
-        """A count for each day, in the calendar's order."""
-        counts = (np.bincount(ago, count, length) for ago, count in parts.get((site, kind), ()))
-        return sum(counts, np.zeros(length))[::-1]
+def _wholes(feed: Feed, arrivals: Arrivals) -> list[Feed]:
+    """The feeds of which this one is a part."""
+    name = f"has_{OUTCOME}" if feed == Feed(KIND, OUTCOME, feed.site) else feed.name
+    kinds = [ALL, *([VISIT] if name == ADMISSION else sorted(arrivals.kinds.get(name, ())))]
+    wholes = [Feed(KIND, kind, feed.site) for kind in kinds if feed.name != DEATH]
+    wholes += [feed._replace(site=None), feed._replace(part=RECORDS)]
+    return [each for each in wholes if each != feed]
 
-    outcome_feeds, found = _outcome_feeds(types, study), list[EarlyEnd]()
+
+def _early_ends(
+    shortfalls: dict[Feed, list[Shortfall]], arrivals: Arrivals, of_the_outcome: set[str], study: Study
+) -> Iterator[EarlyEnd]:
     outcome_kind = {"admission": ADMISSION, "death": DEATH}.get(study.outcome.event, OUTCOME)
-    whole = {kind: series(None, kind) for kind in _FEEDS}
-    every_domain = sum((whole[each] for each in DOMAINS), np.zeros(length))
-    sizes = {site: sum(n.sum() for _, n in counts) for (site, kind), counts in parts.items() if kind == _PATIENTS}
-    for site in [None, *sorted(site for site, size in sizes.items() if site and size >= MIN_PATIENTS)]:
-        leaving = series(site, _LEAVING if periods_are_real else DEATH)
-        followed = series(site, _PATIENTS).sum() - np.cumsum(leaving) + leaving
-        for kind in (kind for kind in _FEEDS if (site, kind) in parts):
-            own, others = series(site, kind), whole[ALL] if kind == ALL else every_domain
-            if kind == ADMISSION and own.sum() < _FEWEST_ADMISSIONS:
-                continue
-            others = others if kind == DEATH else np.maximum(others - own, 0)
-            outcomes = series(site, outcome_kind) if kind in outcome_feeds else None
-            stop = _stop_of_outcomes(own, others, outcomes) if outcomes is not None else _stop(own, others)
-            end = _thinning(own[: stop + 1], followed[: stop + 1])
-            day = last_day - timedelta(length - 1 - end)
-            # A site's feed is reported only if it ends well before that feed does at all sites together.
-            general = [each.day for each in found if each.site is None and each.kind == kind]
-            if day >= min(general, default=last_day) - timedelta(_MONTH if general else 0):
-                continue
-            # A study's `data_end` says that the feeds are complete until then, but a single site may still end earlier.
-            is_overruled = study.data_end is not None and site is None
-            matters = outcomes is not None and not _outcomes_go_on(own, outcomes, end)
-            found.append(EarlyEnd(site, kind, day, stop < length - 1, matters and not is_overruled))
-    return found
+    for feed, found in shortfalls.items():
+        own, outcomes = (arrivals.tally(each).daily for each in (feed, feed._replace(name=outcome_kind)))
+        # A study's `data_end` says that the feeds are complete until then, but a single site may still end earlier.
+        can_end_follow_up = feed.name in of_the_outcome and (feed.site is not None or study.data_end is None)
+        for shortfall in found:
+            if (last := last_whole_day(shortfall)) is not None:
+                ends_follow_up = can_end_follow_up and not _outcomes_go_on(own, outcomes, last)
+                yield EarlyEnd(feed.site, feed.name, arrivals.day(last), shortfall.is_stop, ends_follow_up)
+
+
+def last_whole_day(shortfall: Shortfall) -> int | None:
+    """The position of the last day on which a feed is complete, if this shortfall ends it.
+
+    A feed that thins out ends twice as far back as where it does. If its records' delays are exponential, 96% of that
+    day's have arrived.
+    """
+    length = shortfall.end - shortfall.start
+    if shortfall.is_stop:
+        return shortfall.start - 1
+    if shortfall.is_gap or length > LONGEST_DELAY_DAYS:
+        return None
+    return max(shortfall.end - 1 - min(2 * length, LONGEST_DELAY_DAYS), 0)
 
 
 def _outcome_feeds(types: EventTypes, study: Study) -> set[str]:
@@ -165,90 +196,11 @@ def _outcome_feeds(types: EventTypes, study: Study) -> set[str]:
     coded = {domain for domain, count in rows.items() if 4 * count >= rows.total()}
     if study.outcome.event == "admission":
         return {ALL, VISIT, ADMISSION, *coded}
-    return {ALL, *(coded or [CONDITION])}
-
-
-def _longest_recent_gap(counts: np.ndarray) -> int:
-    """The days between deliveries, where records are dated by the week or the month."""
-    return int(np.diff(np.flatnonzero(counts)[-30:]).max(initial=1))
-
-
-def _stop(own: np.ndarray, others: np.ndarray) -> int:
-    """The position of the day after which a feed all but vanishes while others go on, or else of the last day."""
-    last, days = len(own) - 1, np.flatnonzero(own)
-    if days.size < _FEWEST_DAYS:
-        return last
-    cuts = days[_FEWEST_DAYS - 1 :]
-    cuts = cuts[(cuts < last - 7) & (cuts >= days[0] + 2 * _MONTH)]
-    if not cuts.size:
-        return last
-    own_sum, others_sum = np.append(0, np.cumsum(own)), np.append(0, np.cumsum(others))
-    # The usual rate comes from at most the later half of the feed's life, since a cohort's past diagnoses are often
-    # entered at its start.
-    starts = np.maximum(cuts - _LOOK_BACK_DAYS, (cuts + days[0]) // 2)
-    before, others_before = (sums[cuts + 1] - sums[starts] for sums in (own_sum, others_sum))
-    after, others_after = (sums[-1] - sums[cuts + 1] for sums in (own_sum, others_sum))
-    # The records to expect after each cut: in proportion to the time left or to other feeds, whichever gives fewer.
-    by_time, by_others = (last - cuts) / (cuts + 1 - starts), others_after / np.maximum(others_before, 1)
-    expected = before * np.minimum(by_time, by_others)
-    is_stop = (expected >= _FEWEST_MISSING) & (after <= expected / 10) & (by_others >= by_time / 4)
-    if not is_stop.any():
-        return last
-    # Of those days, a cumulative sum (CUSUM) picks the one that best parts the usual rate from the few later records.
-    first = np.flatnonzero(is_stop)[0]
-    usual = before[first] / (cuts[first] + 1 - starts[first])
-    cut = int(cuts[np.argmax(np.where(is_stop, own_sum[cuts + 1] - usual / 3 * cuts, -np.inf))])
-    # The feed ends on its last record, if that is soon.
-    if is_stop[-1] and cuts[-1] == days[-1] and days[-1] - cut <= 2 * _MONTH:
-        cut = int(days[-1])
-    return cut if last - cut > 2 * _longest_recent_gap(own[: cut + 1]) else last
-
-
-def _stop_of_outcomes(own: np.ndarray, others: np.ndarray, outcomes: np.ndarray) -> int:
-    """Like `_stop`, but if outcomes are still recorded after that fall, look for a later one."""
-    stop = _stop(own, others)
-    if stop == len(own) - 1 or not _outcomes_go_on(own, outcomes, stop):
-        return stop
-    later = _stop_of_outcomes(np.where(np.arange(len(own)) > stop, own, 0), others, outcomes)
-    return later if later < len(own) - 1 else stop
-
-
-def _thinning(own: np.ndarray, followed: np.ndarray) -> int:
-    """The position of the last day before a feed thins out, or else of its last day.
-
-    The change point is the peak of a cumulative sum (CUSUM; Page, Biometrika, 1954) of the shortfall from 80% of the
-    usual rate. The feed ends twice as far back as that. If delays are exponential, 96% of that day's records have
-    arrived.
-    """
-    last, days = len(own) - 1, np.flatnonzero(own)
-    months = (last - days[0]) // _MONTH if days.size >= _FEWEST_DAYS else 0
-    if months < 4:
-        return last
-    counts, patients = own[::-1][: months * _MONTH], followed[::-1][: months * _MONTH]
-    monthly, patient_days = (each.reshape(months, _MONTH).sum(axis=1) for each in (counts, patients))
-    rates, monthly = monthly / np.maximum(patient_days, 1), monthly[:24]
-    # The usual rate is a median, so that neither the thin months nor an epidemic set it. The last year suits a growing
-    # feed, and the last two years suit a long delay.
-    usual = max(np.median(rates[:12]), np.median(rates[:24]))
-    if usual < np.quantile(rates, 0.75) / 3:  # it has dwindled for years, as where each patient's dates are shifted
-        return last
-    counts = counts[:_LOOK_BACK_DAYS]
-    expected = np.cumsum(usual * patients[:_LOOK_BACK_DAYS])
-    seen, spans = np.cumsum(counts), np.arange(1, len(counts) + 1)
-    missing = expected - seen
-    # A patient's records cluster, so counts are overdispersed. Their variance is estimated from month-to-month changes:
-    # the median absolute difference of two normal values is 0.95 of their standard deviation.
-    dispersion = max(1, (np.median(np.abs(np.diff(monthly))) / 0.95) ** 2 / max(np.median(monthly), 1))
-    # Four standard deviations rule out chance, and a month's length rules out holidays.
-    is_thin = (seen <= 0.6 * expected) & (missing >= np.maximum(4 * np.sqrt(dispersion * expected), _FEWEST_MISSING))
-    if not is_thin[(spans >= max(_MONTH, 2 * _longest_recent_gap(own))) & (spans <= 4 * _MONTH)].any():
-        return last
-    thin_days = int(np.argmax(0.8 * expected - seen)) + 1
-    return max(last - min(2 * thin_days, _LONGEST_DELAY_DAYS), int(days[0]))
+    return {ALL, OUTCOME, *(coded or [CONDITION])}
 
 
 def _outcomes_go_on(feed: np.ndarray, outcomes: np.ndarray, end: int) -> bool:
     """Whether more outcomes follow a feed's end than its own fall explains, as when a register supplies them."""
-    recent = slice(max(0, end - _LOOK_BACK_DAYS), end + 1)
+    recent = slice(max(0, end - LOOK_BACK_DAYS), end + 1)
     expected = feed[end + 1 :].sum() * outcomes[recent].sum() / max(feed[recent].sum(), 1)
     return bool(outcomes[end + 1 :].sum() > 1.5 * expected + 3 * np.sqrt(expected) + 2)

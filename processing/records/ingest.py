@@ -10,15 +10,14 @@ from datetime import date, timedelta
 from functools import partial, reduce
 from operator import add
 
-import numpy as np
-
 from heartline.processing.engine.counts import Counts, summed
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.source import Source
 from heartline.processing.records import absurd_values, arrivals, follow_up, known_times, limits
-from heartline.processing.records.arrivals import YEAR, Arrivals
+from heartline.processing.records.arrivals import DAYS_WATCHED, YEAR, Arrivals, Counted, Watched
+from heartline.processing.records.change_points import LOOK_BACK_DAYS
 from heartline.processing.records.conventions import Conventions, decide_conventions, find_evidence
 from heartline.processing.records.coverage import (
     DATED_AHEAD,
@@ -32,7 +31,7 @@ from heartline.processing.records.coverage import (
 from heartline.processing.records.days import record_days
 from heartline.processing.records.event_types import EventTypes, find_event_types
 from heartline.processing.records.events import check_events
-from heartline.processing.records.feeds import Feeds, count_daily, find_early_ends
+from heartline.processing.records.feeds import Feeds, find_breaks
 from heartline.processing.records.follow_up import FollowUp
 from heartline.processing.records.loading import RawTables
 from heartline.processing.records.patients import People, check_patients
@@ -84,8 +83,10 @@ class Survey:
     feeds: Feeds
     follow_up: FollowUp
     profile: Profile  # the one that was applied. Later stages add the units and windows
+    trained: Profile | None  # the same, if it is a model's
     counts: Counts  # from reading the files. The quality report adds each shard's own
-    arrivals: Arrivals | None = None  # when scoring
+    conventions: Conventions
+    arrivals: Arrivals | None = None  # None for a request
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def ingest(
     remembers only its `known_units`.
     """
     limits.check_needed_tables(source, summed([source.counts, loaded[2]]), study)
-    checked, types, counts = _typed(source, loaded, study, trained, known_units)
+    checked, types, counts, conventions = _typed(source, loaded, study, trained, known_units)
     limits.check_faults(source, summed([counts, checked.counts()]), study)
     ahead = [each.id for each in types.codings if scoring and each.code in DATED_AHEAD]
     days = checked.collect(partial(_count_days, ignored_codings=ahead))
@@ -117,22 +118,26 @@ def ingest(
     coverage = find_coverage(days, study, trained, scoring=bool(scoring), as_of=as_of)
     last_day = min(as_of or date.max, coverage.end, coverage.last_record)
     profile = trained or _survey(checked, types, coverage, study)
-    watched = scoring.watched if scoring else ()
+    # Training does not know yet which inputs the model will use, so it counts them all. It needs only their last year,
+    # with the time before to compare that with: the profile's shares show what had changed earlier.
+    watched = Watched(arrivals.common_inputs(types), YEAR + LOOK_BACK_DAYS)
+    if scoring:
+        watched = Watched(list(scoring.watched), DAYS_WATCHED)
     # These are summed before absurd values are set aside, since a changed unit makes values look absurd.
-    log_values = checked.collect(partial(_sum_log_values, watched=watched, last_day=last_day)) if watched else []
+    log_sums = checked.collect(partial(_sum_log_values, watched=watched, last_day=last_day))
     covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, scoring=scoring)).persist()
     so_far = summed([counts, covered.counts()])
     limits.check_faults(source, so_far, study)  # again, now that strays are known
-    last_year = [] if trained or scoring else covered.collect(partial(_count_last_year, last_day=last_day))
-
     # When scoring, the profile says how to read periods and contacts, since a few patients may not show that.
     known = profile if scoring else Profile()
-    records, feeds, followed = _follow(covered, last_day, coverage, types, study, known)
-    arrived = None
-    if scoring:
-        tallies = records.collect(partial(_count_feeds, watched=watched, last_day=last_day))
-        arrived = arrivals.gather_arrivals(tallies, log_values, types, last_day)
-    elif not trained:
+    ends_on_records = study.infer_follow_up and (known.periods_end_on_records or _end_on_records(covered, coverage.end))
+    counted = covered.collect(
+        partial(_count_feeds, watched=watched, last_day=last_day, periods_are_real=not ends_on_records)
+    )
+    arrived = arrivals.gather_arrivals(counted, log_sums, types, watched, last_day)
+    feeds = find_breaks(arrived, coverage.end, types, study)
+    records, followed = _follow(covered, feeds, coverage, study, ends_on_records, known.diagnoses_are_contacts)
+    if not (trained or scoring):
         year = [day for day in coverage.days if last_day - timedelta(YEAR) < day]
         found = {
             "stay_classes": sorted(name for (name,) in so_far.under("stay class")),
@@ -140,11 +145,11 @@ def ingest(
             "diagnoses_are_contacts": followed.diagnoses_are_contacts,
             "last_day": last_day,
             "days_in_last_year": (last_day - year[0]).days + 1 if year else YEAR,
-            "arrivals": arrivals.usual_shares(sum(last_year, Counter())),
+            "arrivals": arrived.usual_shares(),
             "ended_at_sites": feeds.ended_at_sites,
         }
         profile = profile.model_copy(update=found)
-    return records, Survey(types, coverage, feeds, followed, profile, counts, arrived)
+    return records, Survey(types, coverage, feeds, followed, profile, trained, counts, conventions, arrived)
 
 
 def ingest_request(
@@ -157,18 +162,18 @@ def ingest_request(
 ) -> tuple[Shards[Records], Survey]:
     """Ingest for the few patients of a request. They show nothing of a cohort, so the profile takes those decisions."""
     profile = trained or Profile()
-    checked, types, counts = _typed(source, loaded, study, trained, known_units)
+    checked, types, counts, conventions = _typed(source, loaded, study, trained, known_units)
     limits.check_request(source, summed([counts, checked.counts()]), study)
     coverage = request_coverage(as_of, study, trained)
     covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, scoring=ScoringTerms(as_of)))
-    feeds = Feeds(coverage.end, [])
+    feeds = Feeds(coverage.end)
     ends_on_records = study.infer_follow_up and profile.periods_end_on_records
     followed = FollowUp(
         is_given=False, ends_on_records=ends_on_records, diagnoses_are_contacts=profile.diagnoses_are_contacts
     )
     seen = covered.map(partial(_with_contacts, feeds=feeds, coverage=coverage, study=study))
     records = seen.map(partial(_with_spells, decided=followed, end=coverage.end))
-    return records, Survey(types, coverage, feeds, followed, profile, counts)
+    return records, Survey(types, coverage, feeds, followed, profile, trained, counts, conventions)
 
 
 def _typed(
@@ -177,8 +182,8 @@ def _typed(
     study: Study,
     trained: Profile | None,
     known_units: Mapping[str, str] | None,
-) -> tuple[Shards[Checked], EventTypes, Counts]:
-    """The usable patients and events, the events' types, and the counts of reading."""
+) -> tuple[Shards[Checked], EventTypes, Counts, Conventions]:
+    """The usable patients and events, the events' types, the counts of reading, and how cells were read."""
     raw, codings, read = loaded
     counts = summed([source.counts, read])
     types = find_event_types(codings, study, trained, known_units, [name for (name,) in counts.under("heading")])
@@ -187,7 +192,8 @@ def _typed(
             counts.add("not in study", coding.source, count=coding.rows)
     evidence = raw.collect(partial(find_evidence, sources={coding.id: coding.source for coding in codings}))
     conventions = decide_conventions(reduce(add, evidence), study)
-    return raw.map(partial(_check, types=types, conventions=conventions, study=study)).persist(), types, counts
+    checked = raw.map(partial(_check, types=types, conventions=conventions, study=study)).persist()
+    return checked, types, counts, conventions
 
 
 def _check(shard: Shard, raw: RawTables, types: EventTypes, conventions: Conventions, study: Study) -> Checked:
@@ -223,20 +229,22 @@ def _count_days(shard: Shard, state: Checked, ignored_codings: list[int]) -> dic
     return count_days(shard, state.people.patients, state.people.periods, days)
 
 
-def _sum_log_values(shard: Shard, state: Checked, watched: Collection[str], last_day: date) -> dict[str, np.ndarray]:
+def _sum_log_values(shard: Shard, state: Checked, watched: Watched, last_day: date) -> dict[str, Counted]:
     return arrivals.sum_log_values(shard, state.events, state.types, watched, last_day)
 
 
-def _count_last_year(shard: Shard, state: Covered, last_day: date) -> Counter[arrivals.Feed]:
-    return arrivals.count_last_year(shard, state.people.patients, state.days, state.events, state.types, last_day)
-
-
 def _count_feeds(
-    shard: Shard, state: Records, watched: Collection[str], last_day: date
-) -> dict[arrivals.Feed, arrivals.Tally]:
-    return arrivals.count_feeds(
-        shard, state.patients, state.spells, state.days, state.events, state.types, watched=watched, last_day=last_day
-    )
+    shard: Shard, state: Covered, watched: Watched, last_day: date, periods_are_real: bool
+) -> dict[arrivals.Feed, Counted]:
+    kinds = arrivals.count_kinds(shard, state.people, state.days, last_day, periods_are_real)
+    return kinds | arrivals.count_inputs(shard, state.events, state.types, watched, last_day)
+
+
+def _end_on_records(covered: Shards[Covered], end: date) -> bool:
+    def query(shard: Shard, state: Covered) -> follow_up.PeriodEnds:
+        return follow_up.count_period_ends(shard, state.people.patients, state.people.periods, state.days, end)
+
+    return follow_up.periods_end_on_records(sum(covered.collect(query), Counter()))
 
 
 def _cover(
@@ -287,25 +295,13 @@ def _with_dated_deaths(shard: Shard, patients: Table, days: Table) -> Table:
 
 
 def _follow(
-    covered: Shards[Covered], last_day: date, coverage: Coverage, types: EventTypes, study: Study, known: Profile
-) -> tuple[Shards[Records], Feeds, FollowUp]:
+    covered: Shards[Covered], feeds: Feeds, coverage: Coverage, study: Study, ends_on_records: bool, few_contacts: bool
+) -> tuple[Shards[Records], FollowUp]:
     """The records with each patient's spells of follow-up, and the decisions behind those."""
-    end = coverage.end
-
-    def query(shard: Shard, state: Covered) -> tuple:
-        tables = state.people.patients, state.people.periods, state.days
-        return count_daily(shard, *tables, last_day), follow_up.count_period_ends(shard, *tables, end)
-
-    daily, period_ends = zip(*covered.collect(query), strict=True)
-    ends_on_records = study.infer_follow_up and (
-        known.periods_end_on_records or follow_up.periods_end_on_records(sum(period_ends, Counter()))
-    )
-    feeds = Feeds(end, find_early_ends(daily, last_day, types, study, periods_are_real=not ends_on_records))
-
     seen = covered.map(partial(_with_contacts, feeds=feeds, coverage=coverage, study=study))
     attendance = seen.collect(lambda shard, state: follow_up.count_attendance(shard, state[2], state[0].people.periods))
-    decided = follow_up.decide_follow_up(reduce(add, attendance), study, ends_on_records, known.diagnoses_are_contacts)
-    return seen.map(partial(_with_spells, decided=decided, end=end)), feeds, decided
+    decided = follow_up.decide_follow_up(reduce(add, attendance), study, ends_on_records, few_contacts)
+    return seen.map(partial(_with_spells, decided=decided, end=coverage.end)), decided
 
 
 def _with_contacts(

@@ -40,11 +40,12 @@ class Profile(BaseModel):
     windows_days: list[int | float] = Field(default_factory=list)
     periods_end_on_records: bool = False
     diagnoses_are_contacts: bool = False
-    # How records arrived in the year up to `last_day`: see `arrivals.usual_shares`.
+    # How records arrived in the year up to `last_day`: see `Arrivals.usual_shares`.
     last_day: date | None = None
     days_in_last_year: int = 365  # fewer, if the records span less
     arrivals: dict[str, dict[str, float]] = Field(default_factory=dict)
     ended_at_sites: dict[str, list[str]] = Field(default_factory=dict)  # by site: the feeds that ended early
+    changes: list[str] = Field(default_factory=list)  # the ids of the changes in its feeds: see `changes_learnt`
 
     @classmethod
     def stored(cls, content: dict[str, Any]) -> Self:

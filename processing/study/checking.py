@@ -17,6 +17,7 @@ _FORMS = {
     "data_end": "a date, such as 2021-12-09",
     "columns.*": 'a table of names, such as [columns.patients] with Id = "MRN" below it',
     "table.*": 'a column\'s name or value in quotes; or for `positive` and the patterns a list, such as ["dx*"]',
+    "accept*": 'a list of the ids of findings, such as ["feed-gap:condition:2016-01"]',
     "steps": "written [[steps]], with two brackets",
     "population.require": 'a list of conditions, such as ["diabetes"]',
     "population.exclude": 'a list of conditions, such as ["diabetes"]',

@@ -108,7 +108,7 @@ def stored_study(
         study = study.for_other_files()
     if own is None:
         return study
-    return study.model_copy(
+    return study.accepting(own.accept).model_copy(
         update={
             **{key: getattr(own, key) for key in stated},
             # Another site has classes of visit of its own.

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -238,6 +239,7 @@ class Study(Section):
     max_reading_age_years: int = Field(ge=1, le=150, strict=True)
     max_set_aside: float = Field(ge=0, le=1)
     date_order: Literal["day-first", "month-first"] | None = None
+    accept: tuple[Code, ...] = ()  # the ids of alarms that the user has looked into
     columns: dict[str, dict[str, str | Annotated[list[str], Field(min_length=1)]]] = Field(default_factory=dict)
     table: TableSettings | None = None
     rules_version: Literal[1, 2] = 2  # see `has_old_rules`
@@ -361,6 +363,17 @@ class Study(Section):
         study = self.model_copy()
         study._from_other_files = True
         return study
+
+    def accepting(self, ids: Iterable[str]) -> "Study":
+        """The study with these alarms accepted too.
+
+        Args:
+            ids: The ids of their findings.
+
+        >>> heartline.load_study().accepting(["feed-gap:condition:2016-01"]).accept
+        ('feed-gap:condition:2016-01',)
+        """
+        return self.model_copy(update={"accept": tuple(dict.fromkeys([*self.accept, *map(str.strip, ids)]))})
 
     def with_given_labels(self) -> "Study":
         """The study where a file gives the labels, so that the records need not show the outcome.

@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from heartline.common import rules
 from heartline.common.errors import InputError
-from heartline.common.text import listed
+from heartline.common.findings import Finding, found
 from heartline.processing.columns import has_outcome, head_count
 from heartline.processing.engine.counts import EXAMPLES
 from heartline.processing.features.flow import MIN_OUTCOMES
@@ -47,40 +48,39 @@ def describe_reading(table: TextTable, typed: TypedRows, profile: TableProfile, 
         "sample": None,
         "tables": {"table": account},
         "columns": columns | {name: {"role": "not in training", "input": None} for name in new},
-        "warnings": list(_reading_warnings(table, typed, account)),
     }
 
 
-def _reading_warnings(table: TextTable, typed: TypedRows, account: dict[str, Any]) -> Iterator[str]:
-    if account["set_aside"]:
-        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in account["set_aside"].items())
-        yield f"Rows of the table were set aside ({reasons}). quality.json gives the first lines."
+def on_reading(table: TextTable, typed: TypedRows) -> Iterator[Finding]:
+    """The findings about any table, for training or for scoring."""
+    if set_aside := typed.faults.value_counts().sort_index().to_dict():
+        yield found(rules.ROWS_SET_ASIDE, "table", table="the table", reasons=set_aside, has_lines=True)
     counts = {key: int((cells & typed.faults.isna()).sum()) for key, cells in typed.odd_cells.items()}
-    if unread := [f"{name} ({count:,})" for (name, what), count in counts.items() if what == NO_NUMBER and count]:
-        yield f"Cells that are no numbers count as missing, in {listed(unread, 12)}. quality.json gives the lines."
-    if new := [
-        name for (name, what), count in counts.items() if what == NEW_CATEGORY and count > _MANY_NEW * len(table)
-    ]:
-        yield f"Many rows have a category that under ten patients had in training, in {listed(new, 12)}."
+    if unread := {name: count for (name, what), count in counts.items() if what == NO_NUMBER and count}:
+        yield found(rules.CELLS_NO_NUMBERS, columns=unread)
+    many = _MANY_NEW * len(table)
+    if new := [name for (name, what), count in counts.items() if what == NEW_CATEGORY and count > many]:
+        yield found(rules.CATEGORIES_NEW, columns=new)
     if "patient" not in typed.names:
-        yield (
-            "No column names the patient, so each row counts as a patient, whose id is the row's number. If a patient "
-            "can have several rows, give `patient` under [table], or a test will flatter the model."
-        )
+        yield found(rules.NO_PATIENT_COLUMN)
 
 
-def column_notes(profile: TableProfile, study: Study) -> Iterator[str]:
-    """Notes on the roles that were inferred, where the study gave none."""
+def on_inputs(profile: TableProfile, typed: TypedRows, codes: int, past_cap: int, study: Study) -> Iterator[Finding]:
+    """The findings about which columns and codes became inputs, where the study did not say."""
     assert study.table
     if (patient := profile.name_of("patient")) and not study.table.patient:
-        yield f"The column {patient} was taken to name the patient. `patient` under [table] changes this."
+        yield found(rules.PATIENT_COLUMN, column=patient)
     unused = {words: [column.name for column in profile.having(role)] for role, words in UNUSED.items()}
     unused[UNUSED["other race"]] += [column.name for column in profile.having("race", "ethnicity")]
     del unused[UNUSED["ignored"]]
-    if parts := [f"{listed(names)} ({words})" for words, names in unused.items() if names]:
-        yield f"These columns are no inputs: {'; '.join(parts)}. quality.json gives each column's role."
-    if worded := [f"{each.name} ({listed(each.categories)})" for each in profile.having("number") if each.categories]:
-        yield f"These words among numbers count as missing: {listed(worded, 12)}."
+    if by_reason := {words: names for words, names in unused.items() if names}:
+        yield found(rules.COLUMNS_UNUSED, columns=by_reason)
+    if worded := {each.name: each.categories for each in profile.having("number") if each.categories}:
+        yield found(rules.WORDS_AMONG_NUMBERS, words=worded)
+    if typed.unmatched_exclusions:
+        yield found(rules.EXCLUSIONS_UNMATCHED, patterns=typed.unmatched_exclusions, of_records=False)
+    if past_cap and study.inputs.all_codes:
+        yield found(rules.CODES_CAPPED, kept=codes, dropped=past_cap)
 
 
 def flow_step(step: str, rows: pd.DataFrame) -> dict[str, Any]:

@@ -1,11 +1,10 @@
-"""The entry points for a study with `[table]`: making the feature table, staging, and making the rows to score."""
+"""The builder for a study with `[table]`: making the feature table, staging, and making the rows to score."""
 
 import hashlib
-import json
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,50 +12,31 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from heartline.common.errors import InputError
-from heartline.common.files import whole_files
+from heartline.common.findings import Finding
 from heartline.common.progress import doing
 from heartline.processing.columns import KEYS, OUTCOMES, TABLE_ROW, has_outcome
 from heartline.processing.engine.shard import Shard, open_shard
 from heartline.processing.features.censoring import weights_of
 from heartline.processing.features.comparators import with_comparators
-from heartline.processing.features.vocabulary import Term
-from heartline.processing.output.code_table import CodeTable
+from heartline.processing.jobs import Job, ScoringRows
 from heartline.processing.sampling import Sample
 from heartline.processing.sources import table_files
 from heartline.processing.study import Study
 from heartline.processing.table import quality as accounts
 from heartline.processing.table.codes import choose_terms, code_table
+from heartline.processing.table.quality import check_trainable as check_trainable
 from heartline.processing.table.roles import UNUSED, TableProfile, survey
 from heartline.processing.table.rows import NO_NUMBER, TypedRows, typed_rows
 from heartline.processing.text_table import TextTable
 
 
-class RowsToScore(NamedTuple):
-    as_of: date
-    rows: pd.DataFrame
-    codes: CodeTable
-    unscored: pd.DataFrame  # patient_id, table_row, reason
-    quality: dict[str, Any]
-
-
-def process_table(
-    data: Path | str,
-    out: Path,
-    study: Study,
-    *,
-    sample: Sample | None = None,
-    vocabulary: list[Term] | None = None,
-    profile: dict[str, Any] | None = None,
-    for_training: bool = True,
-) -> dict[str, Any]:
-    """Write the feature tables and `quality.json`, and give the latter's content.
-
-    The `vocabulary` and the `profile` are a trained model's: without them, they are made from this table.
-    """
+def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]]:
+    if job.as_meds:
+        raise InputError("MEDS holds dated events, and a table has none. Choose another format.")
     doing("Reading the table")
-    table = TextTable.read(table_files(data))
-    with open_shard() as shard, whole_files(out) as draft:
-        columns = TableProfile.stored(profile) if profile else survey(shard, table, study)
+    study, sample, vocabulary, table = job.study, job.sample, job.vocabulary, TextTable.read(table_files(job.data))
+    with open_shard() as shard:
+        columns = TableProfile.stored(job.profile) if job.profile else survey(shard, table, study)
         typed = typed_rows(shard, table, columns, study, with_outcomes=True)
         _check_faults(table, typed, study)
         rows, flow = _eligible(typed, study, sample)
@@ -71,37 +51,29 @@ def process_table(
             "code_inputs": {"codes": len(vocabulary), "past_the_cap": past_cap},
             "profile": {"table": columns.model_dump(mode="json")},
         }
-        if not profile:
-            quality["warnings"] += accounts.column_notes(columns, study)
-        if for_training:
-            accounts.check_trainable(quality, study)
         code_table(codes, vocabulary).write(draft)
         parquet.write_table(_with_scores(shard, _as_arrow(rows), study), draft / "features.parquet")
-        (draft / "quality.json").write_text(json.dumps(quality, indent=2) + "\n", encoding="utf-8")
-    return quality
+    findings = list(accounts.on_reading(table, typed))
+    if not job.profile:
+        findings += accounts.on_inputs(columns, typed, len(vocabulary), past_cap, study)
+    return quality, findings
 
 
-def stage_table(data: Path, out: Path, study: Study) -> None:
+def stage(data: Path, draft: Path, study: Study) -> None:
     """Write the table without the columns that the study does not use, such as names and free text."""
     table = TextTable.read(table_files(data))
-    with open_shard() as shard, whole_files(out) as draft:
+    with open_shard() as shard:
         roles = {column.name: column.role for column in survey(shard, table, study).columns}
         table.stage(roles, [name for name, role in roles.items() if role in UNUSED], draft)
 
 
-def score_table(
-    data: Path,
-    study: Study,
-    as_of: date | None,
-    vocabulary: list[Term] | None,
-    profile: dict[str, Any] | None,
-) -> RowsToScore:
+def scoring_rows(job: Job) -> ScoringRows:
     """The inputs of every row of a table, in their order. They need no outcome."""
-    if as_of:
+    if job.as_of:
         raise InputError("A table's rows are scored as they stand, so a scoring date does not apply. Leave it out.")
-    table = TextTable.read(table_files(data))
+    study, table = job.study, TextTable.read(table_files(job.data))
     with open_shard() as shard:
-        columns = TableProfile.stored(profile) if profile else survey(shard, table, study)
+        columns = TableProfile.stored(job.profile) if job.profile else survey(shard, table, study)
         typed = typed_rows(shard, table, columns, study, with_outcomes=False)
     _check_numbers(table, typed)
     is_usable = typed.faults.isna()
@@ -109,12 +81,13 @@ def score_table(
     unscored = typed.rows.loc[~is_usable, ["patient_id", TABLE_ROW]].assign(
         reason="set aside: " + typed.faults.dropna()
     )
-    return RowsToScore(
+    return ScoringRows(
         date.today(),
         _as_arrow(rows).to_pandas(),
-        code_table(_at_positions(typed.codes, rows), vocabulary or []),
+        code_table(_at_positions(typed.codes, rows), job.vocabulary or []),
         unscored.reset_index(drop=True),
         accounts.describe_reading(table, typed, columns, len(rows)),
+        list(accounts.on_reading(table, typed)),
     )
 
 

@@ -42,7 +42,7 @@ def test_diagnoses_that_stop_early_move_the_end_unless_the_study_gives_it(build)
     records = clinic(diagnoses_until=date(2018, 12, 31))
     built = build(records)
     assert date(2018, 12, 20) < end_of(built) <= date(2018, 12, 31)
-    assert "The condition records stop on" in built.quality["warnings"][0]
+    assert "The diagnoses (conditions) stop on" in built.quality["warnings"][0]
     assert end_of(build(records, "data_end = 2021-06-30")) == date(2021, 6, 30)
 
 

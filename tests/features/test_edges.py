@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 
 from heartline.common.errors import InputError
-from heartline.processing.staging import stage
-from heartline.processing.step import process, scoring_rows
+from heartline.processing.step import process, scoring_rows, stage
 from tests.features.hospital import PLAIN, busy_hospital, hospital
 from tests.processing import records as r
 

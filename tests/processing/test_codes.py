@@ -5,7 +5,7 @@ import pytest
 
 from heartline.common.errors import InputError
 from heartline.processing.code_list import list_codes
-from heartline.processing.staging import stage
+from heartline.processing.step import stage
 from heartline.processing.study import load_study
 from tests.processing import records as r
 

@@ -5,7 +5,7 @@ from datetime import datetime
 import pandas as pd
 import pytest
 
-from heartline.processing.staging import stage
+from heartline.processing.step import stage
 from tests.processing import records as r
 
 STUDY = """horizon_days = 30\nmin_history_days = 0\ninfer_follow_up = false\ndata_end = 2020-12-31

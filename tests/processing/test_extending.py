@@ -11,8 +11,7 @@ from heartline.common.errors import InputError
 from heartline.processing import readers
 from heartline.processing.features import summaries
 from heartline.processing.readers.source import known_formats
-from heartline.processing.staging import stage
-from heartline.processing.step import scoring_rows
+from heartline.processing.step import scoring_rows, stage
 from heartline.processing.study import index_kinds, load_study
 from heartline.training.evaluation.cross_validation import cross_validate
 from heartline.training.rows import read_features

@@ -8,47 +8,118 @@ import pandas as pd
 import pytest
 
 from heartline.processing.features.vocabulary import choose_windows
-from heartline.processing.records import absurd_values, feeds
+from heartline.processing.records import absurd_values
+from heartline.processing.records.arrivals import DAYS_WATCHED, Tally
+from heartline.processing.records.change_points import find_shortfalls
+from heartline.processing.records.feeds import last_whole_day
 from heartline.processing.step import scoring_rows
 from tests.features.hospital import Hospital
 from tests.features.test_coverage import LAST, clinic
 from tests.processing import records as r
 
+AGO = np.arange(DAYS_WATCHED)[::-1]
 
-@pytest.mark.parametrize("daily", [0.3, 3, 300])
-def test_sound_feeds_do_not_end_early(daily):
-    days = np.arange(3000)
-    shapes = [
-        np.ones(3000),
-        np.exp(-days / 1500),  # a closed cohort
-        1.4 * (days % 7 < 5) * np.where(days > 2990, 0.3, 1),  # weekdays, up to a holiday
-        30.0 * (days % 30 == 5),  # dated by the month
-        np.where((days > 2700) & (days < 2800), 5, 1),  # an epidemic
-    ]
-    for seed in range(20):
-        for shape in shapes:
-            own = np.random.default_rng(seed).poisson(daily * shape)
-            assert feeds._stop(own, np.full(3000, 20.0)) == feeds._thinning(own, np.ones(3000)) == 2999
+
+def shortfalls(rates, seed, days=6 * 365, months_earlier=0):
+    """In some years of a feed whose patients each have one record, beside steady other records."""
+    random = np.random.default_rng(seed)
+    daily, others = (random.poisson(each * (days > AGO)).astype(float) for each in (rates, np.full(len(AGO), 50)))
+    daily, others = (np.pad(each, (30 * months_earlier, 0))[:DAYS_WATCHED] for each in (daily, others))
+    records = int(daily.sum())
+    return find_shortfalls(Tally(daily, records, records, 0), others + daily, [others])
+
+
+def between(first, last, left=0):
+    """The share that arrives of a feed which falls from so many days ago until so many."""
+    return np.where((first > AGO) & (last <= AGO), left, 1)
+
+
+def days_ago(found):
+    return [DAYS_WATCHED - position for each in found for position in (each.start, each.end)]
+
+
+SOUND = {
+    "steady": np.ones(len(AGO)),
+    "closed cohort": np.exp((np.minimum(AGO, 3000) - 3000) / 1500),
+    "weekdays up to a holiday": 1.4 * (AGO % 7 > 1) * np.where(AGO < 9, 0.3, 1),
+    "dated by the month": 30.0 * (AGO % 30 == 25),
+    "seasonal": 1.0 * (AGO % 365 > 150),
+    "epidemic": np.where(abs(AGO - 250) < 50, 5, 1),
+    "Christmas": np.where(AGO % 365 < 12, 0.25, 1),
+}
+
+
+@pytest.mark.parametrize("shape", SOUND)
+def test_the_ways_of_a_sound_feed_are_no_shortfall(shape):
+    rates = [daily * SOUND[shape] for daily in (0.1, 0.3, 3, 20, 300)]
+    mistakes = sum(bool(shortfalls(each, seed, days=3000)) for each in rates for seed in range(20))
+    # These two fall by nature, and here nothing explains that, so a sparse one may be taken for broken by chance.
+    assert mistakes <= (1 if shape in ("closed cohort", "seasonal") else 0)
+
+
+@pytest.mark.parametrize(
+    "rates", [2 + 60 * (abs(AGO - 300) < 60), 5 * np.exp(np.minimum(AGO, 3000) / 365 * 0.2), 20 * SOUND["seasonal"]]
+)
+def test_a_great_epidemic_a_slow_decline_and_a_season_end_with_no_shortfall(rates):
+    assert not any(shortfalls(rates, seed) for seed in range(5))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "left"),
+    [(14, 0, 0), (1000, 0, 0.02), (90, 0, 0.5), (200, 88, 0), (1500, 1388, 0), (1500, 900, 0)],
+)
+def test_a_stop_a_thinning_and_a_gap_are_dated(first, last, left):
+    for seed in range(5):
+        assert days_ago(shortfalls(20 * between(first, last, left), seed)) == pytest.approx([first, last], abs=5)
+
+
+@pytest.mark.parametrize(
+    "falls",
+    [
+        [(1500, 1300, 0), (400, 250, 0)],
+        [(1500, 1300, 0), (100, 0, 0)],
+        [(500, 0, 0.5), (100, 0, 0)],
+        [(500, 0, 0.5), (300, 0, 0.4)],
+        [(500, 0, 0.5), (300, 200, 0)],
+    ],
+)
+def test_no_fall_hides_a_later_one(falls):
+    for seed in range(5):
+        found = shortfalls(40 * np.prod([between(*each) for each in falls], axis=0), seed)
+        assert days_ago(found)[::2] == pytest.approx([first for first, _, _ in falls], abs=10)
+        assert [each.is_gap for each in found] == [last > 0 for _, last, _ in falls]
+
+
+def test_later_records_leave_the_day_of_a_fall_where_it_was():
+    for seed in range(10):
+        found = [shortfalls(3 * between(500, 0, 0.5), seed, months_earlier=months) for months in range(6)]
+        starts = [each.start - 30 * months for months, [each] in enumerate(found)]
+        assert max(starts) - min(starts) <= 15
 
 
 @pytest.mark.parametrize("delay", [20, 45, 90])
 def test_a_feed_that_is_still_arriving_ends_where_nearly_all_of_it_has(delay):
-    arrived = 1 - np.exp(-np.arange(1500)[::-1] / delay)
-    ends = [feeds._thinning(np.random.default_rng(n).poisson(20 * arrived), np.ones(1500)) for n in range(20)]
-    assert arrived[max(ends)] > 0.85 and min(ends) > 1500 - 6 * delay
+    arrived = 1 - np.exp(-AGO / delay)
+    found = [shortfalls(20 * arrived, seed, days=1500) for seed in range(20)]
+    ends = [last_whole_day(only) for [only] in found]
+    assert arrived[max(ends)] > 0.85 and min(ends) > DAYS_WATCHED - 6 * delay
+
+
+def test_a_feed_that_was_still_arriving_when_it_stopped_ends_before_it_thinned_out():
+    arrived = 1 - np.exp(-np.maximum(AGO - 300, 0) / 45)
+    for seed in range(5):
+        assert arrived[last_whole_day(shortfalls(20 * arrived, seed)[0])] > 0.85
 
 
 def test_a_feed_ends_where_it_stops_though_stragglers_follow():
-    own = np.random.default_rng(0).poisson(np.where(np.arange(3000) < 1200, 3, 0.05))
-    assert 1190 < feeds._stop(own, np.full(3000, 20.0)) < 1210
+    [found] = shortfalls(3 * between(1800, 0, 1 / 60), 0, days=3000)
+    assert DAYS_WATCHED - last_whole_day(found) == pytest.approx(1800, abs=10)
 
 
 @pytest.mark.parametrize("baseline_days", [20, 300])
 def test_diagnoses_entered_at_a_cohorts_start_do_not_hide_a_later_stop(baseline_days):
-    chance, days = np.random.default_rng(0), np.arange(3600)
-    outcomes = chance.poisson(np.where(days < 2500, 0.3, 0))
-    own = outcomes + chance.poisson(np.where(days < baseline_days, 50, 0))
-    assert 2470 < feeds._stop_of_outcomes(own, np.full(3600, 20.0), outcomes) < 2500
+    rates = 0.3 * between(1100, 0) + 50 * (3600 - baseline_days <= AGO)
+    assert 1100 <= DAYS_WATCHED - last_whole_day(shortfalls(rates, 0, days=3600)[-1]) < 1130
 
 
 def test_an_old_table_costs_the_others_nothing_and_no_feed_moves_the_scoring_date(build, study_from, new_folder):

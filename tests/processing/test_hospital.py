@@ -12,8 +12,7 @@ from heartline.processing.output.code_table import CodeTable
 from heartline.processing.readers.codings import READING, Coding, joined
 from heartline.processing.readers.statuses import care_setting
 from heartline.processing.records import icd, naming
-from heartline.processing.staging import stage
-from heartline.processing.step import process, scoring_rows
+from heartline.processing.step import process, scoring_rows, stage
 from heartline.processing.study import stored_study
 from tests.features.hospital import PLAIN, hospital
 from tests.processing import hospital_formats as formats

@@ -5,7 +5,7 @@ import pytest
 
 from heartline.common.errors import InputError
 from heartline.processing.readers import fhir, scan
-from heartline.processing.staging import stage
+from heartline.processing.step import stage
 from heartline.processing.study import load_study
 from tests.processing import records as r
 

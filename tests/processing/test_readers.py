@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from heartline.processing.staging import stage
+from heartline.processing.step import stage
 from tests.processing import records as r
 
 WRITERS = [r.write_parquet, r.write_parts, r.write_omop, r.write_omop_parquet, r.write_bundles, r.write_ndjson]

@@ -1,12 +1,9 @@
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pytest
 
 from heartline import InputError
-from heartline.processing.records.arrivals import DAYS_WATCHED, Tally
-from heartline.training.scoring.change_points import find_shortfall
 from tests.scoring.conftest import write
 
 
@@ -78,40 +75,6 @@ def test_nobody_known_to_be_dead_or_ill_is_scored_unless_the_past_is_asked_for(c
         "already has the outcome",
     ]
     assert {dead, ill} <= set(model.score(tables, as_of="2021-06-30", quiet=True).patient_id)
-
-
-AGO = np.arange(DAYS_WATCHED)[::-1]
-
-
-def shortfall(rates, seed):
-    """In six years of a feed whose patients each have one record, beside steady other records."""
-    random = np.random.default_rng(seed)
-    daily, others = (random.poisson(each * (AGO < 6 * 365)).astype(float) for each in (rates, np.full(len(AGO), 50)))
-    records = int(daily.sum())
-    return find_shortfall(Tally(daily, records, records, 0), others + daily, [others], least_evidence=12)
-
-
-@pytest.mark.parametrize(
-    "rates",
-    [
-        pytest.param(np.full(len(AGO), 0.1), id="rare"),
-        pytest.param(20 * (AGO % 7 > 1), id="weekdays"),
-        pytest.param(600 * (AGO % 30 == 25), id="dated by the month"),
-        pytest.param(20 * (AGO % 365 > 150), id="seasonal"),
-        pytest.param(2 + 60 * (abs(AGO - 300) < 60), id="epidemic"),
-        pytest.param(np.where(AGO % 365 < 12, 5, 20), id="Christmas"),
-        pytest.param(5 * np.exp(np.minimum(AGO, 3000) / 365 * 0.2), id="slow decline"),
-    ],
-)
-def test_the_ways_of_a_sound_feed_are_no_shortfall(rates):
-    assert not any(shortfall(rates, seed) for seed in range(5))
-
-
-@pytest.mark.parametrize(("first", "last", "left"), [(14, 0, 0), (1000, 0, 0.02), (90, 0, 0.5), (200, 100, 0)])
-def test_a_stop_a_thinning_and_a_gap_are_dated(first, last, left):
-    for seed in range(5):
-        found = shortfall(np.where((first > AGO) & (last <= AGO), 20 * left, 20), seed)
-        assert (DAYS_WATCHED - found.start, DAYS_WATCHED - found.end) == pytest.approx((first, last), abs=5)
 
 
 def test_what_synthea_dates_after_its_export_moves_no_date_and_raises_no_alarm(clinic, model):

@@ -7,7 +7,7 @@ import pytest
 import heartline
 from heartline.common.errors import InputError
 from heartline.processing.engine.shard import open_shard
-from heartline.processing.staging import stage
+from heartline.processing.step import stage
 from heartline.processing.table.roles import survey
 from heartline.processing.table.rows import typed_rows
 from heartline.processing.table.step import process_table

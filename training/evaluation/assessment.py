@@ -7,10 +7,8 @@ import pandas as pd
 from heartline.common.errors import InputError
 from heartline.processing.columns import head_count
 from heartline.processing.study import Study
-from heartline.processing.study.modelling import Gate
 from heartline.training.evaluation import performance
 from heartline.training.evaluation.calibration import calibration_bins, calibration_curve
-from heartline.training.evaluation.gate import judge
 from heartline.training.evaluation.population import describe_population
 from heartline.training.evaluation.subgroups import subgroups
 from heartline.training.evaluation.thresholds import curves, threshold_table
@@ -23,7 +21,7 @@ NO_BASELINE = "one risk for everyone"
 
 
 def assess(
-    predicted: pd.DataFrame, rows: Rows, study: Study, quality: dict[str, Any], threshold: float, gate: Gate
+    predicted: pd.DataFrame, rows: Rows, study: Study, quality: dict[str, Any], threshold: float
 ) -> dict[str, Any]:
     """The part of evaluation.json that needs no model.
 
@@ -34,10 +32,9 @@ def assess(
         study: The question.
         quality: The rows' quality.json.
         threshold: The risk from which `flagged` is 1.
-        gate: The limits to judge by.
     """
     check_measurable(predicted, study)
-    evaluation: dict[str, Any] = {
+    return {
         "format_version": EVALUATION_FORMAT,
         "question": study.question_name,
         "binary_classification_metrics": performance.overall_metrics(predicted, study.seed),
@@ -57,7 +54,6 @@ def assess(
         "subgroups": subgroups(rows.table.loc[predicted.index], predicted, study.seed),
         "curves": curves(predicted),
     }
-    return evaluation | {"gate": judge(evaluation, gate)}
 
 
 def baseline_in_words(table: pd.DataFrame) -> str:

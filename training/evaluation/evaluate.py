@@ -5,7 +5,7 @@
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,15 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from heartline.common import rules
 from heartline.common.errors import InputError
 from heartline.common.files import whole_files
+from heartline.common.findings import Finding, as_json, found, settled
 from heartline.common.progress import doing
 from heartline.processing.study import Study, migrated
 from heartline.processing.study.modelling import Gate, Training, Validation
 from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS, HazardEstimator
+from heartline.training.estimators.sample import usable_code_inputs
 from heartline.training.evaluation.assessment import NO_BASELINE, assess, check_measurable
 from heartline.training.evaluation.cross_validation import (
     cross_fitted,
@@ -30,11 +33,14 @@ from heartline.training.evaluation.cross_validation import (
     with_flags,
 )
 from heartline.training.evaluation.explanation import explain
+from heartline.training.evaluation.gate import judge
 from heartline.training.evaluation.performance import auc, is_measurable
 from heartline.training.evaluation.sample_size import sample_size
+from heartline.training.input_names import summary_of
 from heartline.training.model import RiskModel, load_model
 from heartline.training.monitoring import absent_codes, input_drift
 from heartline.training.overlap import overlaps
+from heartline.training.report.cautions import all_findings
 from heartline.training.report.pages import evaluation_page
 from heartline.training.rows import Rows, days_of, read_features, read_quality
 from heartline.training.schemes import cut_of, folds_of, has_hold_out, hold_out
@@ -82,13 +88,13 @@ def evaluate(
     check_measurable(labelled(rows.take(np.any([fold.test for fold in folds], axis=0))).table, study)
     with threadpool_limits(1):  # sums in one order, so that the results repeat exactly
         predicted, threshold = with_flags(out_of_fold(rows, study, folds), study, loaded.threshold)
-        evaluation = assess(predicted, rows, study, quality, threshold, limits) | _model_facts(loaded, rows)
+        evaluation = assess(predicted, rows, study, quality, threshold) | _model_facts(loaded, rows)
     evaluation |= {"scope": scope, "data_fingerprint": data_fingerprint, "sample_size": sample_size(loaded, predicted)}
     if scope == "time":
         evaluation["cut"] = str(cut_of(rows.table, study))
     analysis = analyze(_table_to_analyse(loaded, folds[0].learn if scope == "test" else rows, evaluation), "label")
-    _write(out, study, loaded, evaluation, predicted, quality, analysis)
-    return evaluation
+    study = study.model_copy(update={"gate": limits})
+    return _conclude(out, study, loaded, evaluation, predicted, quality, analysis, _decided_in_training(loaded, rows))
 
 
 def validate(
@@ -108,7 +114,7 @@ def validate(
     doing("Measuring the model")
     with threadpool_limits(1):
         predicted, threshold = with_flags(predict(model.parts, labelled(rows), study), study, model.threshold)
-        evaluation = assess(predicted, rows, study, quality, threshold, study.gate) | _model_facts(model, rows)
+        evaluation = assess(predicted, rows, study, quality, threshold) | _model_facts(model, rows)
     # A patient's split is a hash of their id. So a model that was trained without the test split has seen nobody in
     # the test split of these records either.
     is_new = pd.Series(False, rows.table.index)
@@ -123,8 +129,7 @@ def validate(
         "includes_training_patients": overlaps(model.record.population, rows.table["patient_id"][~is_new]),
         "test_split_auc": auc(unseen, study.seed) if is_measurable(unseen) else None,
     }
-    _write(out, study, model, evaluation, predicted, quality, None)
-    return evaluation
+    return _conclude(out, study, model, evaluation, predicted, quality)
 
 
 def evaluate_risks(
@@ -164,12 +169,11 @@ def evaluate_risks(
             baseline = cross_fitted(HazardEstimator(plain, "age_and_sex"), rows, list(folds_of(rows, plain)))
             predicted["baseline_risk"] = baseline[has_label]
         predicted, threshold = with_flags(predicted, study, threshold)
-        evaluation = assess(predicted, rows, study, quality, threshold, study.gate)
+        evaluation = assess(predicted, rows, study, quality, threshold)
     evaluation |= {"scope": "scores", "data_fingerprint": data_fingerprint, **(facts or {})}
     if not has_baseline:
         evaluation["baseline"] = NO_BASELINE
-    _write(out, study, None, evaluation, predicted, quality, None)
-    return evaluation
+    return _conclude(out, study, None, evaluation, predicted, quality)
 
 
 def within(rows: Rows, first: date | None, last: date | None) -> Rows:
@@ -212,15 +216,29 @@ def _table_to_analyse(model: RiskModel, rows: Rows, evaluation: dict[str, Any]) 
     return table.drop(columns=ranked[MOST_ANALYSED_INPUTS:]).rename(columns=model.title)
 
 
-def _write(
+def _decided_in_training(model: RiskModel, rows: Rows) -> Iterator[Finding]:
+    if rows.codes and (dropped := set(rows.codes.names) - set(usable_code_inputs(rows))):
+        yield found(rules.GROWING_INPUTS_DROPPED, summaries=sorted(set(map(summary_of, dropped))))
+    counts = model.record.trained_on
+    if counts["sampled_rows"] < counts["rows"]:
+        yield found(rules.ROWS_SAMPLED, sampled=counts["sampled_rows"], rows=counts["rows"])
+
+
+def _conclude(
     out: Path,
     study: Study,
     model: RiskModel | None,
     evaluation: dict[str, Any],
     predicted: pd.DataFrame,
     quality: dict[str, Any],
-    analysis: dict[str, Any] | None,
-) -> None:
+    analysis: dict[str, Any] | None = None,
+    of_training: Iterable[Finding] = (),
+) -> dict[str, Any]:
+    """Add the findings and the gate's verdict to an evaluation, write its files, and give it."""
+    evaluation = evaluation | as_json(
+        settled([*all_findings(evaluation, quality, analysis), *of_training], study.accept)
+    )
+    evaluation["gate"] = judge(evaluation, study.gate)
     page = evaluation_page(evaluation, study, model, quality, analysis)
     # A run has its quality.json from Process. For other records, this is the only account of their rows.
     companion = {"analysis.json": analysis} if analysis else {"quality.json": quality}
@@ -232,3 +250,4 @@ def _write(
             (draft / name).write_text(json.dumps(content, indent=1, allow_nan=False), encoding="utf-8")
         predicted.to_parquet(draft / "predictions.parquet", index=False)
         (draft / "report.html").write_text(page, encoding="utf-8")
+    return evaluation

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from heartline.common.findings import alarms_among, findings_in
+from heartline.common.text import listed
 from heartline.processing.study.modelling import Gate
 from heartline.training.report.verdict import baseline_of
 
@@ -20,6 +22,7 @@ def judge(evaluation: dict[str, Any], gate: Gate) -> dict[str, Any]:
         "lead_at_most": lead[1],
         "observed_expected_at_least": ratio[0],
         "observed_expected_at_most": ratio[1],
+        "alarms": len(evaluation.get("alarms", [])),
         "refusals": refusals(evaluation, gate),
     }
 
@@ -27,6 +30,8 @@ def judge(evaluation: dict[str, Any], gate: Gate) -> dict[str, Any]:
 def refusals(evaluation: dict[str, Any], gate: Gate) -> list[str]:
     """Why a model misses the gate's limits, which are inclusive. Empty if it meets them."""
     reasons = []
+    if alarms := alarms_among(findings_in(evaluation)):
+        reasons.append(f"An alarm has not been accepted: {listed(each.id for each in alarms)}.")
     auc, ratio = _metric(evaluation, "auc"), _metric(evaluation, "observed_expected")
     factor = gate.observed_expected_factor
     if auc is None:

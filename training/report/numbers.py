@@ -1,13 +1,11 @@
 """Formatting numbers for the report. Counts are rounded to the nearest ten, so that none discloses a few patients."""
 
-import re
 from typing import Any
 
+from heartline.common.findings import from_entry, in_words
 from heartline.common.small_counts import MIN_PATIENTS, blurred
 
 DASH = "\N{EN DASH}"
-# A number that stands alone: not part of a code, a date or a decimal, and not a span of time.
-_COUNT = re.compile(r"(?<![\w.,/*-])[1-9](?![\w/*%-]|[.,]\d| (year|day)s?\b)")
 
 
 def number(value: float | None, form: str = ",") -> str:
@@ -20,9 +18,9 @@ def count(value: float | None) -> str:
     return f"under {MIN_PATIENTS}" if (shown := blurred(round(value))) is None else f"{shown:,}"
 
 
-def without_small_counts(sentence: str) -> str:
-    """The sentence with "under 10" for each count from 1 to 9. Other steps give their warnings as finished text."""
-    return _COUNT.sub(f"under {MIN_PATIENTS}", sentence)
+def discreetly(entry: dict[str, Any]) -> str:
+    """The message of a finding from a JSON file, with its counts as the report gives them."""
+    return in_words(from_entry(entry), count)
 
 
 def table_1_cell(line: dict[str, Any], group: str, patients: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from heartline.processing.study.modelling import DEFAULT_FLAG_SHARE
 from heartline.training.metrics.bootstrap import DRAWS
 from heartline.training.model import RiskModel
 from heartline.training.report import charts, figures, numbers, verdict
-from heartline.training.report.cautions import ENOUGH_OUTCOMES, cautions
+from heartline.training.report.cautions import ENOUGH_OUTCOMES
 from heartline.training.report.checklist import TOPICS
 from heartline.training.report.question import question_in_words, study_in_words
 
@@ -45,8 +45,7 @@ def evaluation_page(
         analysis=analysis,
         headline_metrics=verdict.headline_metrics(evaluation),
         headline=verdict.headline(evaluation, analysis),
-        findings=verdict.findings(evaluation, analysis),
-        cautions=cautions(evaluation, quality, analysis),
+        conclusions=verdict.conclusions(evaluation, analysis),
     )
 
 
@@ -66,7 +65,7 @@ def _render(template: str, **context: Any) -> str:
         "estimate": verdict.estimate,
         "number": numbers.number,
         "count": numbers.count,
-        "without_small_counts": numbers.without_small_counts,
+        "discreetly": numbers.discreetly,
         "table_1_cell": numbers.table_1_cell,
     }
     environment.globals |= {"charts": charts, "MIN_PATIENTS": MIN_PATIENTS, "DRAWS": DRAWS}

@@ -1,4 +1,4 @@
-"""The verdict on a model and its main findings in plain words, for the top of the report and for the terminal."""
+"""The verdict on a model and its main conclusions in plain words, for the top of the report and for the terminal."""
 
 from typing import Any
 
@@ -50,6 +50,8 @@ def headline_metrics(evaluation: dict[str, Any]) -> list[tuple[str, str]]:
 
 def headline(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None) -> str:
     limits = "the gate's limits on these records" if evaluation["scope"] in ("external", "scores") else "the gate"
+    if evaluation.get("alarms"):
+        return f"an alarm puts these figures in doubt, so the model fails {limits}"
     if evaluation["gate"]["refusals"]:
         return f"the model fails {limits}"
     if evaluation.get("includes_training_patients"):
@@ -62,7 +64,7 @@ def headline(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None)
     return f"the model passes {limits}, {words} {baseline_of(evaluation)}{among}"
 
 
-def findings(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None) -> list[str]:
+def conclusions(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None) -> list[str]:
     metrics = evaluation["binary_classification_metrics"]
     leads = [comparison(metrics["auc_over_baseline"], baseline_of(evaluation))]
     # A blend is expected to be about as good as its better part, so only a clear difference is news.
@@ -93,8 +95,8 @@ def _discrimination(auc: dict[str, Any]) -> str:
     return f"{words} That could be chance." if lowest <= 0.5 else words
 
 
-def suspected_leaks(analysis: dict[str, Any] | None) -> list[str]:
-    return [warning["message"] for warning in (analysis or {}).get("warnings", []) if warning["kind"] == "leakage"]
+def suspected_leaks(analysis: dict[str, Any] | None) -> list[dict[str, Any]]:
+    return [result for result in (analysis or {}).get("leakage", []) if result["leak"]]
 
 
 def _side(metric: dict[str, Any], reference: float) -> int:

@@ -1,27 +1,24 @@
-"""Alarms: faults in an export that make a model's risks, or its list of patients, wrong.
+"""The alarms that only a model can raise: inputs whose values are not those that it was trained on.
 
-This file compares the inputs' values with those in training, and `feed_checks` follows the records over time. Patients
-who are merely different from the training ones raise no alarm. That is drift, which gets a note.
+The build has followed the records over time already. Patients who are merely different from the training ones raise no
+alarm. That is drift, which gets a caution.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from heartline.processing.records.arrivals import (
-    EVERYTHING,
-)
-from heartline.processing.step import ScoringRows
+from heartline.common import rules
+from heartline.common.findings import Finding, found
+from heartline.processing.jobs import ScoringRows
+from heartline.processing.records.change_points import LEAST_FACTOR
+from heartline.processing.records.feed_findings import FEWEST_EXPECTED, SURELY_A_UNIT, VANISHED
 from heartline.processing.study import Study
 from heartline.training.estimators.encoding import numbers
 from heartline.training.input_names import Subjects, code_of, summary_of
 from heartline.training.model import RiskModel, needed_inputs
 from heartline.training.monitoring import watched_code_inputs
 from heartline.training.rows import Rows
-from heartline.training.scoring.change_points import (
-    LEAST_FACTOR,
-)
-from heartline.training.scoring.feed_checks import FEWEST_EXPECTED, SURELY_A_UNIT, VANISHED, Alarm, FeedChecks
 
 _IN_THE_TESTS_UNIT = ("last", "mean", "min", "max", "first")  # unlike a count, these summaries change with the unit
 
@@ -37,28 +34,16 @@ def watched_inputs(model: RiskModel, study: Study) -> dict[str, str]:
     return {name: title for name, title in listed.items() if name in needed} | codes
 
 
-def find_alarms(model: RiskModel, study: Study, found: ScoringRows, rows: Rows) -> list[Alarm]:
-    """The faults in an export, one for each feed.
-
-    Args:
-        model: The model that scores it.
-        study: The model's study.
-        found: What `scoring_rows` made of the export, watching the model's `watched_inputs`.
-        rows: Those rows, with their inputs from codes.
-    """
-    alarms = list(_changed_units(model, rows))
-    if found.arrivals and EVERYTHING in found.arrivals.feeds:
-        watched = watched_inputs(model, study)
-        alarms = [*FeedChecks(model, study, found, found.arrivals, watched).alarms(), *alarms]
-    elif study.table:
-        alarms += _emptied_columns(model, rows)
-    first: dict[str, Alarm] = {}
-    for alarm in alarms:
-        first.setdefault(alarm.feed, alarm)
-    return list(first.values())
+def on_inputs(model: RiskModel, built: ScoringRows, rows: Rows) -> Iterator[Finding]:
+    """The alarms about the values in `rows`, which are those of `built` with their inputs from codes."""
+    unit_rules = (rules.UNIT_CHANGES.name, rules.VALUES_ABSURD.name)
+    known = {each.data["feed"] for each in built.findings if each.rule in unit_rules and each.level == rules.ALARM}
+    yield from (each for each in _changed_units(model, rows) if each.data["feed"] not in known)
+    if not built.has_feeds:
+        yield from _emptied_columns(model, rows)
 
 
-def _changed_units(model: RiskModel, rows: Rows) -> Iterator[Alarm]:
+def _changed_units(model: RiskModel, rows: Rows) -> Iterator[Finding]:
     """Inputs whose values lie several times above or below those in training, and hardly overlap with them."""
     needed = set(needed_inputs(model)) - {"age"}
     names = [each.name for each in model.record.inputs if each.categories is None and each.name in needed]
@@ -80,11 +65,10 @@ def _changed_units(model: RiskModel, rows: Rows) -> Iterator[Alarm]:
         if (times >= LEAST_FACTOR and is_apart) or (times >= SURELY_A_UNIT and not deciles[0] < middle < deciles[-1]):
             feed = code_of(name) if model.is_from_code(name) else name.removesuffix("_last")
             title = model.title(name, with_summary=False).removesuffix("_last")
-            words = f"The values of {title} are about {factor:.2g} times those in training. Check their unit."
-            yield Alarm(feed, None, words)
+            yield found(rules.UNIT_DIFFERS, feed, feed=feed, input=title, factor=float(f"{factor:.3g}"))
 
 
-def _emptied_columns(model: RiskModel, rows: Rows) -> Iterator[Alarm]:
+def _emptied_columns(model: RiskModel, rows: Rows) -> Iterator[Finding]:
     """A table has no feeds to follow over time, but one of its columns can still go blank."""
     needed = needed_inputs(model)
     for source in model.record.inputs:
@@ -92,5 +76,6 @@ def _emptied_columns(model: RiskModel, rows: Rows) -> Iterator[Alarm]:
             expected = (1 - in_training[0].shares[-1]) * len(rows)
             known = np.count_nonzero(~np.isnan(source.values(rows.table)))
             if expected >= FEWEST_EXPECTED and known <= VANISHED * expected:
-                words = f"{known:,} rows have a usable {source.name}, though by training about {expected:,.0f} would."
-                yield Alarm(source.name, None, f"{words} Check the column, and how its values are spelt.")
+                yield found(
+                    rules.COLUMN_BLANK, source.name, feed=source.name, seen=int(known), expected=round(expected)
+                )

@@ -1,6 +1,7 @@
 """The files of a scoring: the scores, marked with the model that made them, and the reports beside them."""
 
 import json
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from heartline.common.files import whole_files
+from heartline.common.findings import alarms_among, as_json
 from heartline.common.text import inert
 from heartline.processing.study import Study, migrated
 from heartline.training.model import RiskModel
@@ -26,14 +28,10 @@ def scores_and_report(
         scoring.scores["model_version"] = version
     scoring.scores["model_digest"] = model.digest
     scoring.scores["model_name"] = name = migrated(model.study).question_name
-    # The ratios go last, so that programs which read the earlier columns by position still work.
-    for size in scoring.scores.filter(like="ratio_"):
-        scoring.scores[size] = scoring.scores.pop(size)
     if study.index.kind.occasion:  # `index_date` is then the event's day, and an evaluation needs the list's too
         scoring.scores["as_of"] = scoring.as_of
-    alarms = [alarm.message for alarm in scoring.alarms]
-    if not len(scoring.scores):
-        alarms.append("No patient could be scored.")
+    alarms, findings = alarms_among(scoring.findings), as_json(scoring.findings)
+    broken = [each.data for each in alarms if "feed" in each.data]
     report = {
         "format_version": DRIFT_FORMAT,
         "model_name": name,
@@ -45,12 +43,16 @@ def scores_and_report(
         "unscored": len(scoring.unscored),
         "drift_measured": bool(scoring.drift["inputs"] or scoring.drift["risk"]),
         "alarm_count": len(alarms),  # a pipeline's condition cannot count a list
-        "alarms": alarms,
-        "broken_feeds": [{"feed": each.feed, "day": str(each.day) if each.day else None} for each in scoring.alarms],
-        "notes": scoring.notes,
+        **findings,
+        "notes": findings["warnings"],
+        "broken_feeds": [{"feed": _feed_name(each), "day": each.get("day")} for each in broken],
         **scoring.drift,
     }
     return scoring, report
+
+
+def _feed_name(about: Mapping[str, Any]) -> str:
+    return f"{about['feed']} at {about['site']}" if about.get("site") else about["feed"]
 
 
 def write_scoring(scoring: Scoring, report: dict[str, Any], file: Path, beside: Path | None = None) -> None:

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heartline.common import rules
 from heartline.common.errors import InputError
+from heartline.common.findings import as_json, findings_in, found
 from heartline.processing.columns import TABLE_ROW, has_outcome
 from heartline.processing.sources import fingerprint
 from heartline.processing.step import process
@@ -40,38 +42,34 @@ def evaluate_issued(scores: pd.DataFrame, records: Path, study: Study, work: Pat
         out: The folder for the results.
     """
     scores = _distinct(scores, study)
-    found, whole_horizon = _matched(scores, records, study, work), study.days_in_horizon
-    days_so_far = _horizon_so_far(found, study)
+    matched, whole_horizon = _matched(scores, records, study, work), study.days_in_horizon
+    days_so_far = _horizon_so_far(matched, study)
     if days_so_far:
         shorter = {"name": study.question_name, "horizon_years": None, "horizon_days": days_so_far}
         study = study.model_copy(update=shorter)
-        found = _matched(scores, records, study, work)
+        matched = _matched(scores, records, study, work)
     # A list leaves out those who had the outcome between their index date and its own day. That is immortal time.
-    issued, indexed = pd.to_datetime(found.scores["as_of"]), pd.to_datetime(found.scores["index_date"])
+    issued, indexed = pd.to_datetime(matched.scores["as_of"]), pd.to_datetime(matched.scores["index_date"])
     immortal_days = (issued - indexed).dt.days.fillna(0).clip(lower=0).to_numpy()
     # Under a constant hazard, the chance of no outcome in a share of the horizon is the whole one to that power.
-    risks, share = found.scores["risk"].to_numpy(), (study.days_in_horizon - immortal_days).clip(0) / whole_horizon
+    risks, share = matched.scores["risk"].to_numpy(), (study.days_in_horizon - immortal_days).clip(0) / whole_horizon
     risks = np.where(share < 1, 1 - (1 - risks) ** share, risks)
 
-    warnings = []
-    if lost := len(scores) - len(found.scores.drop_duplicates(_keys(scores, study))):
-        warnings.append(
-            f"{lost:,} of the {len(scores):,} scores are left out: their patients are not in the records, or were not "
-            "eligible or followed on that day. quality.json counts them by rule, under `flow`."
-        )
-    if unlabelled := int(found.rows.table["label"].isna().sum()):
-        warnings.append(
-            f"{unlabelled:,} scores cannot be followed for {study.horizon}, since the records end or the patient left. "
-            "Those who left are made up for by weights."
-        )
-    flagged = risks[found.scores["flagged"].fillna(False).to_numpy(bool)]
+    # The scores served as an index file, of which the user knows nothing.
+    of_the_file = (rules.INDEX_ROWS_UNKNOWN.name, rules.INDEX_ROWS_LOST.name)
+    findings = [each for each in findings_in(matched.quality) if each.rule not in of_the_file]
+    if lost := len(scores) - len(matched.scores.drop_duplicates(_keys(scores, study))):
+        findings.append(found(rules.SCORES_LEFT_OUT, lost=lost, scores=len(scores)))
+    if unlabelled := int(matched.rows.table["label"].isna().sum()):
+        findings.append(found(rules.SCORES_CENSORED, scores=unlabelled, horizon=study.horizon))
+    flagged = risks[matched.scores["flagged"].fillna(False).to_numpy(bool)]
     # Risks that were scaled down by different shares have no threshold in common.
     has_threshold = len(flagged) > 0 and not immortal_days.any()
     return evaluate_risks(
         risks,
-        found.rows,
+        matched.rows,
         study,
-        found.quality | {"warnings": warnings + found.quality["warnings"]},
+        matched.quality | as_json(findings),
         out,
         data_fingerprint=fingerprint(records),
         threshold=float(flagged.min()) if has_threshold else None,
@@ -127,7 +125,6 @@ def _matched(scores: pd.DataFrame, records: Path, study: Study, work: Path) -> _
         scores[["patient_id", "index_date"]].to_parquet(file, index=False)
         asked = asked.model_copy(update={"index": Index(at="table", file=file.name).with_path(file)})
     quality = process(records, folder / "features", asked, for_training=False)
-    quality["warnings"] = [each for each in quality["warnings"] if "rows of the index file" not in each]
     rows, keys = read_features(folder / "features"), _keys(scores, study)
     if study.table and _with_keys(rows.table).duplicated(keys).any():
         raise InputError(f"A patient has several rows, so the scores need {TABLE_ROW}: each row's number, from 1.")
@@ -140,12 +137,12 @@ def _matched(scores: pd.DataFrame, records: Path, study: Study, work: Path) -> _
     return _Matched(Rows(rows.table[has_score].reset_index(drop=True)), joined[has_score], quality)
 
 
-def _horizon_so_far(found: _Matched, study: Study) -> int | None:
+def _horizon_so_far(matched: _Matched, study: Study) -> int | None:
     """A shorter horizon to evaluate at, in days, or None for the study's own.
 
     It is the one that shows the most outcomes. The study's own is kept if it shows at least half as many.
     """
-    table, end = found.rows.table, found.quality["data_end"]
+    table, end = matched.rows.table, matched.quality["data_end"]
     if not end or table["label"].notna().all():
         return None
     last = np.datetime64(date.fromisoformat(end)) - np.timedelta64(study.outcome.confirm_within_days or 0, "D")
@@ -162,7 +159,7 @@ def _horizon_so_far(found: _Matched, study: Study) -> int | None:
         return None
     if so_far >= MIN_PATIENTS_TO_EVALUATE or not days:
         return days
-    risks = found.scores["risk"].groupby(table["patient_id"].to_numpy())
+    risks = matched.scores["risk"].groupby(table["patient_id"].to_numpy())
     followed = pd.Series(passed).groupby(table["patient_id"].to_numpy()).max().clip(0, study.days_in_horizon)
     expected = (1 - (1 - risks.mean()) ** (followed / study.days_in_horizon)).sum()
     raise InputError(

@@ -15,14 +15,17 @@ from typing import Any, cast
 import pyarrow as pa
 from pyarrow import parquet
 
+from heartline.common import rules
 from heartline.common.errors import InputError
+from heartline.common.findings import as_json, found
 from heartline.common.scratch import scratch_folder
 from heartline.processing.engine.repeating import RepeatingShard
 from heartline.processing.engine.shard import open_shard
+from heartline.processing.jobs import ScoringRows
 from heartline.processing.readers import omop, synthea
 from heartline.processing.readers.arrays import texts
 from heartline.processing.records.profile import Profile
-from heartline.processing.step import ScoringRows, requested_rows
+from heartline.processing.records_step import requested_rows
 from heartline.processing.study import stored_study
 from heartline.training.code_inputs import CodeInputs
 from heartline.training.model import RiskModel
@@ -48,10 +51,6 @@ _UNUSED_TABLES = [
 ]
 # JSON often leaves out a key whose value is null. It is put back, unless another key looks like a misspelling of it.
 _OFTEN_NULL = {"patients": ("DEATHDATE", "death|dead|dod|deceased|died"), "observations": ("UNITS", "unit|uom")}
-_NO_PROFILE = (
-    "This model has no profile of its training records. If those began on a set day, records from before it can give "
-    "another risk here than in a whole export. Train the model again."
-)
 
 
 def holds_records(body: Any) -> bool:
@@ -80,7 +79,7 @@ class RecordScorer:
         self._opened.close()
 
     def answer(self, body: dict[str, Any], text: str) -> dict[str, Any]:
-        """`predictions` and `unscored` for a request's `body`, which was read from `text`, and any `warnings`."""
+        """`predictions` and `unscored` for a request's `body`, which was read from `text`, and any findings."""
         with self._lock, scratch_folder() as folder:
             if is_bundle(body):
                 as_of = _day(body.get("timestamp"), "The bundle's timestamp")
@@ -88,8 +87,8 @@ class RecordScorer:
             else:
                 as_of = _day(body.get("as_of"), "as_of")
                 _write_tables(body, folder)
-            found = self._rows(folder, as_of)
-        rows = Rows(found.rows, CodeInputs(found.codes))
+            built = self._rows(folder, as_of)
+        rows = Rows(built.rows, CodeInputs(built.codes))
         reasons = self._explainer.leading(rows).filter(like="reason").to_numpy()
         predictions = [
             {
@@ -99,13 +98,12 @@ class RecordScorer:
                 "reasons": [each for each in own if isinstance(each, str)],
             }
             for patient, risk, own in zip(
-                found.rows["patient_id"], self._model.risk(rows).tolist(), reasons, strict=True
+                built.rows["patient_id"], self._model.risk(rows).tolist(), reasons, strict=True
             )
         ]
-        answer = {"predictions": predictions, "unscored": found.unscored.to_dict("records")}
-        warnings = found.quality["warnings"] if self._profile else [_NO_PROFILE, *found.quality["warnings"]]
-        if warnings:
-            answer["warnings"] = [_in_a_request(each) for each in warnings]
+        answer = {"predictions": predictions, "unscored": built.unscored.to_dict("records")}
+        if findings := built.findings if self._profile else [found(rules.NO_PROFILE), *built.findings]:
+            answer |= {key: value for key, value in as_json(findings).items() if value}
         return answer
 
     def _rows(self, folder: Path, as_of: date) -> ScoringRows:
@@ -180,7 +178,7 @@ def _in_a_request(message: str) -> str:
     return re.sub(r" Put date_order = .*", " Write them as YYYY-MM-DD.", message)
 
 
-def _bundle_place(found: re.Match[str]) -> str:
-    if not found[1]:
+def _bundle_place(place: re.Match[str]) -> str:
+    if not place[1]:
         return "The bundle"
-    return "the bundle's entries" if found[2] else "the bundle's entry"
+    return "the bundle's entries" if place[2] else "the bundle's entry"

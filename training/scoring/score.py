@@ -1,12 +1,15 @@
 """Scoring an export: each eligible patient's risk on one day, with its reasons, the drift and any alarms."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from heartline.common import rules
+from heartline.common.findings import Finding, as_json, found, settled
 from heartline.processing.columns import KEYS
 from heartline.processing.step import ScoringRows, scoring_rows
 from heartline.processing.study import Study
@@ -15,8 +18,7 @@ from heartline.training.model import RiskModel
 from heartline.training.monitoring import absent_codes, input_drift, risk_drift
 from heartline.training.report import cautions
 from heartline.training.rows import Rows
-from heartline.training.scoring.alarms import find_alarms, watched_inputs
-from heartline.training.scoring.feed_checks import Alarm
+from heartline.training.scoring.alarms import on_inputs, watched_inputs
 from heartline.training.scoring.reasons import Explainer
 
 MIN_ROWS_FOR_DRIFT = 200  # fewer differ from the training rows by chance alone
@@ -29,42 +31,48 @@ class Scoring:
     unscored: pd.DataFrame  # patient_id, reason
     quality: dict[str, Any]
     drift: dict[str, Any]  # `inputs`, a list, and `risk`: each entry has `column`, `psi` and `level`
-    alarms: list[Alarm]
-    notes: list[str]  # what else the reader of these scores should know
+    findings: list[Finding]
 
 
 def rows_to_score(model: RiskModel, data: Path, study: Study, as_of: date | None = None) -> tuple[ScoringRows, Rows]:
     """Build the model's inputs from `data`. Gives all that the build found, and its rows as a model takes them."""
-    found = scoring_rows(
+    built = scoring_rows(
         data,
         study,
         as_of,
         vocabulary=model.record.vocabulary,
         profile=model.record.profile,
         trained_on_labels=model.record.labels_from_file,
-        watched=list(watched_inputs(model, study)),
+        watched=watched_inputs(model, study),
     )
-    return found, Rows(found.rows, CodeInputs(found.codes))
+    rows = Rows(built.rows, CodeInputs(built.codes))
+    findings = settled([*built.findings, *on_inputs(model, built, rows)], study.accept)
+    return replace(built, findings=findings), rows
 
 
 def score_records(model: RiskModel, data: Path, study: Study, as_of: date | None = None) -> Scoring:
     """Score everyone in `data` who is eligible on `as_of`, by default the records' last real day."""
-    found, rows = rows_to_score(model, data, study, as_of)
+    built, rows = rows_to_score(model, data, study, as_of)
     scores = score(model, rows)
     drift: dict[str, Any] = {"inputs": [], "risk": None}
     if len(rows) >= MIN_ROWS_FOR_DRIFT:
         of_risks = risk_drift(model, scores["risk"].to_numpy(), scores["patient_id"])
         drift = {"inputs": input_drift(model, rows), "risk": of_risks}
-    notes = cautions.unrecorded(absent_codes(model, rows))
+    findings = settled([*_on_the_list(model, built, rows, drift), *built.findings], study.accept)
+    return Scoring(built.as_of, scores, built.unscored, built.quality | as_json(built.findings), drift, findings)
+
+
+def _on_the_list(model: RiskModel, built: ScoringRows, rows: Rows, drift: dict[str, Any]) -> Iterator[Finding]:
+    if not len(rows):
+        yield found(rules.NOBODY_SCORED)
+    yield from cautions.unrecorded(absent_codes(model, rows))
     if model.record.survivors_only:
-        notes.append(cautions.SURVIVORS)
-    if (end := found.quality["data_end"]) and str(found.as_of) > end:
-        notes.append(f"The records end on {end}. They may lack deaths, diagnoses and readings since then.")
-    notes += cautions.drifted(drift["inputs"])
+        yield found(rules.SURVIVORS_ONLY)
+    if (end := built.quality["data_end"]) and str(built.as_of) > end:
+        yield found(rules.RECORDS_END_EARLIER, day=end)
+    yield from cautions.drifted(drift["inputs"])
     if drift["risk"] and drift["risk"]["level"] == "large":
-        notes.append("The risks are distributed very differently than in training.")
-    alarms = find_alarms(model, study, found, rows)
-    return Scoring(found.as_of, scores, found.unscored, found.quality, drift, alarms, notes + found.quality["warnings"])
+        yield found(rules.RISKS_DRIFT)
 
 
 def score(model: RiskModel, scored: Rows) -> pd.DataFrame:

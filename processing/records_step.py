@@ -1,0 +1,245 @@
+"""The builder for dated records: from their folder to a feature table, or to the rows to score."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from datetime import date
+from functools import partial, reduce
+from operator import add
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from heartline.common.errors import InputError
+from heartline.common.findings import Finding, settled
+from heartline.common.progress import doing
+from heartline.processing import build
+from heartline.processing.engine.counts import Counts, summed
+from heartline.processing.engine.shard import Shard, Table, open_shard
+from heartline.processing.engine.shards import OneMachine, Shards
+from heartline.processing.features import flow, table
+from heartline.processing.features.index_file import read_index
+from heartline.processing.features.precursors import find_precursors
+from heartline.processing.features.vocabulary import USUAL_WINDOWS, CodeChoices, Term, choose_vocabulary, choose_windows
+from heartline.processing.jobs import Job, ScoringRows
+from heartline.processing.output import findings as notes
+from heartline.processing.output.code_table import CodeTable
+from heartline.processing.output.meds import write_events, write_labels
+from heartline.processing.output.quality import describe_records, describe_study
+from heartline.processing.readers.source import Source
+from heartline.processing.records.arrivals import KIND
+from heartline.processing.records.feed_findings import FeedChecks, changes_learnt
+from heartline.processing.records.ingest import Records, ScoringTerms, Survey, ingest, ingest_request
+from heartline.processing.records.limits import check_some_stays
+from heartline.processing.records.loading import load
+from heartline.processing.records.profile import Profile
+from heartline.processing.sampling import take_sample
+from heartline.processing.sources import open_source
+from heartline.processing.staging import stage as stage
+from heartline.processing.study import Study
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]]:
+    study, sample = job.study, job.sample
+    source, trained = open_source(job.data, study), Profile.stored(job.profile) if job.profile else None
+    with open_shard() as shard:
+        index_file = read_index(shard, study, exact_ids=source.format.name == "fhir")
+        if index_file and index_file.has_labels:
+            study = study.with_given_labels()
+        with _ingested(shard, source, study, job.engine, trained, job.vocabulary) as (records, survey):
+            # Ingest has seen all the patients, so the sample's rows are the same as in the whole table.
+            records = take_sample(records, sample, study) if sample else records
+            question = build.Question(study, survey.coverage, index_file)
+            doing("Making the rows")
+            eligible = build.eligible_rows(records, question)
+            counts = summed([survey.counts, eligible.counts()])
+            check_some_stays(counts, survey.types, study)
+            steps = flow.describe_flow(counts, build.EVERYONE, question.flow_steps)
+            flow.check_some_rows(steps, survey.coverage.first_day, survey.coverage.end)
+            doing("Making the inputs and outcomes")
+            codes = CodeChoices(job.vocabulary or [], _windows(study, trained))
+            if job.as_meds:
+                write_events(shard, eligible, survey, study, draft)
+            elif job.vocabulary is None and study.inputs.all_codes:
+                codes = _choose_codes(eligible, question, survey)
+            finished = eligible.map(partial(build.finish, question=question)).persist()
+            rows = table.with_weights(shard, finished.gather(lambda state: state.rows))
+            if job.as_meds:
+                write_labels(shard, rows, draft)
+            else:
+                _code_table(shard, finished, rows, question, codes.vocabulary, codes.windows_days).write(draft)
+                table.write_rows(shard, rows, study, draft / "features.parquet")
+        quality = describe_records(source, counts, survey) | {"sample": asdict(sample) if sample else None}
+        quality |= {"flow": steps} | table.describe_table(shard, rows)
+    quality = describe_study(quality, counts, survey, question, codes)
+    inputs = _titles(codes.vocabulary, study)
+    of_feeds = settled(_check_feeds(survey, counts, study, inputs, codes.vocabulary, is_scoring=False), study.accept)
+    quality["profile"] = (trained or _completed(survey.profile, codes, inputs, of_feeds)).model_dump(mode="json")
+    of_records = notes.on_records(source, counts, survey, study, quality)
+    return quality, [*of_feeds, *of_records, *notes.on_training(quality, survey, question, codes)]
+
+
+def check_trainable(quality: dict[str, Any], study: Study) -> None:
+    flow.check_enough_outcomes(quality, study.days_in_horizon)
+
+
+def scoring_rows(job: Job) -> ScoringRows:
+    study, as_of, vocabulary = job.study, job.as_of, job.vocabulary or []
+    _check_day(as_of)
+    source, trained = open_source(job.data, study), Profile.stored(job.profile) if job.profile else None
+    if job.trained_on_labels:
+        study = study.with_given_labels()
+    terms = ScoringTerms(as_of, list(job.watched))
+    with open_shard() as shard, _ingested(shard, source, study, job.engine, trained, vocabulary, terms) as ingested:
+        records, survey = ingested
+        day = as_of or survey.coverage.end
+        question = build.Question(study, survey.coverage, None, day, job.trained_on_labels, is_latest=not as_of)
+        doing("Making the inputs")
+        rows, codes, unscored, counts = _scored(shard, records, question, vocabulary, trained)
+    counts = summed([survey.counts, counts])
+    quality = describe_records(source, counts, survey) | {"sample": None}
+    findings = _check_feeds(survey, counts, study, job.watched, vocabulary, is_scoring=True)
+    findings += notes.on_records(source, counts, survey, study, quality)
+    return ScoringRows(day, rows, codes, unscored, quality, findings, has_feeds=True)
+
+
+def requested_rows(
+    shard: Shard,
+    data: Path,
+    study: Study,
+    as_of: date,
+    vocabulary: list[Term],
+    trained: Profile | None,
+    trained_on_labels: bool,
+) -> ScoringRows:
+    """As `scoring_rows`, for the few patients of a request. They get no quality report."""
+    _check_day(as_of)
+    source = open_source(data, study)
+    if trained_on_labels:
+        study = study.with_given_labels()
+    raw, codings, read = load(shard, source)
+    loaded = OneMachine(shard, raw), codings, read
+    records, survey = ingest_request(source, loaded, study, trained, _known_units(vocabulary), as_of)
+    question = build.Question(study, survey.coverage, None, as_of, trained_on_labels)
+    rows, codes, unscored, counts = _scored(shard, records, question, vocabulary, trained)
+    return ScoringRows(as_of, rows, codes, unscored, {}, list(notes.on_a_request(summed([survey.counts, counts]))))
+
+
+def _check_day(as_of: date | None) -> None:
+    if as_of and not 1850 <= as_of.year <= 2260:
+        raise InputError(f"{as_of} is no possible scoring date.")
+
+
+def _scored(
+    shard: Shard, records: Shards[Records], question: build.Question, vocabulary: list[Term], trained: Profile | None
+) -> tuple["pd.DataFrame", CodeTable, "pd.DataFrame", Counts]:
+    """The rows to score, their inputs from codes, the other patients with their reasons, and the stages' counts."""
+    study = question.study
+    finished = build.eligible_rows(records, question).map(partial(build.finish, question=question)).persist()
+    rows = finished.gather(lambda state: state.rows)
+    lines = list(_code_table(shard, finished, rows, question, vocabulary, _windows(study, trained)).lines)
+    unscored = shard.arrow("FROM unscored ORDER BY patient_id", unscored=finished.gather(lambda state: state.unscored))
+    with shard.keeping_order():
+        ordered = shard.arrow(table.in_order(shard, rows, study), rows=rows)
+    return ordered.to_pandas(), CodeTable(vocabulary, lines), unscored.to_pandas(), finished.counts()
+
+
+def _known_units(vocabulary: list[Term] | None) -> dict[str, str]:
+    return {term.code: term.unit for term in vocabulary or [] if term.unit}
+
+
+def _windows(study: Study, trained: Profile | None) -> Sequence[float]:
+    if not study.inputs.chooses_windows:
+        return study.inputs.windows_days
+    return trained.windows_days if trained else USUAL_WINDOWS
+
+
+def _choose_codes(eligible: Shards[build.Eligible], question: build.Question, survey: Survey) -> CodeChoices:
+    study = question.study
+    counted = reduce(add, eligible.collect(partial(build.count_eligible_codes, question=question)))
+    vocabulary, past_the_cap = choose_vocabulary(counted.patients, survey.types, study)
+    is_chosen_here = study.inputs.chooses_windows and not survey.trained
+    windows = choose_windows(counted.history_lengths) if is_chosen_here else _windows(study, survey.trained)
+    return CodeChoices(vocabulary, windows, past_the_cap, find_precursors(counted.followed))
+
+
+def _titles(vocabulary: list[Term], study: Study) -> dict[str, str]:
+    """Every input that has a feed, by its name. A measurement comes before its code."""
+    listed = {name: name for name in study.measurements} | {f"has_{name}": name for name in study.conditions}
+    return listed | {
+        each.code: f"{each.description} ({each.code})" if each.description else each.code for each in vocabulary
+    }
+
+
+def _check_feeds(
+    survey: Survey, counts: Counts, study: Study, inputs: Mapping[str, str], vocabulary: list[Term], is_scoring: bool
+) -> list[Finding]:
+    assert survey.arrivals
+    codes = [term.code for term in vocabulary]
+    return FeedChecks(
+        survey.arrivals, survey.feeds, counts, study, inputs, codes, survey.trained, is_scoring
+    ).findings()
+
+
+def _completed(profile: Profile, codes: CodeChoices, inputs: Collection[str], of_feeds: list[Finding]) -> Profile:
+    """Ingest's profile with what the later stages decided: the inputs' units, the windows and the feeds' changes."""
+    arrivals = {
+        part: {name: share for name, share in shares.items() if part == KIND or name in inputs}
+        for part, shares in profile.arrivals.items()
+    }
+    decided = {
+        "units": {term.code: term.unit for term in codes.vocabulary},
+        "windows_days": list(codes.windows_days),
+        "arrivals": arrivals,
+        "changes": changes_learnt(of_feeds),
+    }
+    return profile.model_copy(update=decided)
+
+
+def _code_table(
+    shard: Shard,
+    finished: Shards[build.Finished],
+    rows: Table,
+    question: build.Question,
+    vocabulary: list[Term],
+    windows: Sequence[float],
+) -> CodeTable:
+    """The inputs from every code. `rows` must hold the rows of all the shards."""
+    lines = partial(
+        build.code_lines,
+        question=question,
+        vocabulary=vocabulary,
+        windows_days=windows,
+        first_rows=table.first_rows(shard, rows),
+    )
+    return CodeTable.of(vocabulary, finished.in_order(lines))
+
+
+@contextmanager
+def _ingested(
+    shard: Shard,
+    source: Source,
+    study: Study,
+    engine: str,
+    trained: Profile | None,
+    vocabulary: list[Term] | None,
+    scoring: ScoringTerms | None = None,
+) -> Iterator[tuple[Shards[Records], Survey]]:
+    """Read and ingest the records on one machine or on Spark. Their tables last until the block ends."""
+    units = _known_units(vocabulary)
+    doing("Reading and checking the records")
+    with ExitStack() as stack:
+        if engine == "duckdb":
+            raw, codings, counts = load(shard, source)
+            yield ingest(source, (OneMachine(shard, raw), codings, counts), study, trained, units, scoring)
+        else:
+            from heartline.processing.spark.session import open_session
+
+            session = stack.enter_context(open_session())
+            from heartline.processing.spark import cluster
+
+            persisted: list[Any] = []
+            stack.callback(cluster.release, persisted)
+            yield ingest(source, cluster.load(session, shard, source, persisted), study, trained, units, scoring)
