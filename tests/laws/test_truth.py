@@ -1,0 +1,77 @@
+"""Truth: where the true risks are known, the risks that are issued have their mean, whichever contacts are recorded.
+
+A path trains on a made-up world. It gives some patients' issued risks, their true ones, and the number of rows that
+showed training their outcome. tests/training/test_quality.py holds the default study's five-year risks to this law.
+"""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import heartline
+from tests.laws import cohorts as c
+from tests.laws.simulate_stays import hospital, true_risk
+from tests.training.simulation import population
+
+HORIZON = 5  # years
+FASTER = 5  # than the simulator's hazards, since a common outcome narrows the tolerance
+
+
+def table_of(people, leaving, dying, seed):
+    """A table with `label`, `days` and `status`, and its true risks. The rates are yearly, and the same for all."""
+    random = np.random.default_rng([seed, 1])
+    hazard = -np.log1p(-people.true_risk) / 5 * FASTER
+    ends = pd.DataFrame(
+        {
+            "ill": people.years_to_outcome / FASTER,
+            "dead": random.exponential(size=len(people)) / max(dying, 1e-9),
+            "well": np.minimum(random.exponential(size=len(people)) / max(leaving, 1e-9), HORIZON + 1),
+        }
+    )
+    table = people[["patient_id", "age", "sex", "systolic", "bmi", "has_diabetes", "kidney"]].assign(
+        label=ends.ill <= HORIZON, days=np.ceil(ends.min(axis=1) * 365.25), status=ends.idxmin(axis=1)
+    )
+    return table, hazard / (hazard + dying) * -np.expm1(-HORIZON * (hazard + dying))
+
+
+def of_a_table(keys, leaving=0, dying=0):
+    table, _ = table_of(population(3000, c.SEED), leaving, dying, c.SEED)
+    rows = heartline.features(table, study=c.RECORDS_STUDY | {"table": keys}, quiet=True)
+    fresh, true = table_of(population(3000, c.SEED + 1), leaving, dying, c.SEED + 1)
+    return heartline.fit(rows).score(fresh, quiet=True).risk, true, rows.label.count()
+
+
+def of_readmission(contacts, days, **keys):
+    """The risks as they stand on the day of each discharge."""
+    tables, truth = hospital(2500, c.SEED, contacts)
+    study = {
+        "horizon_days": days,
+        "min_history_days": 0,
+        "index": {"at": "discharges"},
+        "outcome": {"event": "admission"},
+    }
+    rows = heartline.features(tables, study=c.RECORDS_STUDY | study | keys, quiet=True)
+    ever = truth.set_index(["patient_id", "index_date"]).ever
+    ever = ever[list(zip(rows.patient_id, pd.to_datetime(rows.index_date), strict=True))]
+    return heartline.fit(rows).predict(rows), true_risk(ever, days), rows.label.count()
+
+
+LABEL = {"label": "label", "ignore": ["days", "status"]}
+TIMED = {"days": "days", "event": "status", "positive": "ill", "ignore": ["label"]}
+PATHS = {
+    "table with a label": partial(of_a_table, LABEL),
+    "table with a time to event, leavers and deaths": partial(of_a_table, TIMED | {"death": "dead"}, 0.15, 0.1),
+}
+SLOW_PATHS = {
+    "readmission in 30 days, with a family doctor": partial(of_readmission, "practice", 30),
+    "readmission in 30 days, stays, all followed": partial(of_readmission, "stays", 30, infer_follow_up=False),
+    "readmission in 30 days, aftercare, all followed": partial(of_readmission, "aftercare", 30, infer_follow_up=False),
+}
+
+
+@c.on_each(PATHS, slow=SLOW_PATHS)
+def test_the_mean_risk_is_the_true_one(path):
+    issued, true, rows = path()
+    standard_error = np.sqrt(true.mean() * (1 - true.mean()) / rows)  # of the rate that training saw
+    assert abs(issued.mean() - true.mean()) <= c.STANDARD_ERRORS * standard_error
