@@ -30,6 +30,15 @@ def test_a_run_leaves_its_results_and_registers_a_model_pending_approval(first):
         assert all("/" not in name for name in archive.getnames())
 
 
+def test_with_no_arguments_it_trains_on_the_bundled_sample_and_says_where_the_report_is(project):
+    """What `make run` does."""
+    screen = project.heartline("run", apart=True)
+    assert "The gate passed" in screen.stdout and screen.stderr == ""
+    [report] = project.home.glob("runs/*/results/report.html")
+    assert str(report.relative_to(project.folder)) in screen.stdout
+    assert [(model["version"], model["status"]) for model in project.json("models", "list")] == [(1, "pending")]
+
+
 def test_the_table_is_the_one_that_features_builds(first, population, project):
     project.heartline("features", population, "--out", "alone")
     alone = project.folder / "alone"
