@@ -6,11 +6,14 @@ import sys
 import urllib.request
 import uuid
 import warnings
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import psycopg
 import pytest
+from moto.cloudformation.models import Stack
 from moto.server import ThreadedMotoServer
 
 from heartline.pipeline.runs.offline import offline_environment
@@ -92,7 +95,9 @@ def definition_of():
 def moto_server():
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    parsed = cache(Stack.parse_template)  # each test deploys the same template, and parsing it is most of that
+    with mock.patch.object(Stack, "parse_template", staticmethod(lambda template: deepcopy(parsed(template)))):
+        yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
     server.stop()
 
 
