@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The lock file pins every extra too. Each target installs only what it needs, at those versions.
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint requirements.lock
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
 # The tests start many processes, which are quicker with cached bytecode. Two workers leave no core for BLAS.
 PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
@@ -18,9 +18,9 @@ run: .venv/installed
 	$(BIN)/heartline run $(ARGS)
 
 check: lint
-	$(BIN)/pytest -n 2 --dist loadfile --quiet $(CORE_TESTS)
+	$(PYTEST) --quiet $(CORE_TESTS)
 
-test: .venv/installed-dev
+test: .venv/installed-test
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: .venv/installed-dev
@@ -54,17 +54,22 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml requirements.lock | $(BIN)/uv
 	@echo "Installing into .venv. The first time takes a minute or two."
-	$(INSTALL) --editable .
+	$(INSTALL) --compile-bytecode --editable .
 	@touch $@
 
-.venv/installed-dev: .venv/installed
+# Without Spark, JupyterLab and MkDocs, which only slow tests use. The tests compile just the modules that they import.
+.venv/installed-test: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable '.[dev,postgres]' ipykernel
+	@touch $@
+
+.venv/installed-dev: .venv/installed-test
 	$(INSTALL) --editable '.[dev,spark,postgres,notebooks,docs]'
 	@touch $@
 
 .venv/installed-docs: .venv/installed
-	$(INSTALL) --editable '.[docs]'
+	$(INSTALL) --compile-bytecode --editable '.[docs]'
 	@touch $@
 
 .venv/installed-notebooks: .venv/installed
-	$(INSTALL) --editable '.[notebooks]'
+	$(INSTALL) --compile-bytecode --editable '.[notebooks]'
 	@touch $@

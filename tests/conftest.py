@@ -1,7 +1,7 @@
 import gc
-import itertools
 import os
 import subprocess
+import tomllib
 from collections import defaultdict
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from hypothesis import settings
 from tests import forks
 
 ROOT = Path(__file__).parent.parent
+HEAVY = tomllib.loads((ROOT / "tests" / "heavy.toml").read_text())
 # Each of these folders shares a trained model, which a second worker would train again. Other files go to any worker.
 ON_ONE_WORKER = ("tests/pipeline/", "tests/training/", "tests/scoring/")
 # These go first, so that the workers finish at about the same time.
@@ -22,14 +23,22 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)  # pytest and xdist read the marks in their own hooks of this name
 def pytest_collection_modifyitems(items):
-    cases = defaultdict(itertools.count)
+    cases = defaultdict(list)
     for item in items:
-        sweep = item.get_closest_marker("sweep")
-        if sweep and next(cases[item.path, item.originalname]) % sweep.kwargs["every"]:
-            item.add_marker("slow")
         file = item.nodeid.partition("::")[0]
+        cases[file, item.originalname].append(item)
         item.add_marker(pytest.mark.xdist_group(next(filter(file.startswith, ON_ONE_WORKER), file)))
+    for file, tests in HEAVY.items():
+        for name, quick in tests.items():
+            mark_slow(cases[file, name], but=quick)
     items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+
+
+def mark_slow(cases, but):
+    quick = {number * len(cases) // but for number in range(but)}
+    for place, case in enumerate(cases):
+        if place not in quick:
+            case.add_marker("slow")
 
 
 def pytest_collection_finish():

@@ -67,6 +67,7 @@ def test_a_docstring_says_what_it_is_and_describes_each_argument(name):
         assert re.findall(r"(?m)^    \*{0,2}(\w+): \S", section) == arguments
 
 
+@pytest.mark.slow  # they are the manual's reference
 @pytest.mark.parametrize("name", [name for name in CALLABLES if name not in ON_AWS])  # test_aws_targets.py runs those
 def test_the_example(name, first_run, clinics, tmp_path, monkeypatch):
     """Each gets its own copy of the history of one run, so that none depends on another."""

@@ -4,10 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
-import pyspark
 import pytest
 
 from heartline.processing.study import load_study, write_study
@@ -43,7 +43,7 @@ def test_a_failing_step_keeps_its_message_and_status_and_logs_no_patient(populat
     pd.read_csv(data / "observations.csv", nrows=500).to_csv(data / "observations.csv", index=False)
     settings = plain_environment() | {
         "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}",
-        "SPARK_HOME": str(Path(pyspark.__file__).parent),
+        "SPARK_HOME": str(Path(find_spec("pyspark").origin).parent),
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_LOCAL_HOSTNAME": "localhost",
         "PYSPARK_PYTHON": sys.executable,

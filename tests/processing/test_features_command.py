@@ -46,7 +46,9 @@ def test_the_command_imports_only_what_it_uses(tmp_path, sample):
 @pytest.mark.parametrize(
     ("options", "env", "message"),
     [
-        (["--engine", "spark"], {"JAVA_HOME": "", "PATH": os.devnull}, "needs Java"),
+        pytest.param(
+            ["--engine", "spark"], {"JAVA_HOME": "", "PATH": os.devnull}, "needs Java", marks=pytest.mark.slow
+        ),
         ([], {"HEARTLINE_MEMORY_LIMIT": "plenty"}, "no memory limit"),
     ],
 )
