@@ -129,7 +129,7 @@ def in_words(finding: Finding, count: Callable[[int], str] = "{:,}".format) -> s
 
 
 class _Wording(Formatter):
-    """Python's format strings, with the forms that `rules.py` describes."""
+    """Python's format strings, with the forms that the package `rules` describes."""
 
     def __init__(self, count: Callable[[int], str]) -> None:
         self._count = count

@@ -260,7 +260,10 @@ class _ShortfallScan:
         """
         levels = np.linspace(self._activity[first], self._activity[start], _BINS + 1)[1:-1]
         edges = np.unique([first, *np.searchsorted(self._activity, levels).clip(first, start), start])
-        counts, rates, dispersions = np.diff(self._own[edges]), [], []
+        # A few great days, such as a yearly survey's or a cohort's first, say nothing of the others: Winsorise them.
+        daily = self._tally.daily[first:start]
+        usual = _cumulative(np.minimum(daily, np.sort(daily)[-_FEWEST_DAYS]))
+        counts, rates, dispersions = np.diff(usual[edges - first]), [], []
         for exposure in np.diff(self._exposures[:, edges]):
             if not exposure.all():  # too sparse to explain anything
                 rates.append(np.nan)
@@ -277,10 +280,11 @@ class _ShortfallScan:
         """A stretch's expected count: the least that any exposure gives, and at most that season's in another year."""
         exposure = self._exposures[:, end] - self._exposures[:, start]
         expected, length = float(np.nanmin(rates * exposure)), end - start
-        lately = self._activity[start] - self._activity[max(start - length, 0)]
+        last_year = self._activity[start] - self._activity[max(start - YEAR, 0)]
         for other in (start - YEAR, start + YEAR) if length < YEAR else ():
-            is_inside = self._first <= other <= self._length - length
-            if is_inside and self._activity[other + length] - self._activity[other] >= lately / 10:
+            # The other year counts if the export covers it, and has more than a few backdated records there.
+            around = np.clip(other + length // 2 + np.array([-YEAR, YEAR]) // 2, 0, self._length)
+            if self._first <= other <= self._length - length and np.diff(self._activity[around])[0] >= last_year / 4:
                 edge = length // 20  # a season does not start on the same day each year
                 then = (self._own[other + length - edge] - self._own[other + edge]) * length / (length - 2 * edge)
                 return min(expected, _poisson_upper_limit(then))

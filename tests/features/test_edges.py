@@ -63,7 +63,7 @@ def test_a_label_file_keeps_a_death_later_that_day_and_each_lost_row_is_explaine
     text = f'{PLAIN}[index]\nat = "table"\nfile = "{tmp_path / "labels.csv"}"'
     built = build(records, text)
     assert built.rows[["patient_id", "label"]].to_numpy().tolist() == [["a", 1], ["b", 0]]
-    assert built.quality["warnings"][0] == (
+    assert built.quality["warnings"][1] == (
         '3 of 5 rows of the index file fail a rule of the study ("Up to the data\'s end, 2021-12-31": 1; '
         '"At least 18 years old": 1; "Alive on the index date": 1).'
     )

@@ -85,7 +85,7 @@ def test_an_index_file_as_a_spreadsheet_saves_it(build, tmp_path):
     )
     built = build(seen_yearly(), listed(tmp_path / "index.csv"))
     assert days(built) == ["2017-05-13", "2018-02-01"] and "index_time" not in built.rows
-    assert built.quality["warnings"][0] == "1 rows of the index file are of no usable patient."
+    assert "1 rows of the index file are of no usable patient." in built.quality["warnings"]
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def run_on_table(make, outcome, study, folder, random):
 
 
 def run_on_records(folder, random):
-    return c.run_steps(shuffled_records(folder / "records", random), DEEP_TREES | WHOLE, folder)
+    return c.run_steps(shuffled_records(folder / "records", random), DEEP_TREES, folder)
 
 
 def random_scores_of_records(folder, random):

@@ -49,6 +49,8 @@ def anywhere(row, patient):
 PATHS = {
     "scoring, the last year of readings": scoring_without("observations", in_year(2021)),
     "scoring, the last year of diagnoses": scoring_without("conditions", in_year(2021)),
+    "scoring, an earlier year of readings": scoring_without("observations", in_year(2014)),
+    "scoring, an earlier year of diagnoses": scoring_without("conditions", in_year(2020)),
     "scoring, all readings": scoring_without("observations", anywhere),
     "scoring, all diagnoses": scoring_without("conditions", anywhere),
     "scoring, a site's patients": scoring_without("patients", at_one_site),
@@ -87,6 +89,22 @@ def test_a_loss_leaves_the_list_as_it_was_or_raises_an_alarm(of_records, records
         if not scores.alarms:
             assert set(scores.patient_id) <= set(sound.patient_id), "the dead or the ill are on the list"
             assert len(flagged(scores) ^ flagged(sound)) <= FLAGS_THAT_MAY_CHANGE * len(flagged(sound))
+
+
+@pytest.mark.parametrize(("table", "year"), [("conditions", 2016), ("observations", 2018), ("conditions", 2021)])
+def test_a_year_lost_from_the_training_records_keeps_the_outcomes_rate_or_raises_an_alarm(
+    records, table, year, tmp_path
+):
+    def rate(rows):
+        return (rows.event == "outcome").sum() / rows.days.sum()
+
+    def lose(name, rows):
+        return [row for row in rows if name != table or not in_year(year)(row, None)]
+
+    sound = heartline.features(write_synthea(records, tmp_path), quiet=True)
+    rows = heartline.features(write_synthea(c.changed(records, lose), tmp_path), quiet=True)
+    assert sound.attrs["quality"]["alarms"] == []
+    assert rows.attrs["quality"]["alarms"] or rate(rows) == pytest.approx(rate(sound), rel=0.05)
 
 
 @c.on_one_table

@@ -43,6 +43,8 @@ SOUND = {
     "closed cohort": np.exp((np.minimum(AGO, 3000) - 3000) / 1500),
     "weekdays up to a holiday": 1.4 * (AGO % 7 > 1) * np.where(AGO < 9, 0.3, 1),
     "dated by the month": 30.0 * (AGO % 30 == 25),
+    "a yearly survey": np.where(AGO % 365 == 320, 3000, 1),
+    "a month's campaign each year": np.where(abs(AGO % 365 - 320) < 15, 100, 1),
     "seasonal": 1.0 * (AGO % 365 > 150),
     "epidemic": np.where(abs(AGO - 250) < 50, 5, 1),
     "Christmas": np.where(AGO % 365 < 12, 0.25, 1),

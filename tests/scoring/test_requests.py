@@ -89,7 +89,7 @@ def test_a_healthy_patient_needs_no_other_table_and_leaves_nothing_for_the_next_
 def test_a_faulty_value_is_set_aside_as_in_a_batch_and_the_caller_is_told(post):
     answer = post(HEALTHY | {"observations": [*HEALTHY["observations"], reading("2021-07-01", 1200)]}).json
     assert answer["predictions"] == post(HEALTHY).json["predictions"]
-    assert answer["warnings"] == ["Rows of observations set aside: 1 (implausible value)."]
+    assert answer["warnings"] == ["Rows of observations were set aside (implausible value: 1)."]
 
 
 def test_without_a_day_it_is_today(post):

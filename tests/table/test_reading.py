@@ -7,10 +7,9 @@ import pytest
 import heartline
 from heartline.common.errors import InputError
 from heartline.processing.engine.shard import open_shard
-from heartline.processing.step import stage
+from heartline.processing.step import process, stage
 from heartline.processing.table.roles import survey
 from heartline.processing.table.rows import typed_rows
-from heartline.processing.table.step import process_table
 from heartline.processing.text_table import TextTable
 from tests.table.cohort import LABEL, TIMED, labelled, timed
 
@@ -174,7 +173,7 @@ def test_staging_leaves_names_and_text_behind_and_changes_no_result(tmp_path):
     [staged] = (tmp_path / "staged").iterdir()
     assert not {"patient_name", "summary", "stay_id", "admitted", "hospital"} & set(pd.read_parquet(staged))
     for data in ("t.csv", "staged"):
-        process_table(tmp_path / data, tmp_path / f"from-{data}", study)
+        process(tmp_path / data, tmp_path / f"from-{data}", study)
     for file in (tmp_path / "from-staged").iterdir():
         assert file.read_bytes() == (tmp_path / "from-t.csv" / file.name).read_bytes()
 

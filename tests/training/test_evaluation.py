@@ -23,7 +23,7 @@ from heartline.training.evaluation.evaluate import evaluate, evaluate_risks, wit
 from heartline.training.evaluation.performance import overall_metrics
 from heartline.training.model import load_model
 from heartline.training.recalibrate import recalibrate
-from heartline.training.report.verdict import findings, headline
+from heartline.training.report.verdict import conclusions, headline
 from heartline.training.rows import Rows
 from heartline.training.schemes import check_scheme
 from heartline.training.train import fit, train
@@ -307,11 +307,11 @@ def test_no_command_replaces_a_file_that_it_did_not_make(run, heartline, tmp_pat
 
 def test_a_leak_takes_the_place_of_the_lead_in_the_verdict(run):
     assert headline(run.evaluation, run.analysis).endswith("beats age and sex alone, among survivors")
-    leaky = {"warnings": [{"kind": "leakage", "message": ""}]}
+    leaky = {"leakage": [{"column": "systolic", "leak": "it alone has an AUROC of 0.99"}]}
     assert headline(run.evaluation, leaky).endswith("but a column may give the label away")
     perfect = copy.deepcopy(run.evaluation)
     perfect["binary_classification_metrics"]["auc"] = {"value": 1.0, "interval": None}
-    assert not re.search("be chance|better", " ".join(findings(perfect, leaky)))
+    assert not re.search("be chance|better", " ".join(conclusions(perfect, leaky)))
 
 
 @pytest.mark.parametrize("found", [20, 19])

@@ -8,12 +8,14 @@ import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
+from heartline.common import rules
 from heartline.common.errors import InputError
+from heartline.common.findings import as_json, found
 from heartline.processing.analysis.analyze import analyze
 from heartline.processing.study import load_study
 from heartline.training.evaluation.population import describe_population
 from heartline.training.report import figures, verdict
-from heartline.training.report.cautions import cautions
+from heartline.training.report.cautions import all_findings
 from heartline.training.report.pages import analysis_page, evaluation_page
 from heartline.training.report.question import question_in_words
 from heartline.training.train import fit
@@ -90,11 +92,13 @@ def test_no_result_holds_a_patients_id_rare_category_or_lone_extreme(run):
 def test_a_sampled_failed_and_leaky_run_says_so_at_the_top(run):
     evaluation = copy.deepcopy(run.evaluation) | {"sample": {"size": 1000, "method": "random"}}
     evaluation["gate"]["refusals"] = ["AUROC is too low."]
-    analysis = run.analysis | {"warnings": [{"kind": "leakage", "column": "x", "message": "x gives it away."}]}
+    analysis = run.analysis | {"leakage": [{"column": "x", "auc": 0.99, "leak": "it is the label"}]}
+    del evaluation["findings"]
+    evaluation |= as_json(all_findings(evaluation, run.quality, analysis))
     page = evaluation_page(evaluation, run.study, run.model, run.quality, analysis)
     top = " ".join(page[: page.index("<nav>")].split())
     assert top.index("sample of 1,000 patients (random), so no model is registered") < top.index("fails the gate")
-    assert "AUROC is too low. It is not registered." in top and "x gives it away." in top
+    assert "AUROC is too low. It is not registered." in top and "x may give the label away" in top
 
 
 @pytest.mark.parametrize(
@@ -113,7 +117,7 @@ def test_the_verdict_goes_by_the_interval(run, interval, words):
         "value": np.mean(interval or [0.01]),
         "interval": interval,
     }
-    assert f"{words} than age and sex" in verdict.findings(evaluation)[1]
+    assert f"{words} than age and sex" in verdict.conclusions(evaluation)[1]
     assert words.replace("It is better", "beats") in verdict.headline(evaluation)
 
 
@@ -134,9 +138,10 @@ def test_no_count_is_small_and_none_can_be_had_by_subtraction(run, browser, tmp_
     for step, lost in zip(quality["flow"], (0, 1, 4, 9), strict=False):
         step["patients"] -= lost
     quality["tables"]["observations"] |= {"set_aside": {"implausible value": 3}, "noted": {"odd": 1}}
-    quality["warnings"] = ["Rows of observations were set aside (implausible value: 3).", "7 rows are of no patient."]
+    set_aside = found(rules.ROWS_SET_ASIDE, table="observations", reasons={"implausible value": 3}, has_lines=True)
+    findings = as_json([set_aside, found(rules.INDEX_ROWS_UNKNOWN, rows=7)])
     quality["outcome_quality"]["confirmed"] = quality["follow_up"]["negatives_without_later_record"] = 2
-    evaluation = run.evaluation | {"confusion_matrix": {"0": {"0": 500, "1": 9}, "1": {"0": 1, "1": 25}}}
+    evaluation = run.evaluation | findings | {"confusion_matrix": {"0": {"0": 500, "1": 9}, "1": {"0": 1, "1": 25}}}
     (tmp_path / "report.html").write_text(
         evaluation_page(evaluation, run.study, run.model, quality, run.analysis), "utf-8"
     )
@@ -180,15 +185,21 @@ def test_a_condition_that_no_record_has_is_not_reported_as_absent(run):
     assert titles(run.rows) - titles(run.rows.assign(has_diabetes=0)) == {"Diabetes"}
 
 
+def cautions(evaluation, quality, analysis):
+    """Worked out afresh from an evaluation that a test has changed."""
+    changed = {key: value for key, value in evaluation.items() if key != "findings"}
+    return [each.message for each in all_findings(changed, quality, analysis)]
+
+
 def test_subgroups_where_the_model_fails_are_among_the_cautions(run):
     evaluation = copy.deepcopy(run.evaluation)
     groups = {group["group"]: group["metrics"] for group in evaluation["subgroups"]}
     groups["80 and over"]["specificity"]["value"] = 0
     groups["F"]["observed_expected"] = {"value": 1.6, "interval": [1.3, 2.0]}
     groups["M"]["observed_expected"] = {"value": 1.6, "interval": [1.1, 2.0]}
-    found = cautions(evaluation, run.quality, None)
-    assert "Its risks are too low for this group: sex F (observed/expected 1.60)." in found
-    assert any("flags nearly everyone" in each and "age 80 and over (specificity 0%)" in each for each in found)
+    said = cautions(evaluation, run.quality, None)
+    assert "Its risks are too low for this group: sex F (observed/expected 1.60)." in said
+    assert any("flags nearly everyone" in each and "age 80 and over (specificity 0%)" in each for each in said)
 
 
 def test_each_chart_is_a_figure_from_the_json_files(run):

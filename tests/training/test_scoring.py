@@ -33,7 +33,7 @@ def test_scores_on_a_quarters_last_day_equal_evaluates_risks(run, heartline, tmp
 def test_the_training_records_last_day_has_no_large_drift_and_is_scored_as_survivors(run):
     scoring = score_records(run.model, run.records, run.study)
     assert "large" not in {entry["level"] for entry in (*scoring.drift["inputs"], scoring.drift["risk"])}
-    assert "risk is that of patients who survive" in scoring.notes[0]
+    assert "risk is that of patients who survive" in scoring.findings[0].message
     reasons = scoring.scores[["reason_1", "reason_2", "reason_3"]].stack().dropna()
     assert reasons.str.match(r"Kidney disease \(snomed/709044004\), last recorded 2516 days ago, raises").any()
 
@@ -111,7 +111,7 @@ def test_a_setting_that_cannot_apply_and_a_date_past_the_records_are_named(run, 
 
 def test_a_code_that_the_model_uses_and_the_records_lack_is_named_first(run, tmp_path):
     records = write_records(population(60, seed=5).assign(kidney=False), tmp_path / "records")
-    first = score_records(run.model, records, run.study).notes[0]
+    first = score_records(run.model, records, run.study).findings[0].message
     assert first.startswith("None of these patients has any record of Kidney disease (snomed/709044004), which")
 
 

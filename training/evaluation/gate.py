@@ -22,7 +22,7 @@ def judge(evaluation: dict[str, Any], gate: Gate) -> dict[str, Any]:
         "lead_at_most": lead[1],
         "observed_expected_at_least": ratio[0],
         "observed_expected_at_most": ratio[1],
-        "alarms": len(evaluation.get("alarms", [])),
+        "alarms": float(len(evaluation.get("alarms", []))),
         "refusals": refusals(evaluation, gate),
     }
 

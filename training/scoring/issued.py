@@ -12,6 +12,7 @@ import pandas as pd
 from heartline.common import rules
 from heartline.common.errors import InputError
 from heartline.common.findings import as_json, findings_in, found
+from heartline.processing.cells import plain_ids
 from heartline.processing.columns import TABLE_ROW, has_outcome
 from heartline.processing.sources import fingerprint
 from heartline.processing.step import process
@@ -98,8 +99,7 @@ def _keys(scores: pd.DataFrame, study: Study) -> list[str]:
 
 def _with_keys(table: pd.DataFrame) -> pd.DataFrame:
     """The table with `patient`: an id that still matches if "12" has become "12.0", or a UUID has changed case."""
-    ids = table["patient_id"].astype(str).str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
-    table = table.assign(patient=ids.mask(ids.str.len() == 36, ids.str.lower()))
+    table = table.assign(patient=plain_ids(table["patient_id"]))
     return table.assign(index_date=days_of(table["index_date"])) if "index_date" in table else table
 
 

@@ -1,0 +1,162 @@
+"""The rules about reading dated records, and making rows and inputs from them."""
+
+from heartline.common.rules.register import CAUTION, NOTE, decision, rule
+
+# Reading the records.
+
+ROWS_SET_ASIDE = rule(
+    "rows-set-aside",
+    NOTE,
+    "Rows of {table} were set aside ({reasons:counts}).",
+    "{has_lines:if}quality.json gives the first lines.",
+)
+FILES_UNREAD = rule(
+    "files-unread", CAUTION, "These files were not read: {files:list}. If one is part of a table, give it that name."
+)
+NO_DEATHS = rule(
+    "no-death-table", CAUTION, "The {table} table is absent or empty, so every patient is taken to be alive."
+)
+STAY_ENDS_UNUSABLE = rule(
+    "stay-ends-unusable",
+    NOTE,
+    "In {table}, stays have an end that cannot be read or is before their start ({rows:count}). They count as "
+    "admissions with no discharge.",
+)
+ROWS_IN_TEXTS = rule(
+    "rows-in-texts",
+    NOTE,
+    "In {table}, lines with as many fields as a row stand inside quoted texts ({rows:count}), and were read as text. "
+    "If they are rows, two stray quotes enclose them.",
+)
+READINGS_EMPTY = rule(
+    "readings-empty",
+    NOTE,
+    "Most {measurement} readings have no value ({rows:count}). Check the column that holds the values.",
+)
+VALUES_SET_ASIDE = rule(
+    "values-set-aside",
+    NOTE,
+    "Values that lie absurdly far from the others of their code were set aside ({values:count}), in {codes:list}. They "
+    "may be placeholders such as 9999, or in another unit.",
+)
+DAY_FIRST = decision("day-first", "In {tables:list}, dates such as 03/04/2021 were read with the day first.")
+DECIMAL_COMMA = decision("decimal-comma", "In {tables:list} the comma is a decimal mark, as the values show.")
+
+# Codes.
+
+LIKE_THE_OUTCOME = rule(
+    "like-the-outcome",
+    CAUTION,
+    "These codes are described like {outcome}, but the study does not count them: {codes:list}. 'heartline codes' "
+    "shows them. Add those that mean it to the outcome's `local_codes`.",
+)
+PRECURSORS = rule(
+    "precursors",
+    CAUTION,
+    "The outcome, {outcome}, nearly always follows within {days} days of a first record of {codes:list}. Such a code "
+    "may be its treatment or its work-up, which is a leak that flatters the model. If so, add it to `exclude` under "
+    "[inputs], or set `gap_days`.",
+)
+OTHER_CODE_SYSTEM = rule(
+    "other-code-system",
+    NOTE,
+    "Rows of {table} that have one of the study's codes under another code system were not used ({rows:count}). If "
+    "they mean the same, add the code to `local_codes`.",
+)
+CONCEPTS_ABSENT = rule(
+    "concepts-absent", NOTE, "No row has any code of {names:list}. 'heartline codes' lists the data's codes."
+)
+CODES_UNMATCHED = rule("codes-unmatched", NOTE, "These codes of the study match no row: {codes:list}.")
+EXCLUSIONS_UNMATCHED = rule(
+    "exclusions-unmatched",
+    NOTE,
+    "These patterns of [inputs] exclude match no record: {patterns:list}.",
+    "{of_records:if}'heartline codes' lists the inputs' names.",
+)
+HEADINGS = decision(
+    "headings", "These codes head many different records, and so name no input of their own: {codes:list}."
+)
+CODES_CAPPED = rule(
+    "codes-capped",
+    NOTE,
+    "The {kept:,} commonest codes became inputs, and {dropped:,} more were left out. `max_codes` under [inputs] "
+    "raises that cap.",
+)
+
+# Dates and follow-up.
+
+LAST_DAY = decision(
+    "last-day",
+    "The data is taken to end on {day}, the last day that its records really cover. `data_end` changes this.",
+)
+DATA_END_LATE = rule(
+    "data-end-late",
+    CAUTION,
+    "The study's data_end, {data_end}, is long after the last {contact}, {last_record}. If the records stop there too, "
+    "outcomes are missed and risks come out too low.",
+)
+HISTORY_START = decision(
+    "history-start",
+    "The history is taken to start on {day}.",
+    "{is_of_the_dead:if}Before then only patients who later died have records, so older ones feed no input but the "
+    "listed conditions.",
+    "{is_as_trained:if}No patient then has a longer one than in training.",
+    "{is_first_contact:if}That is the day of the first visit, reading or procedure, or else of the first record.",
+)
+MIGRATIONS = decision(
+    "migrations",
+    "On {days:list}, far more patients than usual had old diagnoses recorded. That is taken for a data migration, so "
+    "those diagnoses count as known from their onset.",
+)
+DIAGNOSES_AS_CONTACTS = decision(
+    "diagnoses-as-contacts",
+    "Few patients have a visit, a reading or a procedure, so a patient's history starts with their first record of "
+    "any kind, such as a diagnosis.",
+)
+PERIODS_FROM_RECORDS = decision(
+    "periods-from-records",
+    "Most periods of follow-up end on the patient's last record or a fixed time after it, so their ends are not taken "
+    "for the days on which patients left.",
+)
+LEAVING_INFERRED = decision(
+    "leaving-inferred",
+    "Where no end of follow-up is given, it was inferred from patients' silences: about {per_year:.1%} leave each "
+    "year. `infer_follow_up` changes this.",
+)
+FOLLOW_UP_ASSUMED = rule(
+    "follow-up-assumed",
+    CAUTION,
+    "Follow-up is not given, so a patient who left counts as free of the outcome. If many left, the risks are too low.",
+)
+STAYS = rule(
+    "stays",
+    NOTE,
+    "Stays: {stays:count}, from visits of these classes: {classes:list}.",
+    "Visits joined to an earlier one, as transfers are: {joined:count}.",
+    "Stays with no discharge: {without_discharge:count}.",
+    "[stays] in the study changes this.",
+)
+
+# Rows and inputs.
+
+INDEX_ROWS_UNKNOWN = rule("index-rows-unknown", NOTE, "{rows:count} rows of the index file are of no usable patient.")
+INDEX_ROWS_LOST = rule(
+    "index-rows-lost",
+    NOTE,
+    "{lost:count} of {rows:count} rows of the index file fail a rule of the study ({rules:counts}).",
+)
+WINDOWS = decision(
+    "windows",
+    "To suit the length of the histories, inputs from codes also cover the last {days:list} days.",
+    "{has_none:if}Nearly all records are of their row's own day, so inputs from codes have no windows.",
+    "`windows_days` under [inputs] changes this.",
+)
+GROWING_INPUTS_DROPPED = decision(
+    "growing-inputs-dropped",
+    "Counts and extremes over a whole history ({summaries:list}) are no inputs. They grow with its length, and "
+    "histories are longest on the day that risks are wanted.",
+)
+ROWS_SAMPLED = decision(
+    "rows-sampled", "The effects were learnt from a weighted sample of {sampled:count} of the {rows:count} rows."
+)
+CANNOT_TRAIN = rule("cannot-train", NOTE, "'heartline run' would stop here. {reason}")
