@@ -21,14 +21,14 @@ FEED_GAP = rule(
 FEED_ABSENT = rule(
     "feed-absent",
     ALARM,
-    "In the year up to {last_day}, {seen:count} patients have {title}, though by the training records about "
-    "{expected:count} would.",
+    "The {title} are all but absent in the year up to {last_day}: {seen:count} where, by the training records, about "
+    "{expected:count} patients would have one.",
     "The last is of {day}.",
 )
 UNIT_CHANGES = rule(
     "unit-changes",
     ALARM,
-    "The values of {input} change after {day}, to about {factor:.3g} times the earlier ones, as if their unit had.",
+    "The values of {input} move to about {factor:.3g} times the earlier ones after {day}, as after a change of unit.",
     "Absurd ones were set aside ({absurd:count}).",
 )
 VALUES_ABSURD = rule(

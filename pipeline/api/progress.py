@@ -62,7 +62,7 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:
         with_id = f" (id: {each.id})" if each.level == ALARM else f" (accepted: {each.id})" if each.accepted else ""
         yield f"{each.level.capitalize()}: ", each.message + with_id
     if alarms_among(shown):
-        yield "", "If the records are right as they are, add the id to `accept` in the study."
+        yield "", "If the records are right as they are, add the id to `accept` in the study, or to score's --accept."
 
 
 class RunProgress:

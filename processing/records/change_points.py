@@ -36,6 +36,7 @@ class Shortfall(NamedTuple):
     seen: float
     expected: float
     is_gap: bool = False
+    deepenings: tuple["Shortfall", ...] = ()  # the further falls that soon followed, and count as part of it
 
     @property
     def share(self) -> float:
@@ -90,7 +91,12 @@ def find_shortfalls(
     for gap in gaps:  # a long gap also makes the time since its start look thin, so it is filled at the usual rate
         daily[first + gap.start : first + gap.end] = gap.expected / (gap.end - gap.start)
     found = [*gaps, *_in_turn(falls(0, length), daily[first:])]
-    return sorted(each._replace(start=first + each.start, end=first + each.end) for each in found)
+    return sorted(_moved(each, first) for each in found)
+
+
+def _moved(shortfall: Shortfall, days: int) -> Shortfall:
+    deepenings = tuple(_moved(each, days) for each in shortfall.deepenings)
+    return shortfall._replace(start=shortfall.start + days, end=shortfall.end + days, deepenings=deepenings)
 
 
 def _in_turn(falls: list[Shortfall], daily: np.ndarray) -> Iterator[Shortfall]:
@@ -103,7 +109,10 @@ def _in_turn(falls: list[Shortfall], daily: np.ndarray) -> Iterator[Shortfall]:
     ]
     for fall, end in zip(distinct, [*(each.start for each in distinct[1:]), len(daily)], strict=False):
         usual = fall.expected / (fall.end - fall.start)
-        yield Shortfall(fall.start, end, float(daily[fall.start : end].sum()), usual * (end - fall.start))
+        seen, expected = float(daily[fall.start : end].sum()), usual * (end - fall.start)
+        if seen <= _DIVIDING_SHARE[THIN] * expected:
+            deepenings = tuple(each for each in falls if fall.start < each.start < end)
+            yield Shortfall(fall.start, end, seen, expected, deepenings=deepenings)
 
 
 def _cumulative(daily: np.ndarray) -> np.ndarray:

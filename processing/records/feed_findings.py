@@ -64,7 +64,7 @@ class FeedChecks:
             return []
         of_kinds, lost = list[Finding](), set[str]()
         for feed, shortfalls in self.feeds.shortfalls.items():
-            of_kinds += [self._of_shortfall(feed, each) for each in shortfalls]
+            of_kinds += self._of_shortfalls(feed, shortfalls)
         for feed in (Feed(KIND, kind) for kind in self._kinds):
             if _has_stopped(self.feeds.shortfalls.get(feed, [])):
                 lost.add(feed.name)
@@ -122,13 +122,21 @@ class FeedChecks:
             shortfalls = shortfalls_of(feed, self.arrivals, broken)
             # No row that a model learns from has records from after the end of follow-up.
             last = date.max if self.is_scoring else self.feeds.outcomes_end()
-            yield from (self._of_shortfall(feed, each) for each in shortfalls if self.arrivals.day(each.start) <= last)
+            yield from self._of_shortfalls(feed, [each for each in shortfalls if self.arrivals.day(each.start) <= last])
             if _has_stopped(shortfalls):
                 return
             if absent := self._absent(feed):
                 yield absent
                 return
             broken[feed] = shortfalls
+
+    def _of_shortfalls(self, feed: Feed, shortfalls: list[Shortfall]) -> Iterator[Finding]:
+        for shortfall in shortfalls:
+            yield (finding := self._of_shortfall(feed, shortfall))
+            # One alarm is enough for a fall that deepens, but accepting the first step must not hide the next.
+            if finding.level != ALARM or named_in(finding, self.study.accept):
+                further = (self._of_shortfall(feed, each) for each in shortfall.deepenings)
+                yield from (each if self.is_scoring else at_level(each, NOTE) for each in further)
 
     def _of_shortfall(self, feed: Feed, shortfall: Shortfall) -> Finding:
         is_gap = shortfall.is_gap

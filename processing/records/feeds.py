@@ -87,10 +87,10 @@ class Feeds:
 
 
 def find_breaks(arrivals: Arrivals, data_end: date, types: EventTypes, study: Study) -> Feeds:
-    """The shortfalls of each kind of record, over all sites and at each."""
+    """The shortfalls of each kind of record: first those of single sites, and then what is left over all sites."""
     shortfalls: dict[Feed, list[Shortfall]] = {}
     sites = arrivals.sites
-    for site in (None, *sites):
+    for site in (*sites, None):
         # A Bonferroni correction, for testing every site.
         least_evidence = LEAST_EVIDENCE + (math.log(len(sites)) if site else 0)
         for feed in (Feed(KIND, kind, site) for kind in KINDS):
@@ -103,18 +103,21 @@ def find_breaks(arrivals: Arrivals, data_end: date, types: EventTypes, study: St
 def shortfalls_of(
     feed: Feed, arrivals: Arrivals, broken: Mapping[Feed, list[Shortfall]], least_evidence: float = LEAST_EVIDENCE
 ) -> list[Shortfall]:
-    """A feed's own shortfalls: those that fewer patients, or a `broken` feed that it is a part of, do not explain."""
+    """A feed's own shortfalls: those that fewer patients, other records or a `broken` feed do not explain."""
     if feed not in arrivals.feeds:
         return []
-    activity = arrivals.tally(EVERYTHING._replace(site=feed.site)).daily
+    activity, others = arrivals.tally(EVERYTHING._replace(site=feed.site)).daily, []
     if feed.part != KIND:
-        others = [activity]
-    elif feed.name == ALL:
-        others = [arrivals.tally(EVERYTHING).daily] if feed.site else []
-    else:
+        others.append(activity)
+    elif feed.name != ALL:
         domains = (feed._replace(name=each) for each in DOMAINS if each != feed.name)
-        others = [np.sum([arrivals.tally(each).daily for each in domains], axis=0)]
-    wholes = [_share_left(broken[each]) for each in _wholes(feed, arrivals) if each in broken]
+        others.append(np.sum([arrivals.tally(each).daily for each in domains], axis=0))
+    if feed.site:
+        others.append(arrivals.tally(feed._replace(site=None)).daily - arrivals.tally(feed).daily)
+        if not others[-1].any():  # no other site has such records, so this is the whole feed
+            return []
+    shares = (_share_left(each, arrivals, broken) for each in _related(feed, arrivals))
+    wholes = [share for share in shares if share is not None]
     found = find_shortfalls(
         arrivals.tally(feed),
         activity,
@@ -139,21 +142,33 @@ def shortfalls_of(
     return list(filter(counts, found))
 
 
-def _share_left(shortfalls: list[Shortfall]) -> np.ndarray:
-    """The share of a broken feed's usual records that arrived, on each day."""
-    shares = np.ones(DAYS_WATCHED)
-    for each in shortfalls:
-        shares[each.start : each.end if each.is_gap else None] *= each.share
-    return shares
-
-
-def _wholes(feed: Feed, arrivals: Arrivals) -> list[Feed]:
-    """The feeds of which this one is a part."""
+def _related(feed: Feed, arrivals: Arrivals) -> list[Feed]:
+    """The feeds whose breaks would show in this one: those that it is a part of, and itself at single sites."""
     name = f"has_{OUTCOME}" if feed == Feed(KIND, OUTCOME, feed.site) else feed.name
     kinds = [ALL, *([VISIT] if name == ADMISSION else sorted(arrivals.kinds.get(name, ())))]
     wholes = [Feed(KIND, kind, feed.site) for kind in kinds if feed.name != DEATH]
-    wholes += [feed._replace(site=None), feed._replace(part=RECORDS)]
-    return [each for each in wholes if each != feed]
+    return [*wholes, feed if feed.part == KIND else feed._replace(part=RECORDS)]
+
+
+def _share_left(feed: Feed, arrivals: Arrivals, broken: Mapping[Feed, list[Shortfall]]) -> np.ndarray | None:
+    """The share of a feed's usual records that its breaks leave on each day, or None if it has none.
+
+    Its breaks at single sites count too, each by that site's part of the feed.
+    """
+    parts = [each for each in broken if broken[each] and feed in (each, each._replace(site=None))]
+    if not parts:
+        return None
+    whole, shares = arrivals.tally(feed).daily, np.ones(DAYS_WATCHED)
+    for part in parts:
+        daily, done = arrivals.tally(part).daily, 0
+        for shortfall in broken[part]:
+            start, end = max(shortfall.start, done), shortfall.end if shortfall.is_gap else DAYS_WATCHED
+            if start < end:
+                before = slice(max(shortfall.start - YEAR // 2, 0), shortfall.start)
+                usual, usual_of_whole = (max(each[before].mean(), 1e-9) for each in (daily, whole))
+                shares[start:end] *= 1 - (usual - daily[start:end]) / usual_of_whole
+                done = end
+    return shares
 
 
 def _early_ends(

@@ -50,7 +50,9 @@ def test_from_postgres_through_approval_to_scoring_and_a_changed_unit_raises_the
     screen = project.heartline("score", address, "--pipeline", "--out", "january.csv", status=1).stdout
     drift = json.loads((project.folder / "january.drift.json").read_text())
     assert (drift["as_of"], drift["model_version"]) == ("2022-01-09", 1)
-    assert any("systolic change on 2022-01-09" in alarm and alarm in screen for alarm in drift["alarms"])
+    assert any(
+        "systolic move to" in alarm and "after 2022-01-08" in alarm and alarm in screen for alarm in drift["alarms"]
+    )
     assert [(run["kind"], run["status"], run["model_version"]) for run in project.json("runs", "list")] == [
         ("scoring", "drifted", 1),
         ("scoring", "succeeded", 1),

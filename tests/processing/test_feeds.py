@@ -152,6 +152,18 @@ def test_a_site_that_stops_is_followed_until_then_and_the_others_to_the_end(buil
     assert "records of the site north stop on 2018-06" in built.quality["warnings"][0]
 
 
+@pytest.mark.parametrize("north", [200, 480])
+def test_a_sites_recent_stop_is_one_finding_and_ends_no_other_sites_follow_up(build, north):
+    records = clinic(
+        600,
+        span=lambda n: (date(2017, 1, 1), date(2021, 3, 31) if n < north else LAST),
+        details=lambda n, _: {"SITE": "north" if n < north else "south", "FOLLOW_UP_START": "2017-01-01"},
+    )
+    quality = build(records).quality
+    assert [each["id"][:-3] for each in quality["findings"] if "feed" in each["data"]] == ["feed-stops:all@north:2021"]
+    assert quality["data_end"] == quality["last_day"]
+
+
 @pytest.mark.parametrize("spread", [0.1, 1, 2.5])
 def test_no_real_tail_is_absurd(spread):
     for seed in range(40):

@@ -6,6 +6,7 @@ import runpy
 import sys
 from string import Formatter
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -143,6 +144,16 @@ def test_an_accepted_change_keeps_its_id_and_hides_no_later_fault(clinic, model,
         worse["observations"] = worse["observations"].merge(halved["observations"])
         [later] = alarm_ids(model.score(worse, study={"accept": [accepted]}, quiet=True))
         assert later.startswith(f"{rule}:loinc/2160-0:2021-0")
+
+
+def test_a_fall_that_soon_deepens_is_one_alarm_until_its_first_step_is_accepted(clinic, model):
+    readings = clinic.tables["observations"]
+    draws = readings.groupby(["PATIENT", "DATE"]).ngroup() % 20
+    kept = np.select([readings.DATE >= "2021-06-25", readings.DATE >= "2021-03-10"], [3, 10], 20)
+    tables = clinic.tables | {"observations": readings[draws < kept]}
+    [first] = alarm_ids(model.score(tables, quiet=True))
+    [second] = alarm_ids(model.score(tables, accept=first, quiet=True))
+    assert first.startswith("feed-thins:reading:2021-0") and second[:-1] == first[:-1] and second > first
 
 
 def test_recalibrate_refuses_an_alarm_until_it_is_accepted_and_then_remembers(clinic, model):
