@@ -92,6 +92,11 @@ class FeedChecks:
     def _profile(self) -> Profile:
         return self.trained or Profile()
 
+    @property
+    def _is_past(self) -> bool:
+        """A list for a day long past is made from older records than those that the profile describes."""
+        return self.arrivals.last_day < self.feeds.data_end - timedelta(YEAR)
+
     def _is_part_of(self, kinds: set[str], name: str) -> bool:
         own = self.arrivals.kinds.get(name)
         return bool(own and own <= kinds)
@@ -196,6 +201,8 @@ class FeedChecks:
         """Whether the feed had already dwindled to this level for the training records' whole last year."""
         if not self._is_before_the_profiles_year(start):
             return False
+        if start > DAYS_WATCHED - YEAR and not self._is_past:  # the last year's share would hide most of the fall
+            return False
         if feed.site:  # the profile knows only which feeds of a site had ended
             return bool({ALL, feed.name}.intersection(self._profile.ended_at_sites.get(feed.site, ())))
         own, everyone = self.arrivals.tally(feed), self.arrivals.tally(EVERYTHING)
@@ -211,11 +218,9 @@ class FeedChecks:
     def _absent(self, feed: Feed) -> Finding | None:
         """Whether a feed that training had is all but absent: in the last year, or for rarer ones in every year."""
         usual, last_day = self._usual_share(feed), self.arrivals.last_day
-        # A list for a day long past is made from older records than those that the profile describes.
-        is_past = last_day < self.feeds.data_end - timedelta(YEAR)
         # If most of the patients seen in training's last year had the outcome or died, then little else was recorded
         # in that year, and their share is no guide to another export.
-        if not self.is_scoring or is_past or not usual or (feed.name in (DEATH, OUTCOME) and usual > 0.5):
+        if not self.is_scoring or self._is_past or not usual or (feed.name in (DEATH, OUTCOME) and usual > 0.5):
             return None
         own, everyone = self.arrivals.tally(feed), self.arrivals.tally(EVERYTHING)
         # An export of a few months gives each patient less time to have the record.

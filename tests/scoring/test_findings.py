@@ -130,7 +130,7 @@ def test_the_gate_refuses_an_alarm_and_the_report_shows_it(clinic, faults, tmp_p
 
 def test_an_accepted_change_keeps_its_id_and_hides_no_later_fault(clinic, model, heartline, tmp_path):
     halved = thinned(clinic.tables, "2160-0", "2020-09", 1 / 2)
-    [accepted] = alarm_ids(model.score(until(halved, "2021-06-30"), quiet=True))
+    [accepted] = alarm_ids(model.score(until(halved, "2021-01-31"), quiet=True))
     assert accepted.startswith("feed-thins:loinc/2160-0:2020-0")
     assert alarm_ids(model.score(halved, quiet=True)) == [accepted]
 
