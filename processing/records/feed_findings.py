@@ -18,7 +18,7 @@ from heartline.common.rules import ALARM, CAUTION, NOTE, Level, Rule
 from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.counts import Counts
 from heartline.processing.readers.codings import DOMAINS, VISIT
-from heartline.processing.records.arrivals import EVERYTHING, KIND, RECORDS, VALUES, YEAR, Arrivals, Feed
+from heartline.processing.records.arrivals import DAYS_WATCHED, EVERYTHING, KIND, RECORDS, VALUES, YEAR, Arrivals, Feed
 from heartline.processing.records.change_points import ONE_THINNING_DAYS, Shortfall, find_rescalings
 from heartline.processing.records.days import ADMISSION, ALL, DEATH
 from heartline.processing.records.feeds import KINDS, EarlyEnd, Feeds, last_whole_day, shortfalls_of
