@@ -15,8 +15,8 @@ from heartline.processing.records.event_types import EventTypes
 from heartline.processing.records.naming import shared
 from heartline.processing.records.profile import ValueLimits
 
-_PLACEHOLDERS = [99, 999, 9999, 99999, 999999, 9999999, 99999999, 999.9, 999.99, 9999.9, 9999.99]
-IS_PLACEHOLDER = f"(abs(value) >= 99 AND list_contains({_PLACEHOLDERS}::DOUBLE[], abs(value)))"
+PLACEHOLDERS = [99, 999, 9999, 99999, 999999, 9999999, 99999999, 999.9, 999.99, 9999.9, 9999.99]
+IS_PLACEHOLDER = f"(abs(value) >= 99 AND list_contains({PLACEHOLDERS}::DOUBLE[], abs(value)))"
 IS_ABSURD = f"abs(value) > placeholder_limit AND (abs(value) > value_limit OR {IS_PLACEHOLDER})"
 _GAP = 8  # a gap is this many times the greatest usual value
 _GAP_AMONG_FEW, _FEW_VALUES = 32, 200  # a small sample shows little of its tail
@@ -43,10 +43,10 @@ def find_limits(by_shard: Iterable[Sizes], types: EventTypes) -> dict[str, Value
     for (type_id, power), count in sum(by_shard, Sizes()).items():
         if (code := by_id[type_id].code) and code in common and not by_id[type_id].measurement:
             powers[code][power] += count
-    return {code: _limits(found) for code, found in sorted(powers.items()) if found.total() >= _FEWEST_VALUES}
+    return {code: limits_of(found) for code, found in sorted(powers.items()) if found.total() >= _FEWEST_VALUES}
 
 
-def _limits(powers: Counter[int]) -> ValueLimits:
+def limits_of(powers: Counter[int]) -> ValueLimits:
     """Follow the histogram up from its 90th percentile until the first wide gap, where the limit lies."""
     ascending = sorted(powers)
     reached = dict(zip(ascending, accumulate(powers[power] for power in ascending), strict=True))
