@@ -1,5 +1,6 @@
 """Putting a user's text into a message or a spreadsheet."""
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -17,3 +18,8 @@ def listed(names: Iterable[object], most: int = 6, separator: str = ", ") -> str
     texts = list(map(str, names))
     shown = separator.join(texts[:most])
     return f"{shown} and {len(texts) - most:,} more" if len(texts) > most else shown
+
+
+def quoted(value: str | list[str]) -> str:
+    """Text, or a list of texts, as a study would have it."""
+    return json.dumps(value, ensure_ascii=False)

@@ -17,6 +17,7 @@ from heartline.processing.text_table import TextTable
 
 FLAGS = dict.fromkeys(["true", "yes", "y"], 1.0) | dict.fromkeys(["false", "no", "n"], 0.0)
 _PLAIN_NUMBER = r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?"
+THOUSANDS_OR_DECIMAL = r"-?[1-9]\d{0,2}[.,]\d{3}"
 _LARGEST = 1e30  # a model works in single precision
 
 
@@ -90,13 +91,20 @@ def numbers(shard: Shard, cells: pd.Series, marks: str) -> pd.Series:
     return found.where(np.abs(found) < _LARGEST)
 
 
-def unambiguous_numbers(shard: Shard, table: TextTable, columns: Mapping[str, pd.Series]) -> dict[str, pd.Series]:
+def marks_by_column(shard: Shard, columns: Mapping[str, pd.Series]) -> dict[str, str]:
+    """The `decimal_marks` of all a table's columns of numbers. Where they disagree, each has its own."""
+    marks = decimal_marks(shard, columns.values())
+    return {name: decimal_marks(shard, [cells]) if marks == ",." else marks for name, cells in columns.items()}
+
+
+def unambiguous_numbers(
+    shard: Shard, table: TextTable, columns: Mapping[str, pd.Series], marks: Mapping[str, str] | None = None
+) -> dict[str, pd.Series]:
     """The `numbers` of all a table's columns of numbers, which show each other's decimal mark."""
-    marks, found = decimal_marks(shard, columns.values()), {}
+    marks, found = marks or marks_by_column(shard, columns), {}
     for name, cells in columns.items():
-        # Where the columns disagree, each is read by its own marks.
-        found[name] = numbers(shard, cells, decimal_marks(shard, [cells]) if marks == ",." else marks)
-        is_unclear = found[name].isna() & cells.str.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}")
+        found[name] = numbers(shard, cells, marks[name])
+        is_unclear = found[name].isna() & cells.str.fullmatch(THOUSANDS_OR_DECIMAL)
         if is_unclear.any():
             raise InputError(
                 f"Cannot tell whether the mark in the column {cells.name} is decimal or groups thousands, first in "

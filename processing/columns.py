@@ -13,7 +13,9 @@ OUTCOMES = ("label", "weight", "days", "event")
 SUBGROUPS = ("race", "ethnicity")
 # These have no date, so they may have been filled in after the outcome.
 UNDATED = ("marital", *SUBGROUPS, "site")
-NOT_INPUTS = (*KEYS, "split", *OUTCOMES, *UNDATED)
+# Only where some patients are copies of each other: the id of the first of them, and for all others their own.
+TWIN_GROUP = "twin_group"
+NOT_INPUTS = (*KEYS, TWIN_GROUP, "split", *OUTCOMES, *UNDATED)
 COMPARATOR = "comparator_"  # the prefix of a comparator's column
 MAX_CATEGORIES = 50  # of a column of text
 NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")  # as pandas infers them
@@ -33,6 +35,11 @@ def input_columns(columns: Iterable[str]) -> list[str]:
     ['age']
     """
     return list(filter(is_input, columns))
+
+
+def people(rows: "pd.DataFrame") -> "pd.Series":
+    """Whose each row is, where copies of a patient are one person. No split may part a person's rows."""
+    return rows[TWIN_GROUP if TWIN_GROUP in rows else "patient_id"]
 
 
 def has_outcome(rows: "pd.DataFrame") -> "np.ndarray":

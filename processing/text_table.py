@@ -4,8 +4,9 @@ It serves `[table]`, the analyses, index files and files of scores. `cells.py` c
 """
 
 import json
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,38 +16,56 @@ from pyarrow import parquet
 
 from heartline.common.errors import InputError
 from heartline.processing.notation import NULLS
-from heartline.processing.readers.columns import Columns, find_column
+from heartline.processing.readers.columns import Columns, find_column, matches
 from heartline.processing.readers.files import File
 from heartline.processing.readers.tables import open_parquet, read_blocks
 
 STAGED = "heartline-table.parquet"
-_FILE, _LINE = "heartline:file", "heartline:line"
+_STAGED_FORMAT = 2
+_FILE, _LINE, _FAULT, _PERSON = (f"heartline:{name}" for name in ("file", "line", "fault", "person"))
+
+
+@dataclass(frozen=True)
+class StagedFacts:
+    """What was worked out before staging, from cells that were then withheld."""
+
+    header: list[str]
+    profile: dict[str, Any]
+    faults: pd.Series  # why a row cannot be used
+    people: pd.Series  # a number for each row's person
 
 
 @dataclass(frozen=True)
 class TextTable:
     cells: pd.DataFrame  # trimmed text
     places: pd.DataFrame  # each row's `file` and `line`
-    staged: dict[str, str] = field(default_factory=dict)  # if it was staged: each column's role, dropped ones too
+    staged: StagedFacts | None = None
+    sheet: str | None = None  # that it was read from, in a workbook with several
 
     @classmethod
-    def read(cls, files: list[File], columns: Columns | None = None, may_be_empty: bool = False) -> Self:
+    def read(
+        cls, files: list[File], columns: Columns | None = None, may_be_empty: bool = False, unused: Collection[str] = ()
+    ) -> Self:
         """The parts of one table, in their order.
 
         With `columns`, only those are read, each under its role. One that a part lacks is missing there, and not empty.
+        A heading may be repeated if it matches a pattern in `unused`.
         """
         if [file.name for file in files] == [STAGED]:
-            with open_parquet(files[0]) as staged:
-                cells, roles = staged.read().to_pandas(), json.loads(staged.schema_arrow.metadata[b"roles"])
-            places = pd.DataFrame({"file": cells.pop(_FILE), "line": cells.pop(_LINE)})
-            return cls(cells, places, roles)
+            return cls._read_staged(files[0])
         parts, places = [], []
         for file in files:
             for block in read_blocks([file], columns):
                 names = [name.strip() for name in block.column_names[1:]]
-                if len(set(names)) < len(names):
-                    raise InputError(f"{file.name} has two columns of one name. Rename one.")
-                parts.append(block.drop_columns("origin").rename_columns(names).to_pandas())
+                for name, count in Counter(names).items():
+                    if count > 1 and not any(matches(name, pattern) for pattern in unused):
+                        first, second = [place for place, each in enumerate(names, 1) if each == name][:2]
+                        raise InputError(
+                            f"{file.name} has two columns of one name: the named columns {first} and {second}. Rename "
+                            "one, or list the name in `ignore` under [table]."
+                        )
+                once = list(dict.fromkeys(names))
+                parts.append(block.select([names.index(name) + 1 for name in once]).rename_columns(once).to_pandas())
                 if columns:
                     parts[-1] = parts[-1].reindex(columns=[*columns.required, *columns.optional]).astype("str")
                 places.append(pd.DataFrame({"file": file.name, "line": block["origin"].to_numpy()}))
@@ -56,7 +75,18 @@ class TextTable:
             if may_be_empty:
                 return cls(pd.DataFrame(), pd.DataFrame())
             raise InputError(f"{files[0].name} has a header and no rows. Export it again.")
-        return cls(_trimmed(pd.concat(parts, ignore_index=True)), pd.concat(places, ignore_index=True))
+        cells = _trimmed(pd.concat(parts, ignore_index=True))
+        return cls(cells, pd.concat(places, ignore_index=True), sheet=files[0].sheet)
+
+    @classmethod
+    def _read_staged(cls, file: File) -> Self:
+        with open_parquet(file) as staged:
+            cells, facts = staged.read().to_pandas(), json.loads(staged.schema_arrow.metadata.get(b"facts", "{}"))
+        if facts.get("format_version") != _STAGED_FORMAT:
+            raise InputError("This table was staged by another release. Use the original file.")
+        places = pd.DataFrame({"file": cells.pop(_FILE), "line": cells.pop(_LINE)})
+        known = StagedFacts(facts["header"], facts["profile"], cells.pop(_FAULT).astype("str"), cells.pop(_PERSON))
+        return cls(cells, places, known, facts["sheet"])
 
     @classmethod
     def of_objects(cls, rows: Sequence[Mapping[str, Any]]) -> Self:
@@ -70,15 +100,24 @@ class TextTable:
         cells = pd.DataFrame({name.strip(): [written(row.get(name)) for row in rows] for name in rows[0]}, dtype="str")
         return cls(_trimmed(cells), pd.DataFrame({"file": "the request", "line": cells.index + 1}))
 
-    def stage(self, roles: dict[str, str], withheld: list[str], folder: Path) -> None:
-        """Write the table without the `withheld` columns, of which only the names and roles are kept."""
-        kept = self.cells.drop(columns=withheld, errors="ignore")
-        table = pa.Table.from_pandas(kept.assign(**{_FILE: self.places["file"], _LINE: self.places["line"]}))
-        parquet.write_table(table.replace_schema_metadata({"roles": json.dumps(roles)}), folder / STAGED)
+    def stage(self, cells: pd.DataFrame, known: StagedFacts, folder: Path) -> None:
+        """Write these `cells` in place of the table's own."""
+        added = {_FILE: self.places["file"], _LINE: self.places["line"], _FAULT: known.faults, _PERSON: known.people}
+        facts = {
+            "format_version": _STAGED_FORMAT,
+            "header": known.header,
+            "profile": known.profile,
+            "sheet": self.sheet,
+        }
+        table = pa.Table.from_pandas(cells.assign(**added))
+        parquet.write_table(table.replace_schema_metadata({"facts": json.dumps(facts)}), folder / STAGED)
+
+    def take(self, is_wanted: pd.Series) -> Self:
+        return replace(self, cells=self.cells[is_wanted], places=self.places[is_wanted])
 
     @property
     def header(self) -> list[str]:
-        return list(self.staged or self.cells)
+        return self.staged.header if self.staged else list(self.cells)
 
     def __len__(self) -> int:
         return len(self.places)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from heartline.common.errors import InputError
-from heartline.processing.columns import has_outcome, head_count
+from heartline.processing.columns import has_outcome, head_count, people
 from heartline.processing.folds import patient_folds
 from heartline.processing.study import Study
 from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS
@@ -66,10 +66,13 @@ def folds_of(rows: Rows, study: Study, folds: int = FOLDS) -> Iterator[Fold]:
     if study.validation.by == "site":
         fold = _site_folds(table, folds)
     else:
-        fold = patient_folds(table["patient_id"], has_outcome(learn.table), folds, study.seed)
+        fold = patient_folds(people(table), has_outcome(learn.table), folds, study.seed)
+    person = people(table)
     may_learn = ~tested if study.validation.by == "time" else tested
     for number in np.unique(fold):
-        yield Fold(learn, may_learn & (fold != number), tested & (fold == number))
+        # A table's patient may have rows at several sites.
+        is_other = ~person.isin(person[fold == number]).to_numpy()
+        yield Fold(learn, may_learn & is_other, tested & (fold == number))
 
 
 def cut_of(table: pd.DataFrame, study: Study) -> np.datetime64:

@@ -97,7 +97,8 @@ def analyze(
     if out:
         check_replaceable(Path(out), ["analysis.json", "report.html"], "analyze", inputs)
     with showing_progress():
-        details = run_analyses(table if isinstance(table, pd.DataFrame) else read_table(Path(table)), label, group)
+        rows = table if isinstance(table, pd.DataFrame) else read_table(Path(table), label)
+        details = run_analyses(rows, label, group)
         if out:
             with whole_files(Path(out), "analyze", inputs) as draft:
                 (draft / "analysis.json").write_text(json.dumps(details, indent=1, allow_nan=False), encoding="utf-8")

@@ -44,25 +44,32 @@ def list_models(*, aws: bool = False, stack: str | None = None) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=None if rows else facts).set_index("version")
 
 
-class ClearlyWorseError(OptionError):
-    """A version is clearly worse than the approved one. As for a refusal by the gate, the exit status is 1."""
+class ReplacementError(OptionError):
+    """A version should not replace the approved one. As for a refusal by the gate, the exit status is 1."""
 
     exit_status = 1
 
 
 def approve(version: int, note: str | None, anyway: bool, aws: bool, stack: str | None) -> Decision:
-    """Approve a version, unless it is clearly worse than the one that it replaces and not approved `anyway`."""
-    from heartline.pipeline.runs.approval import replacement  # its statistics are slow to import
+    """Approve a version, but only `anyway` if the one that it replaces is clearly better, or of unrelated data."""
+    from heartline.pipeline.runs.approval import accepted_alarms, replacement  # its statistics are slow to import
 
     history, note = open_history(aws, stack), checked_note(note)
     models = history.models()
-    found = replacement(history, models, find_version(models, str(version), aws))
+    entry = find_version(models, str(version), aws)
+    found = replacement(history, models, entry)
+    if found.is_unrelated and not anyway:
+        raise ReplacementError(
+            f"Version {version} was not approved. {' '.join(found.notes)} To keep both in use, train it again with a "
+            f'name of its own at the top of its study, as in name = "{(entry.name or "")[:38]}-2". To replace the '
+            "other, add --anyway."
+        )
     if found.is_clearly_worse and not anyway:
-        raise ClearlyWorseError(
+        raise ReplacementError(
             f"Version {version} is clearly worse, and was not approved. {' '.join(found.notes)} To approve it all the "
             "same, add --anyway."
         )
-    return Decision(history.decide(version, "approved", note), found.notes)
+    return Decision(history.decide(version, "approved", note), [*accepted_alarms(history, entry), *found.notes])
 
 
 def reject(version: int, note: str | None, aws: bool, stack: str | None) -> Decision:

@@ -1,17 +1,54 @@
-"""The check before a model is approved: whether it is clearly worse than the version that it would replace."""
+"""The check before a model is approved: what it was let off, and how it stands to the version that it would replace."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from heartline.common.errors import InputError
+from heartline.common.findings import findings_in
+from heartline.common.text import listed
+from heartline.pipeline.container import ChangedModelError
 from heartline.pipeline.runs import comparing
 from heartline.pipeline.runs.history import History
-from heartline.pipeline.runs.models import approved_versions
+from heartline.pipeline.runs.models import approved_versions, open_version
 from heartline.pipeline.runs.records import ModelVersion
+from heartline.processing.readers.columns import plain_name
+from heartline.processing.table.profile import INPUT_ROLES, TableProfile
 
 
 @dataclass(frozen=True)
 class Replacement:
     notes: list[str] = field(default_factory=list)  # for whoever approves
     is_clearly_worse: bool = False
+    is_unrelated: bool = False  # it shares the other's name only because their outcomes are called the same
+
+
+def accepted_alarms(history: History, entry: ModelVersion) -> list[str]:
+    """A note for each alarm, such as a leak, that the version's study accepted."""
+    evaluation = json.loads(history.evaluation_file(entry, "evaluation.json") or "{}")
+    return [
+        f"Its study accepted the alarm {each.id}. {each.message}" for each in findings_in(evaluation) if each.accepted
+    ]
+
+
+def _own_inputs(history: History, entry: ModelVersion) -> set[str] | None:
+    """The columns that tell a version's table from others. None for a model of records."""
+    model = open_version(history, entry)
+    if not model.study.get("table"):
+        return None
+    inputs = TableProfile.stored(model.record.profile or {}).having(*INPUT_ROLES)
+    return {plain_name(each.name) for each in inputs if each.input not in ("age", "sex")}
+
+
+def _difference_in_data(history: History, old: ModelVersion, new: ModelVersion) -> str:
+    """Why two versions seem to be of unrelated data, if they do. A table may gain or lose some columns."""
+    with suppress(InputError, ChangedModelError):  # a version whose file is lost can still be replaced
+        before, after = (_own_inputs(history, entry) for entry in (old, new))
+        if before is None or after is None:
+            return "" if before is after else "one is of a table, and the other of records"
+        if before and after and 2 * len(before & after) <= min(len(before), len(after)):
+            return f"it has {listed(sorted(after - before))}, where that has {listed(sorted(before - after))}"
+    return ""
 
 
 def replacement(history: History, models: list[ModelVersion], new: ModelVersion) -> Replacement:
@@ -28,6 +65,11 @@ def replacement(history: History, models: list[ModelVersion], new: ModelVersion)
 
     notes = [f"The approved model of {new.name} so far is version {old.version}."]
     before, after = (comparing.registered(history, entry) for entry in (old, new))
+    # A `name` in the study says which question is meant. Without one, it is only what the outcome is called.
+    if not after.record.study.get("name") and (difference := _difference_in_data(history, old, new)):
+        return Replacement(
+            [*notes, f"Version {new.version} seems to be of other data: {difference}."], is_unrelated=True
+        )
     if keys := comparing.other_questions([before.record, after.record]):
         notes.append(f"Their studies differ ({keys}). To keep both in use, train one with another `name` in its study.")
     # An outcome whose codes were refined is still paired, on the rows whose label stayed. Another horizon cannot be.

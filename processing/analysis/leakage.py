@@ -22,6 +22,7 @@ SEPARATION = 4.5  # between two clusters, in standard deviations. A normal curve
 EXCEPTION_SHARE = 0.05  # the share of a leak's rows that may be of the other class, plus one row
 MANY_VALUES = 20
 NEIGHBOURS = 2  # on each side of a number
+NEAR_ZERO, BOUNDED = 0.25, 2.5  # for a time of follow-up, as multiples of its median in those without the outcome
 SUSPECTS = 10  # values examined in each column, the likeliest first
 
 
@@ -38,6 +39,8 @@ def leakage(table: LabelledTable, counter: PatientCounter) -> list[dict[str, Any
             leak = next(_one_class_values(table, name, counter, chance), "")
         if not leak and auc is not None and auc >= (1 + NEAR_COPY) / 2 - 0.02:
             leak = _near_copy(table, name, counter)
+        if not leak and auc is not None and kind == "number" and not table.is_of_records:
+            leak = _follow_up_time(table, name, counter)
         results.append({"column": name, "auc": auc, "leak": leak or None})
     return results
 
@@ -86,6 +89,29 @@ def _near_copy(table: LabelledTable, name: str, counter: PatientCounter) -> str:
     if is_two_valued or is_rare[above].mean() >= 1 - EXCEPTION_SHARE / 2:
         right = f"right for {true[best]:.0%} of one class and {1 - false[best]:.0%} of the other"
         return f"it is nearly a copy of the label, {right}"
+    return ""
+
+
+def _follow_up_time(table: LabelledTable, name: str, counter: PatientCounter) -> str:
+    """Whether the column is the time until the outcome, or else until follow-up ended.
+
+    Outcomes come from the first days on, when hardly anyone's follow-up has ended. The others' times are bounded by
+    the study's end. A test whose low values are bad has none so near zero, or has a long tail.
+    """
+    column = table.columns[name]
+    known = column.notna().to_numpy()
+    if table.distinct[name] <= MANY_VALUES or column.min() < 0:
+        return ""
+    # A label may mark the survivors. Where its 0 is the common class, those near zero are rather the young.
+    for side in (1, 0) if table.label.mean() > 0.5 else (1,):
+        ends, goes_on = (known & (table.label == each) for each in (side, 1 - side))
+        if min(counter.count(rows, name) for rows in (ends, goes_on)) < 2 * MIN_PATIENTS:
+            continue
+        (first, early), others = column[ends].quantile([0.1, 0.25]), column[goes_on]
+        starts_at_zero = first <= NEAR_ZERO * others.median() and column[ends].median() > 0
+        is_bounded = others.quantile(0.95) <= BOUNDED * others.median()
+        if starts_at_zero and is_bounded and (others <= early).mean() <= EXCEPTION_SHARE:
+            return "it looks like the time of follow-up, which the outcome cuts short"
     return ""
 
 

@@ -8,13 +8,14 @@ from heartline.common.errors import InputError
 from heartline.processing.cells import are_bands, distinct, numbers, unambiguous_numbers
 from heartline.processing.engine.shard import Shard, open_shard
 from heartline.processing.readers.files import list_files
+from heartline.processing.readers.sheets import with_sheet
 from heartline.processing.readers.tables import open_parquet
 from heartline.processing.text_table import TextTable
 
 _MOST_STRAYS = 0.05  # the share of words, up to which a column is one of numbers with slips in it
 
 
-def read_table(path: Path) -> pd.DataFrame:
+def read_table(path: Path, *wanted: str) -> pd.DataFrame:
     """Columns of numbers become numbers, empty cells become null, and the rest stays text. Parquet keeps its types."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Name a CSV or Parquet table.")
@@ -22,7 +23,7 @@ def read_table(path: Path) -> pd.DataFrame:
     if file.is_parquet:
         with open_parquet(file) as parquet:
             return parquet.read().to_pandas()
-    table = TextTable.read([file])
+    table = TextTable.read([with_sheet(file, wanted, None)])
     # Among words, these two are answers, as to "Which complication?", or beside "+".
     rows = pd.DataFrame({name: table.given(name, but=("NONE", "-")) for name in table.cells})
     with open_shard() as shard:

@@ -37,6 +37,7 @@ class LabelledTable:
     label_name: str
     positive: str
     group: str | None
+    is_of_records: bool  # a feature table that was built from dated records, whose inputs precede the outcome
 
     @classmethod
     def of(cls, rows: pd.DataFrame, label: str, group: str | None) -> Self:
@@ -66,6 +67,7 @@ class LabelledTable:
             label_name=label,
             positive=positive,
             group=group,
+            is_of_records=is_features and TABLE_ROW not in rows,
         )
 
     def named(self, kind: Kind) -> list[str]:

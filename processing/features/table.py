@@ -5,13 +5,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from heartline.processing.columns import KEYS, OUTCOMES
+from heartline.common import rules
+from heartline.common.findings import Finding, at_level, found
+from heartline.processing.columns import KEYS, OUTCOMES, TWIN_GROUP
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.features.censoring import AGE_BAND, censoring_weights
 from heartline.processing.features.listed_inputs import CONDITIONS, unpacked
 from heartline.processing.study import Study
 
 EARLY_DAYS = 30
+_FEWEST_TO_TELL_APART = 4  # records
+_MANY_COPIES = 0.01  # of the patients. Fewer move no result, and get a note
 _CELLS_IN_A_GROUP = 12_000_000
 
 
@@ -23,20 +27,55 @@ def with_subgroups(shard: Shard, inputs: Table, patients: Table) -> Table:
     )
 
 
-def splits(shard: Shard, patients: Table, seed: int) -> Table:
-    """`patient` and `split`. Unless the data gives it, a hash of the id sends a quarter of the patients to `test`."""
+def splits(shard: Shard, patients: Table, events: Table, seed: int) -> Table:
+    """`patient` and `split`. Unless the data gives it, a hash of the id sends a quarter of the patients to `test`.
+
+    `_content` is the same for patients whose birth, sex and records are. It is null for those with so few records
+    that they could be so by chance.
+    """
     return shard.make(
-        "SELECT patient, coalesce(split, if(md5($salt || patient_id) < '4', 'test', 'train')) AS split FROM patients",
+        f"""SELECT patient, coalesce(split, if(md5($salt || patient_id) < '4', 'test', 'train')) AS split,
+            if(records >= {_FEWEST_TO_TELL_APART}, hash(birth, sex, content), NULL) AS _content
+        FROM patients LEFT JOIN (
+            SELECT patient, count(*) AS records, sum(hash(time, type_id, value)) AS content
+            FROM events GROUP BY patient) USING (patient)""",
         patients=patients,
+        events=events,
         salt=f"{seed}:",
     )
+
+
+def with_twins(shard: Shard, rows: Table) -> tuple[Table, list[Finding]]:
+    """All the shards' rows, in which patients with the same records have one `twin_group` and the first one's split."""
+    twins = shard.make(
+        f"""SELECT _content, min(patient_id) AS {TWIN_GROUP}, arg_min(split, patient_id) AS _split, count(*) AS _size
+        FROM (SELECT DISTINCT _content, patient_id, split FROM rows WHERE _content IS NOT NULL)
+        GROUP BY _content HAVING count(*) > 1""",
+        rows=rows,
+    )
+    if not shard.size(twins):
+        return rows, []
+    [(copies,)] = shard.run("SELECT sum(_size - 1)::INT FROM twins", twins=twins)
+    [(patients,)] = shard.run("SELECT count(DISTINCT patient_id) FROM rows", rows=rows)
+    joined = shard.view(
+        f"""SELECT rows.* REPLACE (coalesce(_split, split) AS split), coalesce({TWIN_GROUP}, patient_id) AS {TWIN_GROUP}
+        FROM rows LEFT JOIN twins USING (_content)""",
+        rows=rows,
+        twins=twins,
+    )
+    return joined, [on_copies(copies, patients)]
+
+
+def on_copies(copies: int, patients: int) -> Finding:
+    finding = found(rules.COPIES, copies=copies, patients=patients)
+    return finding if copies > _MANY_COPIES * patients else at_level(finding, rules.NOTE)
 
 
 def join_stages(shard: Shard, keys: list[str], facts: Table, inputs: Table, outcomes: Table, splits: Table) -> Table:
     """A shard's rows of the table. Columns that start with _ serve the weights and the counts, and are not written."""
     return shard.make(
         f"""FROM (
-            SELECT {", ".join(keys)}, split, label, days, event, patient AS _patient, cutoff AS _cutoff,
+            SELECT {", ".join(keys)}, split, label, days, event, patient AS _patient, cutoff AS _cutoff, _content,
                 {AGE_BAND} AS _band, has_whole_horizon AS _has_whole_horizon,
                 final_record > index_date OR is_possible(death) AS _has_later_record
             FROM (SELECT *, cutoff AS index_time FROM facts) JOIN outcomes USING (patient, cutoff)
@@ -65,7 +104,7 @@ def _order(shard: Shard, rows: Table) -> str:
 def in_order(shard: Shard, rows: Table, study: Study) -> str:
     """The query that gives `rows` in their final order, with their final columns."""
     names = [name for name in shard.columns(rows) if name == CONDITIONS or not name.startswith("_")]
-    first = [name for name in (*KEYS, "split", *OUTCOMES) if name in names]
+    first = [name for name in (*KEYS, TWIN_GROUP, "split", *OUTCOMES) if name in names]
     columns = ", ".join(unpacked(dict.fromkeys([*first, *names]), study))
     return f"SELECT {columns} FROM (FROM rows ORDER BY {_order(shard, rows)})"
 

@@ -17,6 +17,7 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from heartline.common.errors import InputError
+from heartline.processing.readers.statistics_files import STATISTICS_ENDINGS, dataset_as_csv
 from heartline.processing.readers.workbooks import sheet_as_csv
 
 GZIP_RATIO = 10  # roughly, for records as text
@@ -28,6 +29,7 @@ class File:
     location: str
     size: int
     member: zipfile.ZipInfo | None = None  # its place in the zip archive at `location`
+    sheet: str | None = None  # the one to read, of a workbook with several
 
     def has_ending(self, *endings: str) -> bool:
         return self.name.lower().endswith(endings)
@@ -44,7 +46,7 @@ class File:
     @cached_property
     def is_plain(self) -> bool:
         """Whether the stored bytes are the text itself, so that reading can start anywhere."""
-        if self.member or self.has_ending(".gz", ".xlsx"):
+        if self.member or self.has_ending(".gz", ".xlsx", *STATISTICS_ENDINGS):
             return False
         with self.open() as stream:
             return _encoding(stream) == "utf-8"
@@ -69,7 +71,10 @@ class File:
         """The file's text as UTF-8 bytes."""
         with self.open(label) as stream:
             if self.has_ending(".xlsx"):
-                yield io.BytesIO(sheet_as_csv(stream, self.name))
+                yield io.BytesIO(sheet_as_csv(stream, self.name, self.sheet))
+                return
+            if self.has_ending(*STATISTICS_ENDINGS):
+                yield io.BytesIO(dataset_as_csv(stream, self.name))
                 return
             encoding = _encoding(stream)
             try:

@@ -92,7 +92,7 @@ def _any_header(lines: list[str], name: str) -> tuple[int, str]:
     """The header's line and separator, where the columns are not known beforehand.
 
     The separator is the one that gives the most lines the same width. The header is the first such line that is mostly
-    filled.
+    filled, and is no comment.
     """
     tables = {each: [first_row(lines[n:], each)[0] for n in range(len(lines))] for each in SEPARATORS}
     shapes = Counter((each, len(cells)) for each, rows in tables.items() for cells in rows if len(cells) > 1)
@@ -100,17 +100,29 @@ def _any_header(lines: list[str], name: str) -> tuple[int, str]:
         raise InputError(f"{name} is no table of two or more columns. Save it as UTF-8 CSV, or as Parquet.")
     separator, width = max(shapes, key=lambda shape: (shapes[shape], shape[1]))
     filled = [sum(bool(cell.strip()) for cell in cells) if len(cells) == width else 0 for cells in tables[separator]]
-    return next(n for n, count in enumerate(filled) if count > max(filled) / 2 or count == max(filled)), separator
+    full = [n for n, count in enumerate(filled) if count > max(filled) / 2 or count == max(filled)]
+    rows = tables[separator]
+    below = [n for n in full if not rows[n][0].lstrip().startswith("#")]
+    if not below or below[0] == full[0]:
+        return full[0], separator
+    # A header may itself start with #, as NumPy writes it. Then it is the last such line, and a row follows it.
+    is_row = any(
+        re.fullmatch(r"-?[\d.,]+", cell.strip()) or (cell and any(rows[n][place] == cell for n in below[1:]))
+        for place, cell in enumerate(rows[below[0]])
+    )
+    return max(n for n in full if n < below[0]) if is_row else below[0], separator
 
 
 def _all_positions(header: list[str], name: str, line: int) -> dict[str, int]:
     if 2 * sum(bool(re.fullmatch(r"-?[\d.,]+", cell)) for cell in header) >= len(header):
         raise InputError(f"{name} has no header: line {line} holds numbers. Add a line of column names.")
-    for count in Counter(filter(None, header)).values():
-        if count > 1:
-            raise InputError(f"{name}, line {line}, has one column name {count} times. Rename the columns.")
-    # The space keeps a column that is called `origin` apart from the rows' own.
-    return {f"{cell} ": n for n, cell in enumerate(header) if cell}
+    # The spaces keep apart a column that is called `origin` from the rows' own, and columns of one name.
+    seen, positions = Counter[str](), {}
+    for place, cell in enumerate(header):
+        seen[cell] += 1
+        if cell:
+            positions[cell + " " * seen[cell]] = place
+    return positions
 
 
 def _check_nothing_above(rows: list[list[str]], header: list[str], positions: dict[str, int], name: str) -> None:

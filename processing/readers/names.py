@@ -6,7 +6,7 @@ from functools import cache
 
 from heartline.common.errors import InputError
 
-TABLE_ENDING = re.compile(r"\.((csv|tsv|txt)(\.gz)?|(\w+\.)?parquet|xlsx)$", re.IGNORECASE)
+TABLE_ENDING = re.compile(r"\.((csv|tsv|txt)(\.gz)?|(\w+\.)?parquet|xlsx|sas7bdat|xpt|dta|z?sav)$", re.IGNORECASE)
 _SCHEMA = r"(?:[\w-]+\.)*"  # databases put theirs first, as in cdm.person
 _PART = r"[-_. ]?(?:part|chunk|shard)?[-_. ]?\d+(?:[-_]of[-_]\d+|(?:[-_]\d+)*)"
 _DATE = r"(?<!\d)20\d\d[-_]?[01]\d[-_]?[0-3]\d"

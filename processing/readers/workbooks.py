@@ -11,8 +11,18 @@ from heartline.common.errors import InputError
 _MOST_EMPTY_CELLS = 10_000_000
 
 
-def sheet_as_csv(stream: Any, name: str) -> bytes:
-    """The workbook's one filled sheet, with a line for each of its rows."""
+def sheet_as_csv(stream: Any, name: str, chosen: str | None) -> bytes:
+    """The `chosen` sheet, or else the workbook's one filled sheet, with a line for each of its rows."""
+    sheets = sheets_as_csv(stream, name)
+    if chosen:
+        return sheets[chosen]
+    if len(sheets) > 1:
+        raise InputError(f"{name} has {len(sheets)} filled sheets. Save the table alone, as CSV or a workbook.")
+    return next(iter(sheets.values()), b"")
+
+
+def sheets_as_csv(stream: Any, name: str) -> dict[str, bytes]:
+    """Each filled sheet, by its name."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     data = stream.read()
@@ -22,12 +32,12 @@ def sheet_as_csv(stream: Any, name: str) -> bytes:
         sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
     except CalamineError:
         raise InputError(f"{name} is damaged, or is no workbook. Save it as CSV.") from None
-    sheets = [sheet for sheet in sheets if sheet.height]
-    if len(sheets) > 1:
-        raise InputError(f"{name} has {len(sheets)} filled sheets. Save the table alone, as CSV or a workbook.")
+    return {sheet.name: _as_csv(sheet.to_python(skip_empty_area=False)) for sheet in sheets if sheet.height}
+
+
+def _as_csv(rows: list[list[Any]]) -> bytes:
     text = io.StringIO()
-    for sheet in sheets:
-        csv.writer(text).writerows(map(_written, row) for row in sheet.to_python(skip_empty_area=False))
+    csv.writer(text).writerows(map(_written, row) for row in rows)
     return text.getvalue().encode()
 
 

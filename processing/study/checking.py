@@ -16,7 +16,7 @@ _FORMS = {
     "name": "up to 40 lower-case letters, digits and hyphens, such as heart-failure-5y",
     "data_end": "a date, such as 2021-12-09",
     "columns.*": 'a table of names, such as [columns.patients] with Id = "MRN" below it',
-    "table.*": 'a column\'s name or value in quotes; or for `positive` and the patterns a list, such as ["dx*"]',
+    "table.*": 'a column\'s name or value in quotes; or for values and patterns a list, such as ["dx*"]',
     "accept*": 'a list of the ids of findings, such as ["feed-gap:condition:2016-01"]',
     "steps": "written [[steps]], with two brackets",
     "population.require": 'a list of conditions, such as ["diabetes"]',

@@ -1,11 +1,12 @@
 """Turning a table's columns of codes, such as diag_1 to diag_3, into the same sparse inputs that records give."""
 
 import re
+from functools import partial
 
 import pandas as pd
 import pyarrow as pa
 
-from heartline.processing.cells import distinct
+from heartline.processing.cells import distinct, respelt
 from heartline.processing.features.vocabulary import Term, commonest_codes
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.readers.codings import CONDITION
@@ -20,15 +21,10 @@ def codes_of(columns: list[tuple[pd.Series, str]], exclusions: Exclusions, exclu
     """A name for each code and category, labelled by its row. `columns` are cells, each with their system."""
 
     def inputs(code: str, system: str) -> list[str]:
-        """The inputs that a code counts in. A diagnosis has no `system`, and counts in its category too."""
-        if system:
-            name = f"{system}/{code.upper().removesuffix('.0')}"
-            return [] if exclusions.has_input(name) else [name]
-        # ICD-9's 038 is 38 once it has been a number.
-        diagnosis = CONDITION, *icd.with_revision(icd.ICD9 if re.fullmatch(r"\d\d?", code) else "", code)
-        names = [*dict.fromkeys(filter(None, (naming.concept_name(*diagnosis), naming.category_name(*diagnosis))))]
-        is_excluded = exclusions.has_code(*diagnosis, names) if excludes_as_records else exclusions.has_input(*names)
-        return [] if is_excluded else names
+        names = _input_names(code, system)
+        if system or not excludes_as_records:
+            return [] if exclusions.has_input(*names) else names
+        return [] if exclusions.has_code(*_diagnosis(code), names) else names
 
     found = [pd.Series([], pd.Index([], dtype=int), dtype=object)]
     for cells, system in columns:
@@ -37,6 +33,38 @@ def codes_of(columns: list[tuple[pd.Series, str]], exclusions: Exclusions, exclu
         }
         found.append(cells.dropna().astype(object).map(names.__getitem__).explode().dropna())
     return pd.concat(found).astype("str")
+
+
+def _diagnosis(code: str) -> tuple[str, str, str]:
+    # ICD-9's 038 is 38 once it has been a number.
+    return CONDITION, *icd.with_revision(icd.ICD9 if re.fullmatch(r"\d\d?", code) else "", code)
+
+
+def _input_names(code: str, system: str) -> list[str]:
+    """The inputs that a code counts in. A diagnosis has no `system`, and counts in its category too."""
+    if system:
+        return [f"{system}/{code.upper().removesuffix('.0')}"]
+    diagnosis = _diagnosis(code)
+    return [*dict.fromkeys(filter(None, (naming.concept_name(*diagnosis), naming.category_name(*diagnosis))))]
+
+
+def without_rare_codes(
+    columns: dict[str, tuple[pd.Series, str]], codes: pd.Series, people: pd.Series, study: Study
+) -> dict[str, pd.Series]:
+    """The cells with only the codes that can be inputs, that the study excludes, or that count in an ICD category."""
+    common = set(commonest_codes(people[codes.index].groupby(codes.to_numpy()).nunique().to_dict(), study))
+    exclusions = Exclusions([each for each in study.inputs.exclude if "*" not in each])
+
+    def may_stay(code: str, system: str) -> bool:
+        names = _input_names(code, system)
+        is_icd = not system and bool(naming.category_name(*_diagnosis(code)))
+        return is_icd or not common.isdisjoint(names) or exclusions.has_input(*names)
+
+    def kept(cell: str, system: str) -> str:
+        # A separator alone is a filled cell with no code.
+        return ";".join(code for code in _split(cell, system) if may_stay(code, system)) or ";"
+
+    return {name: respelt(cells, partial(kept, system=system)) for name, (cells, system) in columns.items()}
 
 
 def _split(cell: str, system: str) -> list[str]:

@@ -8,16 +8,26 @@ import pandas as pd
 from heartline.common import rules
 from heartline.common.errors import InputError
 from heartline.common.findings import Finding, found
-from heartline.processing.columns import has_outcome, head_count
+from heartline.processing.columns import TWIN_GROUP, has_outcome, head_count
 from heartline.processing.engine.counts import EXAMPLES
 from heartline.processing.features.flow import MIN_OUTCOMES
-from heartline.processing.features.table import EARLY_DAYS
+from heartline.processing.features.table import EARLY_DAYS, on_copies
 from heartline.processing.output.quality import FORMAT_VERSION
 from heartline.processing.study import Study
-from heartline.processing.table.roles import UNUSED, TableProfile
-from heartline.processing.table.rows import NEW_CATEGORY, NO_NUMBER, TypedRows
+from heartline.processing.table.outcomes import NEITHER
+from heartline.processing.table.profile import UNUSED, TableProfile
+from heartline.processing.table.rows import (
+    IMPOSSIBLE,
+    NEW_CATEGORY,
+    NEW_VALUE,
+    NO_NUMBER,
+    OTHER_UNIT,
+    PLACEHOLDER,
+    TypedRows,
+)
 from heartline.processing.text_table import TextTable
 
+_MANY_UNKNOWN = 0.05  # of the rows
 _MANY_NEW = 0.2  # the share of a column's cells. Some unseen categories are usual, but so many mean a new coding
 
 
@@ -61,8 +71,30 @@ def on_reading(table: TextTable, typed: TypedRows) -> Iterator[Finding]:
     many = _MANY_NEW * len(table)
     if new := [name for (name, what), count in counts.items() if what == NEW_CATEGORY and count > many]:
         yield found(rules.CATEGORIES_NEW, columns=new)
+    for rule, kinds in {
+        rules.CELLS_IMPOSSIBLE: (PLACEHOLDER, IMPOSSIBLE, NEW_VALUE),
+        rules.CELLS_IN_OTHER_UNIT: (OTHER_UNIT,),
+    }.items():
+        by_column = {name: sum(counts.get((name, what), 0) for what in kinds) for name, _ in counts}
+        if any(by_column.values()):
+            yield found(rule, columns={name: count for name, count in by_column.items() if count})
+    outcome = typed.names.get("label") or typed.names.get("event")
+    if (neither := set_aside.get(f"{outcome} {NEITHER}", 0)) > _MANY_UNKNOWN * len(table):
+        yield found(rules.OUTCOMES_UNKNOWN, column=outcome, rows=neither)
+    if table.sheet:
+        yield found(rules.SHEET_CHOSEN, sheet=table.sheet)
     if "patient" not in typed.names:
         yield found(rules.NO_PATIENT_COLUMN)
+
+
+def on_people(rows: pd.DataFrame, profile: TableProfile, is_stored: bool) -> Iterator[Finding]:
+    """The findings about who is the same person, among the rows of a feature table."""
+    if TWIN_GROUP in rows:
+        patients, people = rows["patient_id"].nunique(), rows[TWIN_GROUP].nunique()
+        yield on_copies(patients - people, patients)
+    if profile.same_person and not is_stored:
+        column = profile.same_person
+        yield found(rules.SAME_PERSON, column, column=column, patient=profile.name_of("patient"))
 
 
 def on_inputs(profile: TableProfile, typed: TypedRows, codes: int, past_cap: int, study: Study) -> Iterator[Finding]:
@@ -75,6 +107,12 @@ def on_inputs(profile: TableProfile, typed: TypedRows, codes: int, past_cap: int
     del unused[UNUSED["ignored"]]
     if by_reason := {words: names for words, names in unused.items() if names}:
         yield found(rules.COLUMNS_UNUSED, columns=by_reason)
+    scales = {each.name: each.scale for each in profile.having("number") if each.scale}
+    missing = {name: [f"{code:g}" for code in each.placeholders] for name, each in scales.items() if each.placeholders}
+    if missing:
+        yield found(rules.PLACEHOLDERS, values=missing)
+    if units := {name: [each.unit] for name, each in scales.items() if each.unit}:
+        yield found(rules.UNITS_IN_CELLS, units=units)
     if worded := {each.name: each.categories for each in profile.having("number") if each.categories}:
         yield found(rules.WORDS_AMONG_NUMBERS, words=worded)
     if typed.unmatched_exclusions:

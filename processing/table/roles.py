@@ -4,34 +4,35 @@ The study may give the role. Otherwise the column's name and values decide it, a
 """
 
 import re
-from typing import Any, Literal, Self
+from typing import Any
 
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, ValidationError
 
 from heartline.common.errors import InputError
 from heartline.common.small_counts import MIN_PATIENTS
-from heartline.processing.cells import FLAGS, are_bands, distinct, folded, numbers
+from heartline.common.text import quoted
+from heartline.processing.cells import (
+    FLAGS,
+    are_bands,
+    distinct,
+    folded,
+    marks_by_column,
+    numbers,
+    unambiguous_numbers,
+)
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, is_input
 from heartline.processing.engine.shard import Shard
 from heartline.processing.readers.columns import PATIENT, find_column, matches, plain_name, required_column
 from heartline.processing.records.demographics import standard
 from heartline.processing.records.exclusions import Exclusions
 from heartline.processing.study import Study
+from heartline.processing.table.copies import patients_of, people_of
+from heartline.processing.table.identifiers import are_ids
+from heartline.processing.table.profile import INPUT_ROLES, OUTCOME_ROLES, NumberScale, TableColumn, TableProfile
+from heartline.processing.table.repeats import Marker, ask_who, find_markers
+from heartline.processing.table.scales import learn_scale, split_units, usual_unit
 from heartline.processing.text_table import TextTable
 
-INPUT_ROLES = ("number", "category", "codes")
-OUTCOME_ROLES = ("label", "days", "event", "death")
-# The roles of the columns that nothing reads, with the words for them.
-UNUSED = {
-    "ignored": "ignored by the study",
-    "id": "ids",
-    "personal": "names or contact details",
-    "other date": "dates",
-    "text": "free text",
-    "empty": "empty",
-    "other race": "race or ethnicity",
-}
 # These match a name's words, as `_words` gives them.
 _ID = re.compile(
     r"(.* )?(id|uuid|guid|key|nbr|csn|identifier)|"
@@ -54,86 +55,93 @@ _USUAL_NAMES = {"age": "age|ageyears|ageinyears|ageyrs|patientage", "sex": "sex|
 _ICD_CODE = r"(?i)([A-Z]\d\d|\d{3}|\d\d(?=[.,]))(\.?\w{1,4})?([ ,;|].*)?"
 _DATE = r"(?i)(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})([T ,].*)?"
 _FEWEST_LEVELS, _MOST_WORDS = 10, 3
-_FEWEST_TO_JUDGE = 50  # rows, before numbers that never repeat are taken for ids
-
-
-class TableColumn(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-    name: str  # in the user's table
-    role: str
-    input: str | None = None  # its name in the feature table
-    # The categories that ten patients share, the commonest first. For a column of numbers, its words for missing.
-    categories: list[str] = []
-    system: str = ""  # the prefix of its inputs' names, for codes other than diagnoses
-
-
-class TableProfile(BaseModel):
-    """All that a model must remember of its table's columns, so that one row is read as it would be among many."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-    format_version: Literal[1, 2] = 1  # see `excludes_as_records`
-    columns: list[TableColumn]
-
-    @classmethod
-    def stored(cls, profile: dict[str, Any]) -> Self:
-        try:
-            return cls.model_validate(profile.get("table"))
-        except ValidationError:
-            raise InputError(
-                "The model's profile of its table is damaged, or is of a later release. Upgrade Heartline, or train "
-                "the model again."
-            ) from None
-
-    @property
-    def excludes_as_records(self) -> bool:
-        """Whether `exclude` is matched as for records. In format 1 it knew a code only by its inputs' exact names.
-
-        A model keeps the rule that it was trained by, since its risks would otherwise change.
-        """
-        return self.format_version > 1
-
-    def having(self, *roles: str) -> list[TableColumn]:
-        return [column for column in self.columns if column.role in roles]
-
-    def name_of(self, role: str) -> str | None:
-        return next((column.name for column in self.having(role)), None)
 
 
 def survey(shard: Shard, table: TextTable, study: Study) -> TableProfile:
-    """Give every column a role."""
+    """Give every column a role, and learn what each input's values are like."""
+    assert study.table
     named = _named_roles(table, study)
-    if "patient" not in named.values() and (patient := _patient_column(table, named)):
+    if study.table.patient is None and (patient := _patient_column(table, named)):
         named[patient] = "patient"
-    is_row = ~table.repeats_header()
-    patients = next((table.cells[name] for name, role in named.items() if role == "patient"), table.cells.index)
+    table = table.take(~table.repeats_header())
+    patients = patients_of(table, next((name for name, role in named.items() if role == "patient"), None))
+    roles = _roles(shard, table, named, patients, study)
+    people = people_of(table, roles, patients)
+    if not people.equals(patients):  # ten copies of one row are not ten patients who share a value
+        roles = _roles(shard, table, named, people, study)
+    markers = [] if study.table.patient is False else _markers(table, roles, named, people)
+    if markers and not study.table.patient:
+        raise ask_who(markers, roles)
+    same_person = next((each.column for each in markers if each.could_be_id), None)
+    if same_person and same_person not in named:
+        roles = _roles(shard, table, named | {same_person: "id"}, patients_of(table, same_person), study)
+        people = patients_of(table, same_person)
     columns: list[TableColumn] = []
-    for name in table.header:
-        if name not in table.cells:
-            columns.append(TableColumn(name=name, role=table.staged[name]))
-            continue
-        cells = table.given(name)[is_row]
-        role = named.get(name) or _role_by_name(name, cells) or _role_by_values(shard, table, cells, study)
+    scales = _scales(shard, table, [name for name, role in roles.items() if role == "number"], people)
+    for name, role in roles.items():
         if role in SUBGROUPS and any(column.role == role for column in columns):
             role = "other race"
-        details: dict[str, Any] = {}
+        cells, details = table.given(name), dict[str, Any]()
         if role in ("number", "category"):
             details["input"] = _input_name(name, table, columns)
         if role == "category":
-            details["categories"] = _shared_categories(
-                as_sexes(cells) if details["input"] == "sex" else cells, patients
-            )
+            cells = as_sexes(cells) if details["input"] == "sex" else cells
+            details["categories"] = _shared_categories(cells, people)
+            details["rare"] = _share(~is_shared(folded(cells.dropna()), people))
         if role == "number":
-            details["categories"] = _shared_categories(cells[numbers(shard, cells, ".").isna()], patients)
+            is_word = numbers(shard, split_units(cells)[0], ".").isna()
+            details |= {"categories": _shared_categories(cells[is_word], people), "scale": scales[name]}
         if role == "codes":
-            details["system"] = _system(name, cells)
+            details |= {"system": _system(name, cells), "filled": _share(cells.notna())}
         columns.append(TableColumn(name=name, role=role, **details))
-    # Without `exclude` the formats mean the same, and release 0.3 can use the model too.
-    profile = TableProfile(format_version=2 if study.inputs.exclude else 1, columns=columns)
+    profile = TableProfile(format_version=3, columns=columns, same_person=same_person)
     if not profile.having(*INPUT_ROLES):
         raise InputError("The table has no column to learn from. List its inputs under [table] numbers or categories.")
     return profile
+
+
+def _share(is_meant: pd.Series) -> float:
+    """To two digits, so that it counts no single patient."""
+    return float(f"{is_meant.mean():.2g}") if len(is_meant) else 0.0
+
+
+def _roles(shard: Shard, table: TextTable, named: dict[str, str], people: pd.Series, study: Study) -> dict[str, str]:
+    def role_of(name: str) -> str:
+        cells = table.given(name)
+        return _role_by_name(name, cells, people) or _role_by_values(shard, table, cells, people, study)
+
+    return {name: named.get(name) or role_of(name) for name in table.cells}
+
+
+def _markers(table: TextTable, roles: dict[str, str], named: dict[str, str], people: pd.Series) -> list[Marker]:
+    """The columns by which some of the `people` are the same person still."""
+    compared = {name: "outcome" for name, role in roles.items() if role in OUTCOME_ROLES}
+    for name, role in roles.items():
+        if role in (*INPUT_ROLES, *SUBGROUPS, "other date", "ignored"):
+            compared[name] = next((each for each in _USUAL_NAMES if each == _input_name(name, table, [])), role)
+    # A column that the study lists as an input is one. One that it only ignores still says whose row it is.
+    candidates = [name for name, role in roles.items() if named.get(name) in (None, "ignored") and role != "empty"]
+    cells = pd.DataFrame({name: table.given(name) for name in roles})
+    found = find_markers(cells[~people.duplicated()], compared, candidates, "patient" not in roles.values())
+    # Where several are as likely, a name that suggests an id decides which is proposed.
+    return sorted(found, key=lambda each: not (each.could_be_id and PATIENT.fullmatch(plain_name(each.column))))
+
+
+def _scales(shard: Shard, table: TextTable, names: list[str], people: pd.Series) -> dict[str, NumberScale]:
+    bare, unit = {}, {}
+    for name in names:
+        cells, units = split_units(table.given(name))
+        # A word after a number could be a name, unless ten patients have it.
+        unit[name] = usual_unit(cells, units.where(is_shared(units, people), "")) if (units != "").any() else ""
+        bare[name] = cells.where(units.isin(["", unit[name]]))
+    marks = marks_by_column(shard, bare)
+    values = unambiguous_numbers(shard, table, bare, marks)
+    return {name: learn_scale(values[name], bare[name], unit[name], marks[name], people) for name in names}
+
+
+def is_shared(cells: pd.Series, people: pd.Series) -> pd.Series:
+    """Whether ten people have each cell's value."""
+    return people[cells.index].groupby(cells).transform("nunique") >= MIN_PATIENTS
 
 
 def own_columns(table: TextTable, study: Study) -> dict[str, str]:
@@ -187,7 +195,7 @@ def _subgroup(name: str) -> str | None:
     return next((role for role, pattern in _SUBGROUPS.items() if pattern.search(_words(name))), None)
 
 
-def _role_by_name(name: str, cells: pd.Series) -> str | None:
+def _role_by_name(name: str, cells: pd.Series, people: pd.Series) -> str | None:
     words, values = _words(name), distinct(cells)
     if values.empty:
         return "empty"
@@ -207,7 +215,7 @@ def _role_by_name(name: str, cells: pd.Series) -> str | None:
         return "personal"
     if _ID.fullmatch(words):
         # An id with few values, such as admission_type_id, is the key to a list of categories.
-        is_key = len(values) <= MAX_CATEGORIES and len(values) * MIN_PATIENTS <= cells.count()
+        is_key = len(values) <= MAX_CATEGORIES and len(values) * MIN_PATIENTS <= people[cells.notna()].nunique()
         return "category" if is_key else "id"
     # A date may be written as a number, such as 20211209 or Excel's 44539.
     if _DATED.fullmatch(words) and values.str.fullmatch(r"\d{5,}(\.\d+)?").mean() > 0.5:
@@ -215,16 +223,18 @@ def _role_by_name(name: str, cells: pd.Series) -> str | None:
     return None
 
 
-def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, study: Study) -> str:
+def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, people: pd.Series, study: Study) -> str:
     filled, values = cells.dropna(), distinct(cells)
     if values.str.fullmatch(_DATE).mean() > 0.5:
         return "other date"
-    read = numbers(shard, filled, ".")
+    read = numbers(shard, _in_one_unit(table, filled, study), ".")
+    if are_ids(cells, read, people):
+        return "id"
     is_banded = are_bands(values)
     # Yes and no are 1 and 0, but a no among other words, as in No, Steady and Up, is a category.
     is_worded = values.str.lower().isin(FLAGS).any() and (read.isna().any() or read.nunique() < 2)
     if read.notna().all() and not is_banded and not is_worded:
-        return "id" if len(filled) == len(cells) and _is_serial(read) else "number"
+        return "number"
     words = folded(filled[read.isna()])
     # A measurement may have a few words for a missing value, such as "not done", however often they occur.
     is_measured = (
@@ -238,17 +248,31 @@ def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, study: Stu
             f"The column {cells.name} holds numbers, but {read.isna().sum():,} of its cells are none, first in "
             f"{table.where(read.isna())}. Empty those cells, or list the column under [table] numbers, codes or ignore."
         )
-    is_shared = sizes[sizes >= MIN_PATIENTS].sum() * 2 >= len(filled)
-    return "category" if is_shared or (len(sizes) <= MAX_CATEGORIES and 2 * len(sizes) <= len(filled)) else "text"
+    is_common, holders = is_shared(folded(filled), people), people[filled.index].nunique()
+    is_short_list = len(sizes) <= MAX_CATEGORIES and 2 * len(sizes) <= holders
+    # In a table of under ten patients, no value could be shared.
+    if is_common.mean() >= 0.5 or (is_short_list and (is_common.any() or people.nunique() < MIN_PATIENTS)):
+        return "category"
+    return "text"
 
 
-def _is_serial(values: pd.Series) -> bool:
-    """Whether numbers look like ids: whole, unique, and ascending, dense in their range, or all of one long length."""
-    if len(values) < _FEWEST_TO_JUDGE or not values.is_unique or (values % 1 != 0).any():
-        return False
-    low, high = values.min(), values.max()
-    is_long = low >= 1e5 and len(f"{low:.0f}") == len(f"{high:.0f}")
-    return bool(values.is_monotonic_increasing or high - low < 2 * len(values) or is_long)
+def _in_one_unit(table: TextTable, cells: pd.Series, study: Study) -> pd.Series:
+    """The cells without their usual unit. Those of a measurement in several units are refused, as kg and lb are."""
+    bare, units = split_units(cells)
+    if not (units != "").any():
+        return cells
+    is_other = (units != "") & (units != usual_unit(bare, units))
+    is_measured = bare[units != ""].nunique() > _FEWEST_LEVELS and units.nunique() <= _MOST_WORDS
+    # A single letter after a number, as in stage 3a or bed 12B, is part of a category.
+    if is_other.any() and not (is_measured and not units[is_other].str.fullmatch("[a-z]").all()):
+        return cells
+    if is_other.mean() > study.max_set_aside:
+        raise InputError(
+            f"The column {cells.name} has numbers in more than one unit, first in {table.where(is_other)}. Convert "
+            f"them, or set the {is_other.sum():,} in a rarer unit aside with numbers = {quoted([str(cells.name)])} "
+            "under [table]."
+        )
+    return bare
 
 
 def _input_name(name: str, table: TextTable, earlier: list[TableColumn]) -> str:
@@ -273,11 +297,11 @@ def as_sexes(cells: pd.Series) -> pd.Series:
     return cells.map({value: sex if known else value for value, (sex, known) in spellings.items()}).astype("str")
 
 
-def _shared_categories(cells: pd.Series, patients: pd.Series | pd.Index) -> list[str]:
+def _shared_categories(cells: pd.Series, patients: pd.Series) -> list[str]:
     cells = cells.dropna()
     if cells.empty:
         return []
-    rows = pd.DataFrame({"key": folded(cells), "spelling": cells, "patient": pd.Series(patients)[cells.index]})
+    rows = pd.DataFrame({"key": folded(cells), "spelling": cells, "patient": patients[cells.index]})
     shared = rows[rows.groupby("key")["patient"].transform("nunique") >= MIN_PATIENTS]
     counts = shared.groupby(["key", "spelling"]).size().sort_values(ascending=False, kind="stable")
     usual = dict(reversed(counts.index.tolist()))

@@ -14,36 +14,46 @@ from pyarrow import parquet
 from heartline.common.errors import InputError
 from heartline.common.findings import Finding
 from heartline.common.progress import doing
-from heartline.processing.columns import KEYS, OUTCOMES, TABLE_ROW, has_outcome
+from heartline.common.small_counts import MIN_PATIENTS
+from heartline.common.text import listed, quoted
+from heartline.processing.columns import KEYS, OUTCOMES, TABLE_ROW, TWIN_GROUP, has_outcome
+from heartline.processing.columns import people as people_in
 from heartline.processing.engine.shard import Shard, open_shard
 from heartline.processing.features.censoring import weights_of
 from heartline.processing.features.comparators import with_comparators
 from heartline.processing.jobs import Job, ScoringRows
+from heartline.processing.readers.sheets import with_sheet
 from heartline.processing.sampling import Sample
 from heartline.processing.sources import table_files
 from heartline.processing.study import Study
 from heartline.processing.table import quality as accounts
+from heartline.processing.table.changes import on_changes
 from heartline.processing.table.codes import choose_terms, code_table
+from heartline.processing.table.copies import patients_of, people_of
+from heartline.processing.table.outcomes import NEITHER
+from heartline.processing.table.profile import INPUT_ROLES, TableProfile
 from heartline.processing.table.quality import check_trainable as check_trainable
-from heartline.processing.table.roles import UNUSED, TableProfile, survey
-from heartline.processing.table.rows import NO_NUMBER, TypedRows, typed_rows
-from heartline.processing.text_table import TextTable
+from heartline.processing.table.roles import survey
+from heartline.processing.table.rows import NO_INPUTS, NO_NUMBER, TypedRows, input_column, typed_rows
+from heartline.processing.table.withholding import harmless_cells, without_rare_groups
+from heartline.processing.text_table import StagedFacts, TextTable
 
 
 def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]]:
     if job.as_meds:
         raise InputError("MEDS holds dated events, and a table has none. Choose another format.")
     doing("Reading the table")
-    study, sample, vocabulary, table = job.study, job.sample, job.vocabulary, TextTable.read(table_files(job.data))
+    study, sample, vocabulary, table = job.study, job.sample, job.vocabulary, _read(job)
     with open_shard() as shard:
-        columns = TableProfile.stored(job.profile) if job.profile else survey(shard, table, study)
+        columns = _profile(shard, table, job)
         typed = typed_rows(shard, table, columns, study, with_outcomes=True)
-        _check_faults(table, typed, study)
+        _check_faults(table, typed, columns, study)
+        people = _people(table, columns, typed)
         rows, flow = _eligible(typed, study, sample)
         codes, past_cap = _at_positions(typed.codes, rows), 0
-        rows = _finished(rows.reset_index(drop=True), study)
+        rows = _finished(_with_twins(rows, people).reset_index(drop=True), study)
         if vocabulary is None:
-            vocabulary, past_cap = choose_terms(codes, rows["patient_id"], study)
+            vocabulary, past_cap = choose_terms(codes, people_in(rows), study)
         quality = accounts.describe_reading(table, typed, columns, len(rows)) | accounts.describe_outcomes(rows)
         quality |= {
             "sample": asdict(sample) if sample else None,
@@ -53,27 +63,63 @@ def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]
         }
         code_table(codes, vocabulary).write(draft)
         parquet.write_table(_with_scores(shard, _as_arrow(rows), study), draft / "features.parquet")
-    findings = list(accounts.on_reading(table, typed))
-    if not job.profile:
+    findings = [*accounts.on_reading(table, typed), *accounts.on_people(rows, columns, bool(job.profile))]
+    if job.profile:
+        findings += on_changes(table, typed, columns)
+    else:
         findings += accounts.on_inputs(columns, typed, len(vocabulary), past_cap, study)
     return quality, findings
 
 
 def stage(data: Path, draft: Path, study: Study) -> None:
-    """Write the table without the columns that the study does not use, such as names and free text."""
-    table = TextTable.read(table_files(data))
+    """Write the table without the columns that the study does not use, or any text that under ten people share."""
+    job = Job(data, study)
+    table = _read(job)
     with open_shard() as shard:
-        roles = {column.name: column.role for column in survey(shard, table, study).columns}
-        table.stage(roles, [name for name, role in roles.items() if role in UNUSED], draft)
+        columns = _profile(shard, table, job)
+        typed = typed_rows(shard, table, columns, study, with_outcomes=True)
+        _check_faults(table, typed, columns, study)
+        people = _people(table, columns, typed)
+        cells = harmless_cells(shard, table, columns, typed, people, study)
+    table.stage(cells, StagedFacts(table.header, columns.model_dump(mode="json"), typed.faults, people), draft)
+
+
+def _read(job: Job) -> TextTable:
+    settings = job.study.table
+    assert settings
+    wanted = [settings.label or settings.event or ""]
+    if job.profile:  # rows to score have no outcome
+        wanted = [each.name for each in TableProfile.stored(job.profile).having(*INPUT_ROLES)]
+    files = [with_sheet(file, wanted, settings.sheet) for file in table_files(job.data)]
+    return TextTable.read(files, unused=settings.ignore)
+
+
+def _profile(shard: Shard, table: TextTable, job: Job) -> TableProfile:
+    if job.profile:
+        return TableProfile.stored(job.profile)
+    return TableProfile.stored({"table": table.staged.profile}) if table.staged else survey(shard, table, job.study)
+
+
+def _people(table: TextTable, profile: TableProfile, typed: TypedRows) -> pd.Series:
+    if table.staged:
+        return table.staged.people
+    roles = {input_column(table, each) or each.name: each.role for each in profile.having(*INPUT_ROLES)}
+    roles |= {name: role for role, name in typed.names.items()}
+    return people_of(table, roles, patients_of(table, typed.names.get("patient")))
+
+
+def _with_twins(rows: pd.DataFrame, people: pd.Series) -> pd.DataFrame:
+    group = rows["patient_id"].groupby(people[rows.index]).transform("min")
+    return rows if group.equals(rows["patient_id"]) else rows.assign(**{TWIN_GROUP: group})
 
 
 def scoring_rows(job: Job) -> ScoringRows:
     """The inputs of every row of a table, in their order. They need no outcome."""
     if job.as_of:
         raise InputError("A table's rows are scored as they stand, so a scoring date does not apply. Leave it out.")
-    study, table = job.study, TextTable.read(table_files(job.data))
+    study, table = job.study, _read(job)
     with open_shard() as shard:
-        columns = TableProfile.stored(job.profile) if job.profile else survey(shard, table, study)
+        columns = _profile(shard, table, job)
         typed = typed_rows(shard, table, columns, study, with_outcomes=False)
     _check_numbers(table, typed)
     is_usable = typed.faults.isna()
@@ -87,21 +133,47 @@ def scoring_rows(job: Job) -> ScoringRows:
         code_table(_at_positions(typed.codes, rows), job.vocabulary or []),
         unscored.reset_index(drop=True),
         accounts.describe_reading(table, typed, columns, len(rows)),
-        list(accounts.on_reading(table, typed)),
+        [*accounts.on_reading(table, typed), *on_changes(table, typed, columns)],
     )
 
 
-def _check_faults(table: TextTable, typed: TypedRows, study: Study) -> None:
+def _check_faults(table: TextTable, typed: TypedRows, profile: TableProfile, study: Study) -> None:
     """A few faulty rows are set aside. More mean that the study has misread the table."""
+    # Rows whose outcome is not known are no fault.
+    outcome = typed.names.get("label") or typed.names["event"]
+    unknown = [f"{outcome} is empty", f"{outcome} {NEITHER}"]
+    _check_inputs_are_beside_labels(table, typed, profile, typed.faults == unknown[0])
     for reason, count in typed.faults.value_counts().items():
-        # Rows whose outcome is not yet known are no fault.
-        is_open = reason in (f"{typed.names.get(role)} is empty" for role in ("label", "event"))
+        is_open = reason in unknown
         if count > study.max_set_aside * len(table) and not is_open:
             raise InputError(
                 f"In {count:,} of {len(table):,} rows {reason}, first in {table.where(typed.faults == reason)}. "
                 "Correct them, or raise `max_set_aside` to leave them out."
             )
     _check_numbers(table, typed)
+
+
+def _check_inputs_are_beside_labels(
+    table: TextTable, typed: TypedRows, profile: TableProfile, is_unlabelled: pd.Series
+) -> None:
+    """Refuse a table with a row for each form, as REDCap writes, since a model would get the labels' rows alone."""
+    is_labelled = typed.faults.isna() | (typed.faults == NO_INPUTS)
+    if is_unlabelled.sum() < MIN_PATIENTS or not is_labelled.any():
+        return
+    inputs = [input_column(table, each) or each.name for each in profile.having(*INPUT_ROLES)]
+    filled = pd.DataFrame({name: table.given(name).notna() for name in inputs})
+    is_lost = (filled[is_labelled].mean() <= filled[is_unlabelled].mean() / 20) & (
+        filled[is_unlabelled].sum() >= MIN_PATIENTS
+    )
+    # One or two such columns may only say why there is no outcome.
+    if is_lost.sum() > 2 or is_lost.mean() >= 0.5:
+        lost = list(filled.columns[is_lost])
+        raise InputError(
+            f"The rows that have an outcome have hardly any value in {listed(lost, 12)}. Those are on the "
+            f"{is_unlabelled.sum():,} rows without one, first in {table.where(is_unlabelled)}. Join each patient's "
+            f"inputs and outcome into one row. If they are no inputs, write under [table]:\n\n"
+            f"    ignore = {quoted(lost)}"
+        )
 
 
 def _check_numbers(table: TextTable, typed: TypedRows) -> None:
@@ -152,7 +224,8 @@ def _at_positions(codes: pd.Series, rows: pd.DataFrame) -> pd.Series:
 
 def _finished(rows: pd.DataFrame, study: Study) -> pd.DataFrame:
     """The rows with their split and censoring weight, in the feature table's order of columns."""
-    patients = rows["patient_id"]
+    patients = people_in(rows)
+    rows = without_rare_groups(rows, patients)
     # The table's own split, or else a quarter to `test` by the id, as for records. A patient is never in both.
     is_test = _digests(patients, f"{study.seed}:") < "4"
     if "split" in rows:
@@ -162,7 +235,7 @@ def _finished(rows: pd.DataFrame, study: Study) -> pd.DataFrame:
         rows["days"] = rows["days"].astype("int32")
         ages = rows["age"].to_numpy() if "age" in rows and rows["age"].dtype == float else np.full(len(rows), np.nan)
         rows["weight"] = weights_of(rows["days"].to_numpy(), rows["label"].isna().to_numpy(), rows["split"], ages)
-    first = [name for name in (*KEYS, "split", *OUTCOMES) if name in rows]
+    first = [name for name in (*KEYS, TWIN_GROUP, "split", *OUTCOMES) if name in rows]
     return rows[list(dict.fromkeys([*first, *rows]))]
 
 

@@ -46,6 +46,14 @@ def run_on_table(make, outcome, study, folder, random):
     return c.run_steps(folder / "table.csv", study | DEEP_TREES, folder)
 
 
+def run_on_copied_rows(folder, random):
+    """No column names the patient, and each of them is there three times."""
+    table = shuffled_table(labelled, ["readmitted"], random)[:PATIENTS].drop(columns="mrn")
+    pd.concat([table] * 3).sample(frac=1, random_state=random).to_csv(folder / "table.csv", index=False)
+    keys = {key: value for key, value in c.LABEL_STUDY["table"].items() if key != "patient"}
+    return c.run_steps(folder / "table.csv", {"table": keys} | DEEP_TREES, folder)
+
+
 def run_on_records(folder, random):
     return c.run_steps(shuffled_records(folder / "records", random), DEEP_TREES, folder)
 
@@ -73,6 +81,7 @@ PATHS = {
 }
 SLOW_PATHS = {
     "records": run_on_records,
+    "table of copied rows": run_on_copied_rows,
     "table with a time to event": partial(run_on_table, timed, ["days", "died"], c.TIMED_STUDY),
     "issued scores, table": random_scores_of_table,
 }

@@ -77,3 +77,10 @@ def test_a_part_of_a_table_gives_each_row_its_risk(of_table, companies, path, tm
 def test_a_request_gives_each_row_its_risk(of_table, companies, path):
     for part, risks in companies:
         assert list(c.served_risks(of_table.server, path(part)).values()) == risks
+
+
+@c.on_one_table
+@c.on_each(c.ROW_REQUESTS)
+def test_another_rows_decimal_comma_changes_no_risk(of_table, path):
+    rows = of_table.table[:2].assign(creatinine=["1.125", "1,5"], weight=["70.125", "80,5"])
+    assert c.served_risks(of_table.server, path(rows))[0] == c.served_risks(of_table.server, path(rows[:1]))[0]

@@ -123,6 +123,7 @@ SCORING_CHANGES = {
     "names of age, sex, race and diagnoses": rename("Age", "gender", "race", "dx1", "dx2"),
 }
 TRAINING_CHANGES = {
+    "order of rows": reorder_rows,
     "order of columns": reorder_columns,
     "names": rename(*BY_THE_STUDY, *PLAIN_INPUTS, *NO_INPUTS),
 }

@@ -144,6 +144,14 @@ def test_no_name_in_records_is_staged_or_reaches_the_features(export, out, leaks
     assert leaks() == {}
 
 
+def test_no_name_in_a_trait_or_a_code_system_is_staged(chance, tmp_path, out, leaks):
+    cells = {"patients": "GENDER MARITAL RACE ETHNICITY SITE", "conditions": "SYSTEM"}
+    export = with_names(formats.write_csv(formats.made_up_hospital(c.SEED, patients=70), tmp_path), cells, chance)
+    stage(export, out / "staged", heartline.load_study(LENIENT))
+    process(out / "staged", out / "features", heartline.load_study(LENIENT), for_training=False)
+    assert leaks() == {}
+
+
 @c.on_each({"Synthea CSV": EXPORTS["Synthea CSV"]}, slow={name: EXPORTS[name] for name in ("OMOP CSV", "FHIR NDJSON")})
 def test_no_name_in_records_reaches_the_scores(of_records, export, out, leaks):
     of_records.model.score(export, study=LENIENT, out=out / "scores.csv")
@@ -195,6 +203,21 @@ def test_no_name_in_a_table_leaves_it(of_table, path, chance, tmp_path, out, lea
     table_with_names(of_table.table, TABLE_COLUMNS, chance).to_csv(tmp_path / "table.csv", index=False)
     path(tmp_path / "table.csv", of_table.study, out)
     assert leaks() == {}
+
+
+@c.on_each({"label": c.TABLES["table with a label"]}, slow={"time to event": c.TABLES["table with a time to event"]})
+def test_no_name_in_any_column_of_a_table_is_staged_or_changes_a_result(path, chance, tmp_path, out, leaks):
+    make, study = path
+    table = make(400, c.SEED).assign(carer=None).drop(columns="dx2")
+    table = table_with_names(table, table.columns.drop("mrn"), chance)
+    # Frequent attenders: each name is on more than ten rows.
+    pd.concat([table, table.assign(Age="50"), table.assign(Age="51")]).to_csv(tmp_path / "table.csv", index=False)
+    study = study | LENIENT | {"table": study["table"] | {"date": "admitted", "site": "hospital", "codes": "dx?"}}
+    stage_and_process(tmp_path / "table.csv", study, out)
+    assert leaks() == {}
+    process(out / "staged", tmp_path / "again", heartline.load_study(study))
+    for file in (out / "features").iterdir():
+        assert text_of(file) == text_of(tmp_path / "again" / file.name)
 
 
 @c.on_one_table

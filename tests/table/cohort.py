@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-LABEL = {"label": "readmitted", "positive": "<30", "patient": "mrn"}
+LABEL = {"label": "readmitted", "positive": "<30", "negative": ("NO", ">30"), "patient": "mrn"}
 TIMED = {"days": "days", "event": "died", "patient": "mrn"}
 
 

@@ -22,7 +22,9 @@ def trained(tmp_path_factory):
     table["refund"] = np.where((table.readmitted == "<30") & (table.index % 3 == 0), "yes", "no")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HEARTLINE_HOME", str(folder / "home"))
-        run = heartline.run(table, study={"table": LABEL, **QUICK}, out=folder / "out", quiet=True)
+        run = heartline.run(
+            table, study={"table": LABEL, "accept": ["leak:refund"], **QUICK}, out=folder / "out", quiet=True
+        )
         yield run, heartline.load_model(1), folder / "out"
 
 

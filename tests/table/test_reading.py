@@ -99,12 +99,12 @@ def test_a_model_of_release_0_3_keeps_the_inputs_that_its_patterns_missed(read_e
     assert found == read_excluding()[0] - FAILURE
 
 
-def test_a_patient_column_is_found_by_its_name_and_its_absence_is_said():
-    table, study = labelled(300), {"label": "readmitted", "positive": "<30"}
+def test_a_patient_column_is_found_by_its_name_and_its_absence_is_no_caution():
+    table, study = labelled(300), {key: LABEL[key] for key in ("label", "positive", "negative")}
     assert build(table, study).patient_id.tolist() == table.mrn.tolist()
     rows = build(table.drop(columns="mrn"), study)
     assert rows.patient_id.tolist() == [str(number) for number in range(1, 301)]
-    assert any("No column names the patient" in note for note in rows.attrs["quality"]["warnings"])
+    assert {each["level"] for each in rows.attrs["quality"]["findings"]} == {"note"}
 
 
 @pytest.mark.parametrize("death", [{"death": "dead"}, {"death": 2}])

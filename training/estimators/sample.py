@@ -1,9 +1,12 @@
 """The rows that a model is fitted to: a case-control sample, as columns, with its folds for cross-validation."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from heartline.common.errors import InputError
+from heartline.processing.columns import TABLE_ROW, TWIN_GROUP, input_columns, people
 from heartline.processing.features.summaries import VALUE_SUMMARIES
 from heartline.processing.folds import patient_folds
 from heartline.processing.study import Study
@@ -19,6 +22,23 @@ from heartline.training.rows import Rows, calendar_years
 EPISODE_DAYS, MOST_GROWTH, ROWS_TO_JUDGE_BY = 30, 1.2, 2000
 ENOUGH_HELD_OUT = 2000  # patients with the event. Once so many have been held out, more folds would change no choice
 LEAST_GAIN = 2  # in log likelihood, beyond the standard error. A tiny change has a tiny one, and passes by chance
+
+
+def as_learnt(rows: Rows) -> Rows:
+    """The rows with copies of a patient as one patient, and those of a user's table in an order of their own.
+
+    Folds and trees draw rows by their place. So a table's order and ids, which mean nothing, would move its risks.
+    """
+    table, person = rows.table, people(rows.table)
+    if TABLE_ROW not in table:
+        return replace(rows, table=table.assign(patient_id=person)) if TWIN_GROUP in table else rows
+    content = np.zeros(len(table), np.uint64)
+    for name in (*input_columns(table), *table.columns.intersection(["label", "days"])):
+        cells = pd.util.hash_pandas_object(table[name], index=False).to_numpy()
+        content += pd.util.hash_array(cells + cells.sum())  # the sum tells columns apart, whatever their names
+    own = pd.Series(content).groupby(person.to_numpy()).transform("sum").to_numpy()
+    order = np.lexsort((content, pd.factorize(person, sort=True)[0], own))
+    return replace(rows, table=table.iloc[order].assign(patient_id=pd.factorize(person.iloc[order])[0]))
 
 
 class TrainingSample:

@@ -9,7 +9,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from heartline.common.threads import in_parallel
-from heartline.processing.columns import COMPARATOR, KEYS
+from heartline.processing.columns import COMPARATOR, KEYS, TWIN_GROUP
 from heartline.processing.study import Study
 from heartline.training.capacity import fits_at_once
 from heartline.training.estimators.fitting import HazardEstimator
@@ -33,7 +33,7 @@ def labelled(rows: Rows) -> Rows:
 
 def outcomes_of(rows: Rows, study: Study) -> pd.DataFrame:
     """The keys, outcomes and comparators' scores of labelled rows: a table of predictions that lacks only the risks."""
-    kept = [name for name in rows.table if name in (*KEYS, "days", "event") or name.startswith(COMPARATOR)]
+    kept = [name for name in rows.table if name in (*KEYS, TWIN_GROUP, "days", "event") or name.startswith(COMPARATOR)]
     label, weight = outcomes(rows.table)
     return ended(rows, study)[kept].assign(label=label.astype(int), weight=weight)
 

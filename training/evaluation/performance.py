@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heartline.processing.columns import COMPARATOR, head_count
+from heartline.processing.columns import COMPARATOR, head_count, people
 from heartline.training.metrics.bootstrap import Estimates, Measure, widened_if_few, with_intervals
 from heartline.training.metrics.weighted import Predictions, Resamples, Strata, rates
 
@@ -26,7 +26,7 @@ def is_measurable(labelled: pd.DataFrame, fewest: int = MIN_PATIENTS_TO_EVALUATE
 
 def numbered(predicted: pd.DataFrame) -> pd.DataFrame:
     """The table with its patients numbered from 0 in place of their ids, as the bootstrap needs them."""
-    return predicted.assign(patient_id=pd.factorize(predicted["patient_id"], sort=True)[0])
+    return predicted.assign(patient_id=pd.factorize(people(predicted), sort=True)[0])
 
 
 def predictions_of(rows: pd.DataFrame, column: str = "risk") -> Predictions:

@@ -5,12 +5,22 @@ from typing import Any
 import numpy as np
 
 from heartline.common.errors import InputError
+from heartline.common.findings import alarms_among, settled
 from heartline.processing.columns import TABLE_ROW
 from heartline.processing.engine.shard import open_shard
 from heartline.processing.study import Study
+from heartline.processing.table.changes import is_flag, on_changes
 from heartline.processing.table.codes import code_table
-from heartline.processing.table.roles import INPUT_ROLES, OUTCOME_ROLES, TableProfile
-from heartline.processing.table.rows import NO_NUMBER, input_column, typed_rows
+from heartline.processing.table.profile import INPUT_ROLES, OUTCOME_ROLES, TableProfile
+from heartline.processing.table.rows import (
+    IMPOSSIBLE,
+    NEW_CATEGORY,
+    NEW_VALUE,
+    NO_NUMBER,
+    OTHER_UNIT,
+    input_column,
+    typed_rows,
+)
 from heartline.processing.text_table import TextTable
 from heartline.training.code_inputs import CodeInputs
 from heartline.training.input_names import code_of
@@ -18,6 +28,14 @@ from heartline.training.model import RiskModel
 from heartline.training.rows import Rows
 from heartline.training.scoring.input_checks import FeatureRequests
 from heartline.training.scoring.payloads import CsvReader
+
+# An answer has no place to say that a value was set aside, so such a value is refused.
+_REFUSED = {
+    NO_NUMBER: "must be a number",
+    OTHER_UNIT: "has another unit than in training",
+    IMPOSSIBLE: "lies absurdly far from its values in training. Check its unit, or send null if it is not known",
+    NEW_VALUE: "must be one of the two values that it had in training",
+}
 
 
 class TableRequests:
@@ -45,12 +63,14 @@ class TableRequests:
                 raise InputError(f"Row {number}: '{min(absent)}' is absent. Send a value that is not known as null.")
         with open_shard() as shard:
             typed = typed_rows(shard, table, self._profile, self._study, with_outcomes=False)
-        faults = {
-            (name, "must be a number"): cells for (name, what), cells in typed.odd_cells.items() if what == NO_NUMBER
-        }
+        faults = {(name, _REFUSED[what]): cells for (name, what), cells in typed.odd_cells.items() if what in _REFUSED}
+        for column in filter(is_flag, self._profile.having("category")):
+            faults[column.name, _REFUSED[NEW_VALUE]] = typed.odd_cells[column.name, NEW_CATEGORY]
         if name := typed.names.get("date"):
             faults[name, "must be a date"] = table.given(name).notna() & typed.rows["index_date"].isna()
         for (name, words), is_faulty in faults.items():
             if is_faulty.any():
                 raise InputError(f"Row {is_faulty.argmax() + 1}: '{name}' {words}.")
+        if alarms := alarms_among(settled(on_changes(table, typed, self._profile), self._study.accept)):
+            raise InputError(f"{alarms[0].message} (id: {alarms[0].id})")
         return Rows(typed.rows, CodeInputs(code_table(typed.codes, self._model.record.vocabulary)))
