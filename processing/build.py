@@ -261,7 +261,7 @@ def finish(shard: Shard, eligible: Eligible, question: Question) -> Finished:
             facts,
             with_comparators(shard, inputs, study),
             outcomes(shard, facts, study),
-            splits(shard, records.patients, study.seed),
+            splits(shard, records.patients, records.events, study.seed),
         )
     return Finished(rows, eligible.unscored, records.events, records.stays, records.types)
 
