@@ -20,7 +20,7 @@ from heartline.training.estimators.hazards import Hazard, HazardModel, Predictor
 from heartline.training.estimators.level import at_level
 from heartline.training.estimators.linear import LinearFit, LinearSearch
 from heartline.training.estimators.regression import Fit
-from heartline.training.estimators.sample import Folds, TrainingSample
+from heartline.training.estimators.sample import Folds, TrainingSample, as_learnt
 from heartline.training.estimators.trees import Candidate, TreeSearch
 from heartline.training.input_names import AGE_AND_SEX
 from heartline.training.metrics.weighted import Predictions
@@ -62,6 +62,7 @@ class HazardEstimator:
         return self.parts[self._part].risk(rows)
 
     def fit(self, rows: Rows) -> Self:
+        rows = as_learnt(rows)
         _check_both_classes(rows.table)
         if self._part == "age_and_sex":
             rows = Rows(rows.table[[name for name in rows.table if name in AGE_AND_SEX or not is_input(name)]])
