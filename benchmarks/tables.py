@@ -18,7 +18,10 @@ import heartline
 
 TIME_TO_EVENT = {"days": "time", "event": "event"}
 STUDIES = {
-    "diabetes-130/table.csv.gz": {"table": {"label": "readmitted", "positive": "<30", "patient": "patient_nbr"}},
+    "diabetes-130/table.csv.gz": {
+        "accept": ["leak:discharge_disposition_id"],
+        "table": {"label": "readmitted", "positive": "<30", "negative": ["NO", ">30"], "patient": "patient_nbr"},
+    },
     "support/table.csv": {"horizon_days": 180, "table": TIME_TO_EVENT},
     "flchain/table.csv": {"table": TIME_TO_EVENT},
 }

@@ -39,7 +39,7 @@ def input_columns(columns: Iterable[str]) -> list[str]:
 
 def people(rows: "pd.DataFrame") -> "pd.Series":
     """Whose each row is, where copies of a patient are one person. No split may part a person's rows."""
-    return rows[TWIN_GROUP if TWIN_GROUP in rows else "patient_id"]
+    return rows[TWIN_GROUP].fillna(rows["patient_id"]) if TWIN_GROUP in rows else rows["patient_id"]
 
 
 def has_outcome(rows: "pd.DataFrame") -> "np.ndarray":

@@ -32,6 +32,7 @@ columns' names, and add --study study.toml:
     [table]
     label = "readmitted"    # or, for a time to an event: days = "time" and event = "died"
     positive = "yes"        # the label's value that is the outcome
+    negative = "no"         # and those that are none, if it has more than two
     patient = "patient_id"  # if a patient can have several rows
 
 Dated records are a folder of tables, or in Python a dict of DataFrames by table name."""

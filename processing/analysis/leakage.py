@@ -22,7 +22,8 @@ SEPARATION = 4.5  # between two clusters, in standard deviations. A normal curve
 EXCEPTION_SHARE = 0.05  # the share of a leak's rows that may be of the other class, plus one row
 MANY_VALUES = 20
 NEIGHBOURS = 2  # on each side of a number
-NEAR_ZERO, BOUNDED = 0.25, 2.5  # for a time of follow-up, as multiples of its median in those without the outcome
+# For a time of follow-up, as multiples of its median in those without the outcome.
+AT_ZERO, NEAR_ZERO, BOUNDED = 0.02, 0.25, 2.5
 SUSPECTS = 10  # values examined in each column, the likeliest first
 
 
@@ -96,7 +97,7 @@ def _follow_up_time(table: LabelledTable, name: str, counter: PatientCounter) ->
     """Whether the column is the time until the outcome, or else until follow-up ended.
 
     Outcomes come from the first days on, when hardly anyone's follow-up has ended. The others' times are bounded by
-    the study's end. A test whose low values are bad has none so near zero, or has a long tail.
+    the study's end, or are far longer. A test whose low values are bad has none so near zero, or has a long tail.
     """
     column = table.columns[name]
     known = column.notna().to_numpy()
@@ -109,7 +110,7 @@ def _follow_up_time(table: LabelledTable, name: str, counter: PatientCounter) ->
             continue
         (first, early), others = column[ends].quantile([0.1, 0.25]), column[goes_on]
         starts_at_zero = first <= NEAR_ZERO * others.median() and column[ends].median() > 0
-        is_bounded = others.quantile(0.95) <= BOUNDED * others.median()
+        is_bounded = others.quantile(0.95) <= BOUNDED * others.median() or first <= AT_ZERO * others.median()
         if starts_at_zero and is_bounded and (others <= early).mean() <= EXCEPTION_SHARE:
             return "it looks like the time of follow-up, which the outcome cuts short"
     return ""

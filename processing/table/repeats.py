@@ -30,12 +30,12 @@ class Marker:
     column: str
     values: int
     rows: int
-    agreeing: list[str]  # the columns that stay the same while it does
+    agreeing: list[str]  # the columns that stay the same, or nearly, while it does
     strength: float  # how fully the best of them does
     could_be_id: bool  # a measurement that is repeated on a person's rows marks them too
 
 
-def find_markers(cells: pd.DataFrame, roles: dict[str, str], candidates: list[str], has_no_ids: bool) -> list[Marker]:
+def find_markers(cells: pd.DataFrame, roles: dict[str, str], candidates: list[str], with_pairs: bool) -> list[Marker]:
     """The candidates that mark a person, the likeliest first.
 
     `roles` has the columns to compare rows by. Each is "age", "sex", "outcome", or else its role.
@@ -47,7 +47,7 @@ def find_markers(cells: pd.DataFrame, roles: dict[str, str], candidates: list[st
         for name in candidates
         if (each := _as_marker(cells[name], compared.drop(columns=name, errors="ignore"), roles))
     ]
-    if not found and has_no_ids:
+    if not found and with_pairs:
         # Two measurements that stand on each of a person's rows, such as age and height, mark them as an id would.
         sizes = cells[[name for name in candidates if roles.get(name) == "number"]].nunique()
         for first, second in combinations(sizes.nlargest(_MOST_PAIRED).index, 2):
@@ -97,8 +97,9 @@ def _as_marker(cells: pd.Series, others: pd.DataFrame, roles: dict[str, str]) ->
     is_alias = has_as_many & (same.mean() == 0) & ((near > 0).sum() > 0.98 * near.count())
     is_telling = (near.mean() >= _LEAST_DISTANCE * anywhere.mean()) & ~is_alias & (near.count() >= _FEWEST_REPEATED - 1)
     agreeing = list(others.columns[is_telling & (kappa >= _AGREES) & (z >= _LEAST_Z)])
-    # A person has one sex and about one age. A hospital or a diagnosis may fix other columns, but not those.
-    if any(roles[name] in _TRAITS and is_telling[name] and kappa[name] < _VARIES for name in others):
+    # A hospital or a diagnosis may fix other columns, but not the sex. Age too may vary, in a long follow-up.
+    varying = {roles[name] for name in others.columns[is_telling & (kappa < _VARIES)]}
+    if "sex" in varying or ("age" in varying and "sex" not in map(roles.get, agreeing)):
         return None
     kinds, role, values = {roles[name] for name in agreeing}, roles.get(str(cells.name)), cells.nunique()
     could_be_id = role != _PAIR and bool(cells.dropna().str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").mean() < 0.5)
@@ -108,8 +109,10 @@ def _as_marker(cells: pd.Series, others: pd.DataFrame, roles: dict[str, str]) ->
         is_marker = len(agreeing) > (1 if kinds & {"age", "outcome"} else 3)
     else:
         # A category that decides the outcome, and whose rows are alike in nothing else, is for the test of leaks.
-        is_alike = role != "category" or (is_telling & (z >= _LEAST_Z)).sum() > 1
-        is_marker = len(agreeing) > 1 or bool(kinds & {*_TRAITS}) or ("outcome" in kinds and is_alike)
+        is_marker = bool(kinds & {*_TRAITS}) or ("outcome" in kinds and role != "category")
+        # Vital signs change from row to row, and still give their patient away.
+        agreeing = list(others.columns[is_telling & (kappa >= _VARIES) & (z >= _LEAST_Z)])
+        is_marker |= len(agreeing) > 1
     if not is_marker:
         return None
     return Marker(str(cells.name), values, int(cells.count()), agreeing, float(kappa[agreeing].max()), could_be_id)
@@ -129,7 +132,7 @@ def ask_who(markers: list[Marker], roles: dict[str, str]) -> InputError:
         lines.append(f"{key} = {quoted([first.column])}  # it is an ordinary input")
     return InputError(
         f"Rows with the same {first.column} seem to be of one person: {first.values:,} values fill {first.rows:,} "
-        f"rows, which then agree in {listed(first.agreeing)}.{f' So it is with {listed(also)}.' if also else ''} A "
+        f"rows, which are then alike in {listed(first.agreeing)}.{f' So it is with {listed(also)}.' if also else ''} A "
         "person on both sides of a split flatters the model. Write one of these under [table]:\n"
         + "".join(f"\n    {line}" for line in lines)
     )

@@ -1,6 +1,6 @@
 """Giving each column of a user's table a role, such as number, category or id.
 
-The study may give the role. Otherwise the column's name and values decide it, and the outcome plays no part.
+The study may give the role. Otherwise the column's values decide it, where its name may suggest one.
 """
 
 import re
@@ -69,7 +69,7 @@ def survey(shard: Shard, table: TextTable, study: Study) -> TableProfile:
     people = people_of(table, roles, patients)
     if not people.equals(patients):  # ten copies of one row are not ten patients who share a value
         roles = _roles(shard, table, named, people, study)
-    markers = [] if study.table.patient is False else _markers(table, roles, named, people)
+    markers = [] if study.table.patient is False else _markers(table, roles, named, people, bool(study.table.patient))
     if markers and not study.table.patient:
         raise ask_who(markers, roles)
     same_person = next((each.column for each in markers if each.could_be_id), None)
@@ -113,7 +113,9 @@ def _roles(shard: Shard, table: TextTable, named: dict[str, str], people: pd.Ser
     return {name: named.get(name) or role_of(name) for name in table.cells}
 
 
-def _markers(table: TextTable, roles: dict[str, str], named: dict[str, str], people: pd.Series) -> list[Marker]:
+def _markers(
+    table: TextTable, roles: dict[str, str], named: dict[str, str], people: pd.Series, is_settled: bool
+) -> list[Marker]:
     """The columns by which some of the `people` are the same person still."""
     compared = {name: "outcome" for name, role in roles.items() if role in OUTCOME_ROLES}
     for name, role in roles.items():
@@ -122,7 +124,7 @@ def _markers(table: TextTable, roles: dict[str, str], named: dict[str, str], peo
     # A column that the study lists as an input is one. One that it only ignores still says whose row it is.
     candidates = [name for name, role in roles.items() if named.get(name) in (None, "ignored") and role != "empty"]
     cells = pd.DataFrame({name: table.given(name) for name in roles})
-    found = find_markers(cells[~people.duplicated()], compared, candidates, "patient" not in roles.values())
+    found = find_markers(cells[~people.duplicated()], compared, candidates, with_pairs=not is_settled)
     # Where several are as likely, a name that suggests an id decides which is proposed.
     return sorted(found, key=lambda each: not (each.could_be_id and PATIENT.fullmatch(plain_name(each.column))))
 

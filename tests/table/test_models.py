@@ -8,6 +8,7 @@ import pytest
 
 import heartline
 from heartline.common.errors import InputError
+from heartline.pipeline.api import registry
 from heartline.training.model import load_model
 from heartline.training.scoring.serve import create_app
 from tests.table.cohort import LABEL, TIMED, labelled, timed
@@ -36,6 +37,7 @@ def test_a_run_registers_a_model_finds_the_leak_and_speaks_of_the_table(trained)
     run, model, out = trained
     assert (model.name, run.record.status) == ("readmitted", "succeeded")
     assert [note.split()[0] for note in run.record.warnings if "label away" in note] == ["refund"]
+    assert "leak:refund" in " ".join(registry.approve(1, None, False, False, None).notes)
     report = (out / "report.html").read_text()
     assert "the column readmitted is &lt;30" in report
     assert not any(
