@@ -11,7 +11,7 @@ import pyarrow as pa
 from heartline.processing.build import Eligible
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
-from heartline.processing.features.table import splits
+from heartline.processing.features.table import splits, with_twins
 from heartline.processing.output.parts import GROUP_ROWS, write_parts
 from heartline.processing.readers.codings import LOCAL, STANDARD_SYSTEMS, VISIT, Coding, split, system_name
 from heartline.processing.readers.meds import BIRTH, DEATH, FOLLOW_UP
@@ -49,12 +49,15 @@ def write_events(shard: Shard, eligible: Shards[Eligible], survey: Survey, study
             by_code.setdefault(name, []).append(coding)
             names.append((coding.id, name))
     patients = eligible.gather(lambda state: state.records.patients)
-    assigned = shard.make(
-        f"""SELECT patient, {_SUBJECT}, {_SPLIT} AS split
-        FROM splits JOIN (SELECT patient, patient_id FROM patients) USING (patient)""",
-        patients=patients,
-        splits=splits(shard, patients, study.seed),
+    by_id = eligible.map(
+        lambda own, state: (state, splits(own, state.records.patients, state.records.events, study.seed))
     )
+    named = shard.make(
+        "FROM splits JOIN (SELECT patient, patient_id FROM patients) USING (patient)",
+        patients=patients,
+        splits=by_id.gather(lambda state: state[1]),
+    )
+    assigned = shard.make(f"SELECT patient, {_SUBJECT}, {_SPLIT} AS split FROM rows", rows=with_twins(shard, named)[0])
     written: set[str] = set()
 
     def noted(part: pa.Table) -> pa.Table:
