@@ -137,8 +137,8 @@ def _without_text(types: EventTypes, study: Study) -> list[Coding]:
         each.codes for each in (study.outcome, study.index, *study.measurements.values(), *study.conditions.values())
     ]
     known = {"", LOCAL, OMOP, VISIT, *STANDARD_SYSTEMS, *(system_name(name) for codes in lists for name in codes)}
-    known |= naming.shared((each.system, each.patients) for each in types.codings)
-    unknown = sorted({each.system for each in types.codings} - known)
+    known |= naming.shared((system_name(each.system), each.patients) for each in types.codings)
+    unknown = sorted({each.system for each in types.codings if system_name(each.system) not in known})
     systems = {system: f"withheld{n}" for n, system in enumerate(unknown)}
 
     def may_stay(domain: str, system: str, code: str) -> bool:

@@ -53,7 +53,7 @@ def without_rare_codes(
 ) -> dict[str, pd.Series]:
     """The cells with only the codes that can be inputs, that the study excludes, or that count in an ICD category."""
     common = set(commonest_codes(people[codes.index].groupby(codes.to_numpy()).nunique().to_dict(), study))
-    exclusions = Exclusions([each for each in study.inputs.exclude if "*" not in each])
+    exclusions = Exclusions(tuple(each for each in study.inputs.exclude if "*" not in each))
 
     def may_stay(code: str, system: str) -> bool:
         names = _input_names(code, system)

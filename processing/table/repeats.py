@@ -20,6 +20,7 @@ _FEWEST_REPEATED = 10  # values
 _PAIRS_OF_A_VALUE, _MOST_PAIRS = 3, 3000  # so that a value which most rows share, such as 0, decides nothing
 _AGREES, _VARIES = 0.8, 0.4  # the share of the neighbours' distance that is gone, as in Cohen's kappa
 _LEAST_Z = 4.5
+_LARGE = 1000
 _LEAST_DISTANCE = 0.5  # of neighbours, against any two rows. A column that follows the sorted one has less
 _PAIR, _MOST_PAIRED = "pair", 6  # the role of two columns taken together, and how many are tried so
 _TRAITS = ("age", "sex")
@@ -110,8 +111,11 @@ def _as_marker(cells: pd.Series, others: pd.DataFrame, roles: dict[str, str]) ->
     else:
         # A category that decides the outcome, and whose rows are alike in nothing else, is for the test of leaks.
         is_marker = bool(kinds & {*_TRAITS}) or ("outcome" in kinds and role != "category")
-        # Vital signs change from row to row, and still give their patient away.
-        agreeing = list(others.columns[is_telling & (kappa >= _VARIES) & (z >= _LEAST_Z)])
+        # Vital signs change from row to row, and still give their patient away. So little evidence is not enough for
+        # small numbers with gaps, which are rather one of those signs.
+        sizes = pd.to_numeric(cells, errors="coerce")
+        if role != "number" or sizes.max() >= _LARGE or sizes.max() - sizes.min() < values:
+            agreeing = list(others.columns[is_telling & (kappa >= _VARIES) & (z >= _LEAST_Z)])
         is_marker |= len(agreeing) > 1
     if not is_marker:
         return None

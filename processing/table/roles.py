@@ -54,6 +54,8 @@ _DIAGNOSES = re.compile(
 _USUAL_NAMES = {"age": "age|ageyears|ageinyears|ageyrs|patientage", "sex": "sex|gender|patientsex|patientgender"}
 _ICD_CODE = r"(?i)([A-Z]\d\d|\d{3}|\d\d(?=[.,]))(\.?\w{1,4})?([ ,;|].*)?"
 _DATE = r"(?i)(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})([T ,].*)?"
+_COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
+_SERIAL_DAYS = 29221, 51136  # a spreadsheet's numbers for 1980 and 2040. No measurement keeps to so narrow a band
 _FEWEST_LEVELS, _MOST_WORDS = 10, 3
 
 
@@ -230,6 +232,10 @@ def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, people: pd
     if values.str.fullmatch(_DATE).mean() > 0.5:
         return "other date"
     read = numbers(shard, _in_one_unit(table, filled, study), ".")
+    if read.nunique() > _FEWEST_LEVELS and (
+        read.between(*_SERIAL_DAYS).all() or values.str.fullmatch(_COMPACT_DATE).all()
+    ):
+        return "other date"
     if are_ids(cells, read, people):
         return "id"
     is_banded = are_bands(values)

@@ -56,7 +56,7 @@ def harmless_cells(
     coded = {each.name: (table.given(each.name), each.system) for each in profile.having("codes")}
     for name, kept in without_rare_codes(coded, typed.codes, people, study).items():
         cells[name] = kept.fillna("")
-    groups = {role: name for role in (*SUBGROUPS, "site") if (name := typed.names.get(role))}
+    groups = {role: name for role, name in typed.names.items() if role in (*SUBGROUPS, "site")}
     spelt = pd.DataFrame({role: standardised(table.given(name), role) for role, name in groups.items()})
     for role, kept in without_rare_groups(spelt, people).items():
         cells[groups[role]] = kept.fillna("")

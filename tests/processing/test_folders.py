@@ -37,7 +37,7 @@ def test_which_files_are_read(read, left):
         ("patients.csv conditions.csv conditions_new.csv", "conditions_new.csv may hold rows"),
         ("patients.csv conditions_20220101.csv conditions_20230101.csv", "could be the conditions table"),
         ("demographics.csv conditions.csv", "no patients table.* It has conditions.csv, demographics.csv"),
-        ("dx.sas7bdat Doe.xml", r"no records.* It has dx.sas7bdat, 1 .xml file"),
+        ("dx.rds Doe.xml", r"no records.* It has dx.rds, 1 .xml file"),
     ],
 )
 def test_a_guess_is_refused_with_the_files_names(names, message):

@@ -84,6 +84,12 @@ def test_a_stays_number_a_telephone_and_a_counter_that_starts_again_are_no_input
     assert "zq" not in build(table.assign(zq=table.groupby("died").cumcount()))
 
 
+def test_dates_that_were_saved_as_numbers_are_no_inputs():
+    days = np.random.default_rng(7).integers(0, 900, 60)
+    compact = (pd.Timestamp("2019-01-01") + pd.to_timedelta(days, "D")).strftime("%Y%m%d")
+    assert not {"zq", "zr"} & set(build(people(60).assign(zq=43466 + days, zr=compact)))
+
+
 def test_copied_rows_stay_on_one_side_of_every_split():
     origin = np.random.default_rng(3).integers(0, 150, 500)
     rows = build(people(150).iloc[origin])
