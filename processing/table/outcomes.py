@@ -76,7 +76,7 @@ def _answers(table: TextTable, name: str) -> pd.Series:
 
 
 def _come_later(events: pd.Series, others: pd.Series) -> bool:
-    """Mann and Whitney's test (1947). An event cuts follow-up short, so those who have none are seldom the first to end."""
+    """Mann and Whitney's test (1947). An event cuts follow-up short, so events seldom come later."""
     if min(len(events), len(others)) < MIN_PATIENTS:
         return False
     ranks = pd.concat([events, others]).rank()[: len(events)]

@@ -144,6 +144,7 @@ def test_no_name_in_records_is_staged_or_reaches_the_features(export, out, leaks
     assert leaks() == {}
 
 
+@pytest.mark.slow
 def test_no_name_in_a_trait_or_a_code_system_is_staged(chance, tmp_path, out, leaks):
     cells = {"patients": "GENDER MARITAL RACE ETHNICITY SITE", "conditions": "SYSTEM"}
     export = with_names(formats.write_csv(formats.made_up_hospital(c.SEED, patients=70), tmp_path), cells, chance)

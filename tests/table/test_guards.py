@@ -62,6 +62,7 @@ def test_a_column_whose_repeats_mark_a_person_stops_the_build_whatever_it_is_cal
     assert inputs(rows) == ["age", "sex", "creatinine", "systolic", "pulse"]
 
 
+@pytest.mark.slow
 def test_the_study_can_say_that_repeats_are_no_person_but_a_wrong_patient_is_an_alarm():
     table = repeated(people(60).assign(zq=[f"k{n}" for n in range(60)]), 3).assign(id=range(180))
     assert build(table, patient=False).patient_id.nunique() == 180
@@ -77,6 +78,7 @@ def test_a_hospital_with_its_traits_and_a_band_of_age_mark_no_person():
     assert rows.attrs["quality"]["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_stays_number_a_telephone_and_a_counter_that_starts_again_are_no_inputs():
     table = people(120).assign(mrn=range(120), tel=447700900000 + np.arange(120) ** 2, zq=np.arange(120) ** 3 + 500)
     assert inputs(build(repeated(table, 2))) == ["age", "sex", "creatinine", "systolic", "pulse"]
@@ -84,6 +86,7 @@ def test_a_stays_number_a_telephone_and_a_counter_that_starts_again_are_no_input
     assert "zq" not in build(table.assign(zq=table.groupby("died").cumcount()))
 
 
+@pytest.mark.slow
 def test_dates_that_were_saved_as_numbers_are_no_inputs():
     days = np.random.default_rng(7).integers(0, 900, 60)
     compact = (pd.Timestamp("2019-01-01") + pd.to_timedelta(days, "D")).strftime("%Y%m%d")
@@ -127,12 +130,14 @@ def test_a_third_value_of_a_label_needs_negative_and_is_set_aside():
     assert findings(rows)["outcomes-unknown"]["data"]["rows"] == 40
 
 
+@pytest.mark.slow
 def test_a_rare_third_value_is_no_survivor():
     table = people(200)
     assert len(build(table.assign(died=table.died.mask(table.index < 4, 9)), positive=1)) == 196
 
 
 @pytest.mark.parametrize("name", ["CNSR", "zq"])
+@pytest.mark.slow
 def test_a_flag_of_censoring_is_not_taken_for_the_event(name):
     random = np.random.default_rng(4)
     death, leaving = random.exponential(900, 300), random.uniform(200, 1500, 300)
@@ -265,6 +270,7 @@ def test_a_file_as_a_tool_saves_it_gives_the_same_rows(tmp_path, name):
     pd.testing.assert_frame_equal(build(tmp_path / name)[list(table)[:-1]], table.iloc[:, :-1], check_dtype=False)
 
 
+@pytest.mark.slow
 def test_a_repeated_heading_is_refused_unless_the_study_ignores_it(tmp_path):
     people(60).assign(a="x", b="y").rename(columns={"a": "note", "b": "note"}).to_csv(tmp_path / "t.csv", index=False)
     with pytest.raises(InputError, match="two columns of one name"):
