@@ -50,7 +50,7 @@ def find_markers(cells: pd.DataFrame, roles: dict[str, str], candidates: list[st
     ]
     if not found and with_pairs:
         # Two measurements that stand on each of a person's rows, such as age and height, mark them as an id would.
-        sizes = cells[[name for name in candidates if roles.get(name) == "number"]].nunique()
+        sizes = cells[[name for name in candidates if roles.get(name) in ("number", "age")]].nunique()
         for first, second in combinations(sizes.nlargest(_MOST_PAIRED).index, 2):
             pair = (cells[first] + " and " + cells[second]).rename(f"{first} and {second}")
             if marker := _as_marker(pair, compared.drop(columns=[first, second]), roles | {str(pair.name): _PAIR}):
@@ -103,7 +103,9 @@ def _as_marker(cells: pd.Series, others: pd.DataFrame, roles: dict[str, str]) ->
     if "sex" in varying or ("age" in varying and "sex" not in map(roles.get, agreeing)):
         return None
     kinds, role, values = {roles[name] for name in agreeing}, roles.get(str(cells.name)), cells.nunique()
-    could_be_id = role != _PAIR and bool(cells.dropna().str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").mean() < 0.5)
+    could_be_id = role not in (_PAIR, *_TRAITS) and bool(
+        cells.dropna().str.fullmatch(r"-?\d*[.,]\d*[1-9]\d*").mean() < 0.5
+    )
     if not could_be_id:  # such as an eGFR, which fixes the age, sex and creatinine that it was worked out from
         is_marker = len(agreeing) > 1 and "outcome" in kinds
     elif role in INPUT_ROLES and values <= MAX_CATEGORIES:  # such as a hospital, which fixes its region and size

@@ -69,6 +69,11 @@ def test_the_study_can_say_that_repeats_are_no_person_but_a_wrong_patient_is_an_
     assert findings(build(table, patient="id"))["same-person:zq"]["level"] == "alarm"
 
 
+def test_repeated_people_with_no_id_stop_the_build_and_no_measurement_is_proposed_as_their_id():
+    with pytest.raises(InputError, match='patient = "COLUMN"'):
+        build(repeated(people(150), 4))
+
+
 def test_a_hospital_with_its_traits_and_a_band_of_age_mark_no_person():
     table, place = people(600), np.random.default_rng(2).integers(0, 30, 600)
     table = table.assign(hospital=[f"H{n}" for n in place], region=place * 7 % 4, beds=place * 37 % 11 * 50)
