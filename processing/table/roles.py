@@ -53,6 +53,7 @@ _DIAGNOSES = re.compile(
 )
 _USUAL_NAMES = {"age": "age|ageyears|ageinyears|ageyrs|patientage", "sex": "sex|gender|patientsex|patientgender"}
 _ICD_CODE = r"(?i)([A-Z]\d\d|\d{3}|\d\d(?=[.,]))(\.?\w{1,4})?([ ,;|].*)?"
+_RACES = {"white", "black", "asian"}
 _DATE = r"(?i)(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})([T ,].*)?"
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
 _SERIAL_DAYS = 29221, 51136  # a spreadsheet's numbers for 1980 and 2040. No measurement keeps to so narrow a band
@@ -231,6 +232,8 @@ def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, people: pd
     filled, values = cells.dropna(), distinct(cells)
     if values.str.fullmatch(_DATE).mean() > 0.5:
         return "other date"
+    if _are_races(filled):
+        return "race"
     read = numbers(shard, _in_one_unit(table, filled, study), ".")
     if read.nunique() > _FEWEST_LEVELS and (
         read.between(*_SERIAL_DAYS).all() or values.str.fullmatch(_COMPACT_DATE).all()
@@ -262,6 +265,14 @@ def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, people: pd
     if is_common.mean() >= 0.5 or (is_short_list and (is_common.any() or people.nunique() < MIN_PATIENTS)):
         return "category"
     return "text"
+
+
+def _are_races(cells: pd.Series) -> bool:
+    """Whether most cells name one of the census's largest groups. Race must not become an input under another name."""
+    sizes = cells.value_counts().head(MAX_CATEGORIES)
+    groups = sizes.groupby([standard("race", value)[0] for value in sizes.index]).sum()
+    usual = groups[groups.index.isin(_RACES)]
+    return len(usual) > 1 and 2 * usual.sum() > len(cells)
 
 
 def _in_one_unit(table: TextTable, cells: pd.Series, study: Study) -> pd.Series:

@@ -126,6 +126,7 @@ TRAINING_CHANGES = {
     "order of rows": reorder_rows,
     "order of columns": reorder_columns,
     "names": rename(*BY_THE_STUDY, *PLAIN_INPUTS, *NO_INPUTS),
+    "name of race": rename("race"),
 }
 
 
