@@ -15,10 +15,10 @@ from heartline.processing.custom import readings as reading_steps
 from heartline.processing.custom.steps import run_step
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
-from heartline.processing.features import eligibility, flow, precursors
+from heartline.processing.features import eligibility, flow, follow_up_effects, precursors
 from heartline.processing.features.code_inputs import code_inputs
 from heartline.processing.features.comparators import with_comparators
-from heartline.processing.features.index import describe_index, index_rows
+from heartline.processing.features.index import count_not_yet_known, describe_index, index_rows
 from heartline.processing.features.index_file import IndexFile
 from heartline.processing.features.listed_inputs import (
     in_time_for,
@@ -166,6 +166,8 @@ def _index(shard: Shard, state: tuple[Records, Table, list[str]], question: Ques
         flow.count_left(shard, EVERYONE, records.patients, cases)
         flow.count_left(shard, question.flow_steps[0], rows, cases)
         count_outcome_quality(shard, records, study)
+        if "index_time" in question.keys:
+            count_not_yet_known(shard, records, rows, study)
     inputs = listed_inputs(
         shard,
         rows,
@@ -217,6 +219,12 @@ def _judge(shard: Shard, state: tuple[Indexed, Table], question: Question) -> El
     after_steps = _rows_in(shard, judged, inputs, question.keys) if question.study.steps else judged
     if indexed.cases:
         flow.count_passing(shard, [rule.kept for rule in rules], after_steps, indexed.cases)
+    if not (question.as_of or question.has_labels):
+        # The last rule leaves out the rows whose follow-up had ended, and those are the ones to account for.
+        candidates = shard.view(f"FROM judged WHERE rules_passed >= {len(rules) - 1}", judged=after_steps)
+        follow_up_effects.count_discarded_outcomes(shard, candidates, records.spells, question.study)
+        if question.study.infer_follow_up:
+            follow_up_effects.count_endings(shard, candidates, question.study)
     facts = shard.make(f"FROM judged WHERE rules_passed = {len(rules)}", judged=after_steps)
     unscored = shard.make(
         f"""FROM (SELECT patients.patient_id, coalesce($reasons[coalesce(rules_passed + 1, {len(rules)})],

@@ -67,8 +67,11 @@ CREATE MACRO is_possible(day) AS coalesce(day BETWEEN DATE '1850-01-01' AND DATE
 CREATE MACRO last_possible_day(day, precision) AS CASE precision
     WHEN 'year' THEN make_date(year(day), 12, 31) WHEN 'month' THEN last_day(day) ELSE day END;
 CREATE MACRO end_of(day) AS day::DATE + TIME '23:59:59.999999';
--- A record with no time of day counts as known at the end of its day. Files also write that as midnight.
-CREATE MACRO known_at(time) AS CASE WHEN time = time::DATE THEN end_of(time) ELSE time END;
+-- A record with no time of day counts as known at the end of its day. Files also write that as midnight, so a true
+-- midnight is held as the day's first microsecond: see records/midnights.py.
+CREATE MACRO as_written(time) AS
+    CASE WHEN time = time::DATE + INTERVAL 1 MICROSECOND THEN time::DATE::TIMESTAMP ELSE time END;
+CREATE MACRO known_at(time) AS CASE WHEN time = time::DATE THEN end_of(time) ELSE as_written(time) END;
 CREATE MACRO quarter_end(day) AS last_day(date_trunc('quarter', day)::DATE + 62);
 -- Completed years. Someone born on 29 February gains one on 1 March in other years.
 CREATE MACRO age_on(today, birth) AS

@@ -79,7 +79,7 @@ def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]
     of_feeds = settled(_check_feeds(survey, counts, study, inputs, codes.vocabulary, is_scoring=False), study.accept)
     quality["profile"] = (trained or _completed(survey.profile, codes, inputs, of_feeds)).model_dump(mode="json")
     of_records = notes.on_records(source, counts, survey, study, quality)
-    return quality, [*of_feeds, *notes.on_training(quality, survey, question, codes), *of_twins, *of_records]
+    return quality, [*of_feeds, *notes.on_training(quality, counts, survey, question, codes), *of_twins, *of_records]
 
 
 def check_trainable(quality: dict[str, Any], study: Study) -> None:

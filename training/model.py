@@ -25,10 +25,10 @@ from heartline.training.estimators.format_2 import DenseLayout
 from heartline.training.estimators.hazards import HazardModel, Predictor, Trees
 from heartline.training.estimators.trees import Candidate, TreeLayout
 from heartline.training.input_names import Subjects, code_of, summary_in_words, summary_of
-from heartline.training.older_formats import format_1_as_2, from_format_2
+from heartline.training.older_formats import format_1_as_2, from_format_2, from_format_3
 from heartline.training.rows import Rows
 
-MODEL_FORMAT = 3
+MODEL_FORMAT = 4
 MANIFEST, RECORD, TREES = "manifest.json", "heartline.json", "xgboost.json"
 MAX_MEGABYTES = 512
 EXPLAINED_AT_A_TIME = 2000  # rows, each of which has a number for every input
@@ -48,7 +48,6 @@ class Record(ModelPart):
     xgboost: Predictor | None = None  # what the trees add their whole output to, when they stand alone
     age_and_sex: Predictor
     threshold: float
-    significant: list[str] | None = None  # the subjects that may be given as reasons. None is all
     # In all training rows and in the latest ones. Drift is the distance to the nearer.
     distributions: dict[str, list[Distribution]] = Field(default_factory=dict)
     risks: list[Distribution] = Field(default_factory=list)
@@ -120,12 +119,12 @@ class RiskModel:
         self._checked(rows)
         return rows.with_codes(self.code_inputs) if isinstance(rows, Rows) else rows
 
-    def risk(self, rows: Rows | pd.DataFrame) -> np.ndarray:
-        """Each row's chance of the outcome within the study's horizon.
+    def risk(self, rows: Rows | pd.DataFrame, since: np.ndarray | float = 0) -> np.ndarray:
+        """Each row's chance of the outcome within the study's horizon, or in what is left `since` a share of it.
 
         It depends on that row alone, to the last bit. Given `Rows`, memory does not grow with the number of inputs.
         """
-        return self.parts["blend"].risk(self._checked(rows))
+        return self.parts["blend"].risk(self._checked(rows), since=since)
 
     def contributions(self, rows: Rows | pd.DataFrame) -> pd.DataFrame:
         """SHAP values: what each input adds to each row's log hazard of the outcome, or log odds, against the average.
@@ -250,7 +249,8 @@ def load_model(path: Path | str) -> RiskModel:
         if version == 1:
             version, files = 2, {RECORD: format_1_as_2(json.loads(files[RECORD])), TREES: files[TREES]}
         stored = json.loads(files[RECORD])
-        record = Record.model_validate(from_format_2(stored) if version == 2 else stored)
+        stored = from_format_2(stored) if version == 2 else stored
+        record = Record.model_validate(from_format_3(stored) if version <= 3 else stored)
         model = RiskModel(record, xgb.Booster(model_file=bytearray(files[TREES])) if record.layout else None)
         model._stored.append((version, files))
         return model

@@ -1,4 +1,4 @@
-"""The migrations of stored models: format 1 to format 2, and format 2 to today's."""
+"""The migrations of stored models: each format to the next."""
 
 from typing import Any
 
@@ -9,10 +9,15 @@ from heartline.training.estimators.format_2 import Covariate, DenseLayout, Effec
 LIMIT = 6  # standard deviations, at which the baselines of format 1 clipped their inputs
 
 
+def from_format_3(old: dict[str, Any]) -> dict[str, Any]:
+    """Its periods were of equal length, which is the default. It listed the subjects that could be given as reasons."""
+    return {name: value for name, value in old.items() if name != "significant"}
+
+
 def from_format_2(old: dict[str, Any]) -> dict[str, Any]:
     record = {name: value for name, value in old.items() if name != "evident"}
     is_of_survivors = old["survivors_only"] and not old["labels_from_file"]
-    return record | {"significant": old["evident"], "survivors_only": is_of_survivors}
+    return record | {"survivors_only": is_of_survivors}
 
 
 def format_1_as_2(old: dict[str, Any]) -> bytes:

@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 from heartline.common.errors import InputError
 from heartline.processing.columns import head_count
 from heartline.processing.study import migrated
-from heartline.training.estimators.exposure import LARGEST_LOG, Exposure
-from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS, outcome_exposure
+from heartline.training.estimators.exposure import LARGEST_LOG
+from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS, exposure_to, outcome_exposure
 from heartline.training.estimators.hazards import Hazard, HazardModel, Predictor, Trend
 from heartline.training.estimators.level import at_level
 from heartline.training.model import RiskModel
@@ -23,7 +23,8 @@ from heartline.training.threshold import threshold_flagging
 def recalibrate(model: RiskModel, rows: Rows, deaths: int) -> RiskModel:
     """The model with these rows' incidence of the outcome and of death. `deaths` is the number in their records."""
     record, study, table = model.record, migrated(model.study), rows.table
-    outcome, death = outcome_exposure(table, study), Exposure.of(table, "death", study.days_in_horizon)
+    outcome = outcome_exposure(table, study, for_levels=True)
+    death = exposure_to("death", table, study, for_levels=True)
     # If the model or these rows know no time to the outcome, only the rows with a label can be used.
     is_by_label = record.predictor.scale == "odds" or not outcome.is_timed
     counts = head_count(table[table["label"].notna()] if is_by_label else table)
@@ -42,6 +43,7 @@ def recalibrate(model: RiskModel, rows: Rows, deaths: int) -> RiskModel:
         return Predictor(
             outcome=at_level(predictor.outcome, outcome, margin),
             death=at_level(of_death, death, of_death.margin(rows)) if competes else None,
+            period_ends=outcome.period_ends,
         )
 
     with threadpool_limits(1):

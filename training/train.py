@@ -20,7 +20,6 @@ from heartline.training.monitoring import with_distributions
 from heartline.training.overlap import sketch
 from heartline.training.rows import Rows, read_features, read_quality
 from heartline.training.schemes import check_scheme
-from heartline.training.significance import significant_subjects
 from heartline.training.testing_horizon import testable
 from heartline.training.threshold import choose_threshold
 
@@ -90,5 +89,4 @@ def _as_model(fitted: HazardEstimator, rows: Rows, study: Study) -> RiskModel:
     model = RiskModel(record, trees.booster if trees else None)
     used = {code_of(name) for name in model.code_inputs}
     vocabulary = [term for term in (rows.codes.vocabulary if rows.codes else []) if term.code in used]
-    found = {"vocabulary": vocabulary, "significant": significant_subjects(model, rows)}
-    return replace(model, record=record.model_copy(update=found))
+    return replace(model, record=record.model_copy(update={"vocabulary": vocabulary}))

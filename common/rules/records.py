@@ -1,6 +1,6 @@
 """The rules about reading dated records, and making rows and inputs from them."""
 
-from heartline.common.rules.register import CAUTION, NOTE, decision, rule
+from heartline.common.rules.register import ALARM, CAUTION, NOTE, decision, rule
 
 # Reading the records.
 
@@ -108,6 +108,23 @@ MIGRATIONS = decision(
     "On {days:list}, far more patients than usual had old diagnoses recorded. That is taken for a data migration, so "
     "those diagnoses count as known from their onset.",
 )
+TIMES_OF_DAY = decision(
+    "times-of-day",
+    "These columns have times of day, so 00:00:00 in them is midnight, and not a date with no time: {columns:list}.",
+)
+DIAGNOSES_HELD_BACK = rule(
+    "diagnoses-held-back",
+    NOTE,
+    "Diagnoses with a time of day before a prediction are held back from it until the discharge, or until they were "
+    "recorded ({diagnoses:count}), since a stay is coded at its end. One that is marked as the reason for admission "
+    "counts from its own time.",
+)
+STAYS_NOT_YET_KNOWN = rule(
+    "stays-not-yet-known",
+    NOTE,
+    "Visits that proved to be stays only by their length, and later than {hours:g} hours after their start, have no "
+    "row ({stays:count}). To predict for every visit of such a class, name it in `classes` under [stays].",
+)
 DIAGNOSES_AS_CONTACTS = decision(
     "diagnoses-as-contacts",
     "Few patients have a visit, a reading or a procedure, so a patient's history starts with their first record of "
@@ -122,6 +139,31 @@ LEAVING_INFERRED = decision(
     "leaving-inferred",
     "Where no end of follow-up is given, it was inferred from patients' silences: about {per_year:.1%} leave each "
     "year. `infer_follow_up` changes this.",
+)
+NO_ROUTINE_CARE = decision(
+    "no-routine-care",
+    "Patients whose only contacts lie around a stay, an emergency visit or an index event are taken to be followed to "
+    "the data's end ({patients:count}). Their silence may only mean that they are well.",
+)
+LEAVING_IMPLAUSIBLE = rule(
+    "leaving-implausible",
+    NOTE,
+    "By their silences, {per_year:.0%} of patients would leave each year. Contacts that stop so soon are not routine "
+    "care, so nobody is taken to have left. If patients do leave that fast, give FOLLOW_UP_END.",
+)
+LEAVING_MOVES_RATE = rule(
+    "leaving-moves-rate",
+    CAUTION,
+    "The outcome's rate within {horizon} is {inferred:.1%} if silent patients have left, as was inferred, and "
+    "{assumed:.1%} if all were followed. The risks and every figure rest on the first. If the records show the outcome "
+    "wherever a patient goes, set `infer_follow_up = false`.",
+)
+OUTCOMES_DISCARDED = rule(
+    "outcomes-discarded",
+    ALARM,
+    "{discarded:count} of {recorded:count} recorded outcomes lie after their patient's follow-up ended, and do not "
+    "count. If that end is only the last contact, the risks are too low. To keep them, set FOLLOW_UP_END, or the "
+    "period's end, to the day until which outcomes were looked up.",
 )
 FOLLOW_UP_ASSUMED = rule(
     "follow-up-assumed",

@@ -15,6 +15,7 @@ from heartline.pipeline.api.progress import print_findings
 from heartline.processing.study import Study
 from heartline.training.model import RiskModel
 from heartline.training.scoring.reasons import Explainer
+from heartline.training.scoring.risks import risks_on
 from heartline.training.scoring.score import rows_to_score
 
 if TYPE_CHECKING:
@@ -27,17 +28,18 @@ class Explanation:
 
     Attributes:
         patient_id: The patient.
-        index_date: The day as of which the risk holds. None for a table without dates.
-        risk: The probability of the outcome within the horizon.
+        index_date: The day of the prediction's inputs. None for a table without dates.
+        risk: The probability of the outcome from the scoring day to the horizon's end.
         flagged: Whether the risk reaches the model's threshold.
         reasons: A row for each `subject`, such as a measurement or a diagnosis, the largest first. Its `ratio`
-            multiplies the average training patient's hazard, or odds. `significant` says whether training showed the
-            subject's effect to be more than chance.
+            multiplies the average training patient's hazard, or odds.
         scale: What the ratios are of: "hazard", or "odds" for a model that was trained on labels without times.
+        risk_at_index: Where predictions follow an event, the risk as it stood on that day. Otherwise None.
+        days_left: There too, the days that `risk` is for.
 
     >>> explanation = heartline.load_model(1).explain(records, "K00010", as_of="2016-12-31")
     >>> 0 < explanation.risk < 1, list(explanation.reasons.columns)
-    (True, ['subject', 'reason', 'ratio', 'significant'])
+    (True, ['subject', 'reason', 'ratio'])
     """
 
     patient_id: str
@@ -46,6 +48,8 @@ class Explanation:
     flagged: bool
     reasons: pd.DataFrame
     scale: str
+    risk_at_index: float | None = None
+    days_left: int | None = None
 
     def __repr__(self) -> str:
         return f"<Explanation: a risk of {self.risk:.1%}, with {len(self.reasons)} reasons>"
@@ -64,7 +68,8 @@ class Explanation:
         return displayable(reason_chart(self.reasons, self.risk, most, self.scale))
 
     def _repr_html_(self) -> str:
-        facts = {"Patient": self.patient_id, "As of": self.index_date, "Risk": f"{self.risk:.1%}"}
+        facts: dict[str, object] = {"Patient": self.patient_id, "As of": self.index_date, "Risk": f"{self.risk:.1%}"}
+        facts["Days left"] = self.days_left
         table = self.reasons.to_html(index=False, float_format="{:.2f}".format, max_rows=20)
         return facts_table(facts | {"Flagged": "yes" if self.flagged else "no"}) + table
 
@@ -79,6 +84,11 @@ def explain_patient(model: RiskModel, data: Data, study: Study, patient_id: str,
         raise InputError(f"This patient gets no risk: {reason}.")
     print_findings(alarms_among(scoring.findings))
     latest = rows.take(positions[-1:])
-    risk, day = float(model.risk(latest)[0]), latest.table.iloc[0].get("index_date")
-    reasons = Explainer(model).every_reason(latest)
-    return Explanation(patient_id, day, risk, risk >= model.threshold, reasons, model.record.predictor.scale)
+    [risks] = risks_on(scoring.as_of, model, latest, study).to_dict("records")
+    return Explanation(
+        patient_id,
+        latest.table.iloc[0].get("index_date"),
+        reasons=Explainer(model).every_reason(latest),
+        scale=model.record.predictor.scale,
+        **risks,
+    )

@@ -7,6 +7,7 @@ from heartline.processing.features.index_file import IndexFile
 from heartline.processing.records.coverage import Coverage
 from heartline.processing.records.ingest import Records
 from heartline.processing.study import Study
+from heartline.processing.study.index_kinds import ADMISSION_CUTOFFS
 
 
 def describe_index(study: Study, coverage: Coverage) -> str:
@@ -43,6 +44,26 @@ def index_rows(
         first=coverage.first_day,
         last=as_of or coverage.end,
     )
+
+
+def count_not_yet_known(shard: Shard, records: Records, rows: Table, study: Study) -> None:
+    """Count what rows with a time of day go without, though the records date it before them."""
+    [(diagnoses,)] = shard.run(
+        """SELECT count(*) FROM (SELECT * FROM events JOIN types USING (type_id) WHERE is_diagnosis) diagnoses
+        SEMI JOIN rows ON rows.patient = diagnoses.patient AND time <= cutoff AND cutoff < known
+        WHERE time > time::DATE""",
+        events=records.events,
+        types=records.types,
+        rows=rows,
+    )
+    shard.counts.add("not yet known", "diagnoses", count=diagnoses)
+    if study.index.kind.is_timed:
+        [(stays,)] = shard.run(
+            f"SELECT count(*) FROM ({ADMISSION_CUTOFFS}) WHERE cutoff IS NULL",
+            stays=records.stays,
+            after_hours=study.index.after_hours,
+        )
+        shard.counts.add("not yet known", "stays", count=stays)
 
 
 def _listed_rows(shard: Shard, file: IndexFile, records: Records) -> Table:

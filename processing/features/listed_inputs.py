@@ -52,7 +52,7 @@ def in_time_for(shard: Shard, rows: Table, readings: Table) -> Table:
     """The readings up to their patient's last row. Later ones can give no input."""
     return shard.make(
         """SELECT readings.* FROM readings JOIN (SELECT patient, max(cutoff) AS cutoff FROM rows GROUP BY ALL)
-            USING (patient) WHERE time <= cutoff""",
+            USING (patient) WHERE as_written(time) <= cutoff""",
         rows=rows,
         readings=readings,
     )

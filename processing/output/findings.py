@@ -6,9 +6,10 @@ from itertools import pairwise
 from typing import Any
 
 from heartline.common import rules
-from heartline.common.findings import Finding, found
+from heartline.common.findings import Finding, at_level, found
 from heartline.processing.build import Question
 from heartline.processing.engine.counts import Counts
+from heartline.processing.features.follow_up_effects import ASSUMED, INFERRED, outcome_rate
 from heartline.processing.features.precursors import WITHIN_DAYS
 from heartline.processing.features.vocabulary import CodeChoices
 from heartline.processing.readers.events import ROWS_IN_TEXTS
@@ -17,12 +18,17 @@ from heartline.processing.records.codes import listed_codes
 from heartline.processing.records.coverage import STRAY_GAP_DAYS
 from heartline.processing.records.event_types import UNUSUAL_UNIT, EventTypes
 from heartline.processing.records.events import BAD_END
+from heartline.processing.records.follow_up import FollowUp
 from heartline.processing.records.ingest import Survey
 from heartline.processing.records.lookalikes import like_the_outcome
 from heartline.processing.records.reasons import ABSURD, NO_VALUE, is_fault
 from heartline.processing.study import Study
 from heartline.processing.study.files import default_study
 from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Concept
+
+# Discarded outcomes are an alarm from this share of the recorded ones, and this number.
+MANY_DISCARDED, FEWEST_DISCARDED = 0.1, 5
+NOTABLE_CHANGE = 0.1  # in the outcome's rate, by inferring who left
 
 
 def on_records(
@@ -39,7 +45,9 @@ def on_records(
     yield from _decided_on_reading(survey)
 
 
-def on_training(quality: dict[str, Any], survey: Survey, question: Question, codes: CodeChoices) -> Iterator[Finding]:
+def on_training(
+    quality: dict[str, Any], counts: Counts, survey: Survey, question: Question, codes: CodeChoices
+) -> Iterator[Finding]:
     """About the rows to train or test on."""
     study, stays = question.study, quality["stays"]
     if codes.precursors:
@@ -53,8 +61,28 @@ def on_training(quality: dict[str, Any], survey: Survey, question: Question, cod
         yield found(rules.CODES_CAPPED, kept=len(codes.vocabulary), dropped=codes.past_the_cap)
     if codes.vocabulary and study.inputs.chooses_windows:
         yield found(rules.WINDOWS, days=list(codes.windows_days), has_none=not codes.windows_days)
-    if (leaving := survey.follow_up.leaving_per_year) is not None:
-        yield found(rules.LEAVING_INFERRED, per_year=round(leaving, 4))
+    if diagnoses := counts["not yet known", "diagnoses"]:
+        yield found(rules.DIAGNOSES_HELD_BACK, diagnoses=diagnoses)
+    if unknown := counts["not yet known", "stays"]:
+        yield found(rules.STAYS_NOT_YET_KNOWN, stays=unknown, hours=study.index.after_hours)
+    yield from _on_follow_up(counts, survey.follow_up, study)
+
+
+def _on_follow_up(counts: Counts, follow_up: FollowUp, study: Study) -> Iterator[Finding]:
+    if discarded := counts["outcomes", "discarded"]:
+        recorded = counts["outcomes", "recorded"]
+        finding = found(rules.OUTCOMES_DISCARDED, discarded=discarded, recorded=recorded)
+        is_grave = discarded >= max(FEWEST_DISCARDED, MANY_DISCARDED * recorded)
+        yield finding if is_grave else at_level(finding, rules.NOTE)
+    if follow_up.without_routine_care:
+        yield found(rules.NO_ROUTINE_CARE, patients=follow_up.without_routine_care)
+    if follow_up.implausible_leaving:
+        yield found(rules.LEAVING_IMPLAUSIBLE, per_year=round(follow_up.implausible_leaving, 4))
+    if follow_up.leaving_per_year is not None:
+        yield found(rules.LEAVING_INFERRED, per_year=round(follow_up.leaving_per_year, 4))
+        inferred, assumed = (round(outcome_rate(counts, each), 4) for each in (INFERRED, ASSUMED))
+        if abs(inferred - assumed) > NOTABLE_CHANGE * assumed:
+            yield found(rules.LEAVING_MOVES_RATE, horizon=study.horizon, inferred=inferred, assumed=assumed)
 
 
 def on_a_request(counts: Counts) -> Iterator[Finding]:
@@ -161,6 +189,8 @@ def _decided_on_dates(survey: Survey, study: Study) -> Iterator[Finding]:
         )
     if survey.profile.migration_days:
         yield found(rules.MIGRATIONS, days=survey.profile.migration_days)
+    if survey.profile.timed_columns:
+        yield found(rules.TIMES_OF_DAY, columns=survey.profile.timed_columns)
     if survey.follow_up.diagnoses_are_contacts:
         yield found(rules.DIAGNOSES_AS_CONTACTS)
     if survey.follow_up.ends_on_records:

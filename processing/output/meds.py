@@ -110,9 +110,10 @@ def _data(shard: Shard, eligible: Eligible, subjects: pa.Table, names: list[tupl
             visit_id
         FROM (
             -- MEDS has one time for a record, so that is when it became known. The outcome's must stay its onset.
-            SELECT patient, if(known > known_at(time) AND 'outcome' NOT IN concepts, known, time) AS time,
+            SELECT patient, if(known > known_at(time) AND 'outcome' NOT IN concepts, known, as_written(time)) AS time,
                 name AS code, value::FLOAT AS numeric_value,
-                if(value IS NULL, NULL, nullif(unit, '')) AS unit, until AS "end", (visit >> 1)::BIGINT AS visit_id
+                if(value IS NULL, NULL, nullif(unit, '')) AS unit, as_written(until) AS "end",
+                (visit >> 1)::BIGINT AS visit_id
             FROM events JOIN (SELECT DISTINCT type_id, coding, unit, concepts FROM types) USING (type_id)
                 JOIN names USING (coding)
             UNION ALL BY NAME SELECT patient, birth AS time, '{BIRTH}' AS code FROM patients

@@ -3,7 +3,8 @@
 The model is of the "buy till you die" family (Fader, Hardie and Shang, Marketing Science, 2010). Each patient is seen
 in a quarter with a probability of their own, and leaves with a probability that all share. A long silence then means
 that someone who came often has left, while the same silence says little of someone who came rarely. The probabilities
-of being seen are a mixture on a fixed grid, and the model is fitted by expectation-maximisation (EM).
+of being seen are a mixture on a fixed grid, and the model is fitted by expectation-maximisation (EM). Only
+routine contacts show how often a patient comes: see `episodes.py`.
 
 Each silent patient gets one draw from the posterior distribution of their day of leaving. The posterior mean would get
 the total follow-up right, but would move it away from the data's last years, whose incidence would then look too high.
@@ -17,9 +18,9 @@ import numpy as np
 QUARTER_DAYS = 91
 DRAWS = 32  # evenly spaced quantiles of the posterior, of which a hash of the patient's id picks one
 _GRID = np.array([0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.22, 0.3, 0.4, 0.5, 0.65, 0.8, 0.95])
-# All that the model needs of a patient: the quarters up to their last record, how many of those had a record, the
-# silent quarters since, and whether they have died.
-Pattern = tuple[int, int, int, bool]
+# All that the model needs of a patient: the quarters from their first routine contact to their last record, how many of
+# those lie outside episodes of illness, how many of these had a record, the silent quarters since, and whether they died.
+Pattern = tuple[int, int, int, int, bool]
 
 
 def infer_leaving(patterns: Counter[Pattern]) -> tuple[float, dict[Pattern, list[int]]]:
@@ -30,7 +31,7 @@ def infer_leaving(patterns: Counter[Pattern]) -> tuple[float, dict[Pattern, list
     keys = sorted(patterns)
     patients = np.array([patterns[key] for key in keys], float)
     # The arrays below have a row for each pattern, and a column for each point of the grid.
-    quarters, seen, silent, has_died = np.array(keys, float).T[:, :, None]
+    present, quarters, seen, silent, has_died = np.array(keys, float).T[:, :, None]
     log_likelihood = seen * np.log(_GRID) + (quarters - seen) * np.log1p(-_GRID)
     likelihood = np.exp(log_likelihood - log_likelihood.max(axis=1, keepdims=True))
     lengths, length_of = np.unique(silent[:, 0], return_inverse=True)
@@ -48,7 +49,7 @@ def infer_leaving(patterns: Counter[Pattern]) -> tuple[float, dict[Pattern, list
         quarters_stayed = (joint * (stayed * silent + quarters_before_leaving) / total).sum(axis=1)
         # M step. The probability of leaving is the expected leavers over the expected quarters at risk.
         mixture = patients @ (joint * (stayed + left) / total) / patients.sum() + 1e-9
-        leaving = min(0.5, patients @ has_left / max(patients @ (quarters[:, 0] + quarters_stayed + has_left), 1))
+        leaving = min(0.5, patients @ has_left / max(patients @ (present[:, 0] + quarters_stayed + has_left), 1))
     leaves_at_once = (1 - has_died) * leaving * joint / total
     return float(1 - (1 - leaving) ** 4), dict(_quantiles(keys, leaves_at_once, unseen))
 
@@ -58,9 +59,9 @@ def _quantiles(
 ) -> Iterator[tuple[Pattern, list[int]]]:
     """Each pattern's quantiles of the days to leaving, from its probability of leaving in the first silent quarter."""
     levels = (np.arange(DRAWS) + 0.5) / DRAWS
-    sums = (1 - unseen ** np.arange(max(silent for _, _, silent, _ in keys) + 1)[:, None]) / (1 - unseen)
+    sums = (1 - unseen ** np.arange(max(silent for *_, silent, _ in keys) + 1)[:, None]) / (1 - unseen)
     for key, probabilities in zip(keys, leaves_at_once, strict=True):
-        _, _, silent, _ = key
+        *_, silent, _ = key
         gone = sums[: silent + 1] @ probabilities  # the probability of having left by the end of each silent quarter
         if (reached := levels[levels < gone[-1]]).size:
             yield key, np.ceil(np.interp(reached, gone, np.arange(len(gone))) * QUARTER_DAYS).astype(int).tolist()

@@ -1,11 +1,12 @@
 """Working out each patient's spells of follow-up: the times in which their outcome would have been recorded.
 
 They come from the periods that the records give. Where there are none, or where the periods were only derived from the
-records' own dates, the end is estimated from the patient's visits by the model in `dropout.py`.
+records' own dates, the end is estimated from the patient's routine contacts by the model in `dropout.py`. A patient
+who has none is taken to be followed to the data's end.
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 from heartline.common.small_counts import MIN_PATIENTS
@@ -16,6 +17,8 @@ from heartline.processing.records.dropout import DRAWS, QUARTER_DAYS, Pattern, i
 from heartline.processing.study import Study
 
 _LONGEST_GRACE_DAYS = 731  # the most that an ETL job is taken to add to the last record, to make a period's end
+# People do not move away or change doctors this fast. Contacts that stop so soon are those of an illness that has passed.
+MOST_LEAVING_PER_YEAR = 0.5
 # Living patients, by the days from their last record to their period's end, and by whether that gap is informative.
 PeriodEnds = Counter[tuple[int, bool]]
 
@@ -24,7 +27,7 @@ PeriodEnds = Counter[tuple[int, bool]]
 class Attendance:
     """Patients counted by their pattern of visits. The counts add up across shards."""
 
-    patients: Counter[str]  # "any", "with contact", "with period"
+    patients: Counter[str]  # "any", "with contact", "with period", "episodes only", "episodes only, with period"
     patterns: Counter[Pattern]  # of those with no given period
     given_patterns: Counter[Pattern]
 
@@ -43,11 +46,16 @@ class FollowUp:
     diagnoses_are_contacts: bool  # as in claims, which have little else
     leaving_per_year: float | None = None  # if it was inferred
     days_to_leaving: dict[Pattern, list[int]] = field(default_factory=dict)  # see `infer_leaving`
+    without_routine_care: int = 0  # the patients whose leaving was to be inferred, and cannot be
+    implausible_leaving: float | None = None  # a yearly share that the contacts gave, and that was not believed
 
 
-def contacts(shard: Shard, patients: Table, days: Table, ends: Table, coverage: Coverage, study: Study) -> Table:
+def contacts(
+    shard: Shard, patients: Table, days: Table, episodes: Table, ends: Table, coverage: Coverage, study: Study
+) -> Table:
     """For each patient with a record: `first_record`, `first_contact`, `last_seen`, and the parts of a `Pattern`.
 
+    A patient with no routine contact has no pattern.
     A silence counts only up to the `records_end` that `ends` gives, since no later visit would show. A contact counts
     only from the history's start, since older records may have been kept only for those who later died.
     """
@@ -58,14 +66,24 @@ def contacts(shard: Shard, patients: Table, days: Table, ends: Table, coverage: 
                 max(day) AS last_record, least(max(greatest(day, until)), $end) AS last_seen
             FROM days WHERE day <= $end GROUP BY patient),
         -- Quarters are counted back from the last record, and stop at the first contact, since diagnoses are backdated.
+        unwell AS (
+            SELECT DISTINCT patient, unnest(range(
+                greatest(last_seen - last_day, 0) // {QUARTER_DAYS}, (last_seen - first_day) // {QUARTER_DAYS} + 1))
+                AS quarter
+            FROM episodes JOIN spans USING (patient)),
+        routine AS (
+            SELECT patient, max(quarter) AS present, count(DISTINCT quarter) - 1 AS seen
+            FROM (SELECT patient, (last_seen - day) // {QUARTER_DAYS} AS quarter FROM days JOIN spans USING (patient)
+                    WHERE day BETWEEN coalesce(first_contact, first_record) AND last_record)
+                ANTI JOIN unwell USING (patient, quarter) GROUP BY patient),
         visits AS (
-            SELECT patient, max((last_seen - day) // {QUARTER_DAYS}) AS quarters,
-                count(DISTINCT (last_seen - day) // {QUARTER_DAYS}) - 1 AS seen
-            FROM days JOIN spans USING (patient)
-            WHERE day BETWEEN coalesce(first_contact, first_record) AND last_record GROUP BY patient)
-        SELECT spans.*, quarters, seen, greatest(least(death, records_end) - last_seen, 0) // {QUARTER_DAYS} AS silent,
+            SELECT patient, present, present - count(*) FILTER (quarter < present) AS quarters, seen
+            FROM routine LEFT JOIN unwell USING (patient) GROUP BY patient, present, seen)
+        SELECT spans.*, present, quarters, seen,
+            greatest(least(death, records_end) - last_seen, 0) // {QUARTER_DAYS} AS silent,
             coalesce(death <= $end, false) AS has_died
-        FROM spans JOIN visits USING (patient) JOIN patients USING (patient) JOIN ends USING (patient)""",
+        FROM spans JOIN patients USING (patient) JOIN ends USING (patient) LEFT JOIN visits USING (patient)""",
+        episodes=episodes,
         patients=patients,
         ends=ends,
         days=days,
@@ -106,13 +124,16 @@ def periods_end_on_records(ends: PeriodEnds) -> bool:
 def count_attendance(shard: Shard, contacts: Table, periods: Table) -> Attendance:
     found = Attendance(Counter(), Counter(), Counter())
     for *pattern, has_contact, is_given, count in shard.run(
-        """SELECT quarters, seen, silent, has_died, first_contact IS NOT NULL,
+        """SELECT present, quarters, seen, silent, has_died, first_contact IS NOT NULL,
             patient IN (SELECT patient FROM periods), count(*)
         FROM contacts GROUP BY ALL""",
         contacts=contacts,
         periods=periods,
     ):
-        (found.given_patterns if is_given else found.patterns)[tuple(pattern)] += count
+        if pattern[0] is None:
+            found.patients["episodes only, with period" if is_given else "episodes only"] += count
+        else:
+            (found.given_patterns if is_given else found.patterns)[tuple(pattern)] += count
         found.patients["any"] += count
         if has_contact:
             found.patients["with contact"] += count
@@ -123,10 +144,19 @@ def count_attendance(shard: Shard, contacts: Table, periods: Table) -> Attendanc
 def decide_follow_up(attendance: Attendance, study: Study, ends_on_records: bool, few_contacts: bool) -> FollowUp:
     """Decide how to read follow-up. `few_contacts` is true if a model's training records had few contacts."""
     patients = attendance.patients
-    patterns = attendance.patterns + attendance.given_patterns if ends_on_records else attendance.patterns
-    leaving, days = infer_leaving(patterns) if study.infer_follow_up and patterns else (None, {})
     few_contacts |= 2 * patients["with contact"] < patients["any"] and study.contact == "record"
-    return FollowUp(bool(patients["with period"]), ends_on_records, few_contacts, leaving, days)
+    decided = FollowUp(bool(patients["with period"]), ends_on_records, few_contacts)
+    if not study.infer_follow_up:
+        return decided
+    patterns, others = attendance.patterns, patients["episodes only"]
+    if ends_on_records:
+        patterns, others = patterns + attendance.given_patterns, others + patients["episodes only, with period"]
+    if not patterns:
+        return replace(decided, without_routine_care=others)
+    leaving, days = infer_leaving(patterns)
+    if leaving > MOST_LEAVING_PER_YEAR:
+        return replace(decided, without_routine_care=others, implausible_leaving=leaving)
+    return replace(decided, without_routine_care=others, leaving_per_year=leaving, days_to_leaving=days)
 
 
 def spells(
@@ -139,7 +169,8 @@ def spells(
     After `outcomes_end` the records would not show an outcome.
     """
     leaving = shard.make_from(
-        {"quarters": "BIGINT", "seen": "BIGINT", "silent": "BIGINT", "has_died": "BOOLEAN", "draws": "VARCHAR"},
+        dict.fromkeys(("present", "quarters", "seen", "silent"), "BIGINT")
+        | {"has_died": "BOOLEAN", "draws": "VARCHAR"},
         [(*pattern, str(days)) for pattern, days in follow_up.days_to_leaving.items()],
     )
     return shard.make(
@@ -164,7 +195,7 @@ def spells(
                         THEN greatest(death, given_end)
                     ELSE given_end END AS final_day
             FROM patients LEFT JOIN joined USING (patient) LEFT JOIN contacts USING (patient)
-                LEFT JOIN leaving USING (quarters, seen, silent, has_died))
+                LEFT JOIN leaving USING (present, quarters, seen, silent, has_died))
         SELECT patient, given_start AS first_day, CASE WHEN final_day < $end THEN final_day END AS last_day, is_given,
             coalesce(given_start, if($diagnoses_are_contacts, first_record, first_contact)) AS entry,
             first_record, last_seen, outcomes_end

@@ -15,7 +15,7 @@ from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
 from heartline.processing.readers.codings import Coding
 from heartline.processing.readers.source import Source
-from heartline.processing.records import absurd_values, arrivals, follow_up, known_times, limits
+from heartline.processing.records import absurd_values, arrivals, follow_up, known_times, limits, midnights
 from heartline.processing.records.arrivals import DAYS_WATCHED, YEAR, Arrivals, Counted, Watched
 from heartline.processing.records.change_points import LOOK_BACK_DAYS
 from heartline.processing.records.conventions import Conventions, decide_conventions, find_evidence
@@ -29,6 +29,7 @@ from heartline.processing.records.coverage import (
     request_coverage,
 )
 from heartline.processing.records.days import record_days
+from heartline.processing.records.episodes import episodes
 from heartline.processing.records.event_types import EventTypes, find_event_types
 from heartline.processing.records.events import check_events
 from heartline.processing.records.feeds import Feeds, find_breaks
@@ -210,7 +211,9 @@ def _survey(checked: Shards[Checked], types: EventTypes, coverage: Coverage, stu
         return absurd_values.count_sizes(shard, state.events), known_times.count_recording_days(shard, state.events)
 
     sizes, recording_days = zip(*checked.collect(query), strict=True)
+    at_midnight = checked.collect(lambda shard, state: midnights.count_midnights(shard, state.events, state.types))
     return Profile(
+        timed_columns=[] if study.has_old_rules else midnights.find_timed_columns(sum(at_midnight, Counter())),
         headings=types.headings,
         ingredients=types.ingredients,
         value_limits={} if study.has_old_rules else absurd_values.find_limits(sizes, types),
@@ -267,6 +270,7 @@ def _cover(
         is_old = f"time < DATE '{coverage.start}'::TIMESTAMP AND (measurement IS NOT NULL OR concepts = [])"
         reasons["before the history window"] = is_old
     inside = leave_out(shard, checked.events, types, reasons | {ABSURD: absurd_values.IS_ABSURD})
+    inside = midnights.with_true_midnights(shard, inside, types, profile.timed_columns)
     stays = make_stays(shard, inside, types, study.stays.join_days, last)
     events = known_times.with_known_times(shard, inside, types, stays, profile.migration_days)
     real_days = shard.view(f"FROM days WHERE {is_real_day}", days=checked.days)
@@ -308,7 +312,8 @@ def _with_contacts(
     shard: Shard, state: Covered, feeds: Feeds, coverage: Coverage, study: Study
 ) -> tuple[Covered, Table, Table]:
     ends = feeds.of_patients(shard, state.people.patients)
-    return state, ends, follow_up.contacts(shard, state.people.patients, state.days, ends, coverage, study)
+    unwell = episodes(shard, state.events, state.types, state.stays)
+    return state, ends, follow_up.contacts(shard, state.people.patients, state.days, unwell, ends, coverage, study)
 
 
 def _with_spells(shard: Shard, state: tuple[Covered, Table, Table], decided: FollowUp, end: date) -> Records:

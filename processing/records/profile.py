@@ -33,6 +33,7 @@ class Profile(BaseModel):
     units: dict[str, str] = Field(default_factory=dict)  # by input; "" where its values have none
     value_limits: dict[str, ValueLimits] = Field(default_factory=dict)  # by input
     migration_days: list[date] = Field(default_factory=list)  # on which old diagnoses were copied in
+    timed_columns: list[str] = Field(default_factory=list)  # in which 00:00:00 is a time of day: see `midnights.py`
     # The classes of visit that counted as stays, for the user's information. They change no input.
     stay_classes: list[str] = Field(default_factory=list)
     history_start: date | None = None  # if older records were cut off

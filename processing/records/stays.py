@@ -24,7 +24,8 @@ _PARTS = f"""SELECT patient, visit, type_id, time, is_discharge, stay_nights,
         until::DATE, if(is_ongoing AND time::DATE > $last - {ENDLESS_STAY_DAYS}, $last, time::DATE)) - time::DATE
     WINDOW timeline AS (PARTITION BY patient, is_discharge OR stay_nights = 0 ORDER BY time, events.origin)"""
 _STAYS = """WITH marked AS (
-        SELECT *, coalesce(time::DATE - $join_days > max(last_day) OVER (
+        SELECT *, if(stay_nights > 0, time::DATE + stay_nights, as_written(time)) AS certain,
+            coalesce(time::DATE - $join_days > max(last_day) OVER (
             PARTITION BY patient ORDER BY time, last_day ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), true)
             AS opens
         FROM parts),
@@ -34,6 +35,9 @@ _STAYS = """WITH marked AS (
         first(ending ORDER BY last_day DESC, time::DATE DESC, ending DESC NULLS LAST) AS discharged,
         min(time)::DATE AS first_day, max(last_day) AS last_day,
         min(if(stay_nights > 0, end_of(time::DATE + stay_nights), known_at(time))) AS known,
+        first(time ORDER BY certain, time) FILTER (NOT is_discharge) AS began,
+        min(certain) FILTER (NOT is_discharge) AS certain,
+        min(time) FILTER (stay_nights = 0 AND NOT is_discharge) AS inpatient_from,
         list(DISTINCT visit) FILTER (visit IS NOT NULL) AS visits, list(type_id) FILTER (NOT is_discharge) AS type_ids
     FROM numbered GROUP BY patient, stay"""
 
@@ -68,8 +72,10 @@ def make_stays(shard: Shard, events: Table, types: Table, join_days: int, last_d
     """A row for each stay, of visits that overlap, touch, or lie within `join_days` of each other.
 
     `admitted` is null where only a discharge is recorded, and `discharged` where the stay goes on or has no valid
-    end. `first_day` and `last_day` span what is recorded. From `known` on, it was sure to be a stay. `visits` and
-    `type_ids` are those of its parts. A visit that still goes on has lasted until `last_day`.
+    end. `first_day` and `last_day` span what is recorded. Inputs count it from `known` on. At the moment `certain`,
+    one of its parts first showed it to be a stay, and that part `began` then or earlier. `inpatient_from` is null
+    unless a part is a stay by its class alone. `visits` and `type_ids` are those of its parts. A visit that still goes
+    on has lasted until `last_day`.
     """
     parts = shard.make(_PARTS, events=events, types=types, last=last_day)
     stays = shard.make(_STAYS, parts=parts, join_days=join_days)

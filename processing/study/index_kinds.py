@@ -30,6 +30,11 @@ class IndexKind:
     def needs_file(self) -> bool:
         return self.training_sql is None
 
+    @property
+    def follows_an_event(self) -> bool:
+        """Whether the days since an index date may matter to the hazard, as they do after a discharge."""
+        return bool(self.occasion) or self.needs_file
+
 
 _EVENTS = "FROM events JOIN types USING (type_id)"
 _EVERYONE_TODAY = "SELECT patient, $last::DATE AS day FROM patients"
@@ -40,6 +45,19 @@ _FOLLOWED = """SELECT patient,
         least($last, death, if(is_given, last_day, (last_seen + to_years($years))::DATE)) AS last
     FROM spells JOIN patients USING (patient)
     WHERE if($history > 0, entry, coalesce(first_day, first_record, if(is_given, $first, NULL))) IS NOT NULL"""
+
+
+def _hours_after(start: str) -> str:
+    """SQL for a row's cutoff. A start with no time of day gives the end of the day on which the study's hours pass."""
+    moment = f"as_written({start}) + to_seconds($after_hours * 3600)"
+    return f"if({start} = {start}::DATE, end_of({moment}), {moment})"
+
+
+# An emergency visit is a stay only from its second midnight, so an earlier row would exist by hindsight. The hours then
+# count from the admission as an inpatient. Without one, the cutoff is null.
+ADMISSION_CUTOFFS = f"""SELECT patient, discharged,
+        if(certain <= {_hours_after("began")}, {_hours_after("began")}, {_hours_after("inpatient_from")}) AS cutoff
+    FROM stays WHERE admitted IS NOT NULL"""
 
 
 def _by_calendar(dates: str, months_apart: int) -> IndexKind:
@@ -103,12 +121,8 @@ INDEX_KINDS = {
         dates="the start of each stay, or the study's hours after it",
         patients="In hospital at the study's time after an admission",
         occasion="an admission",
-        # An admission with no time of day gives a row at the end of the day on which those hours pass.
-        sql="""SELECT patient, cutoff::DATE AS day, cutoff FROM (
-                SELECT *, admitted + to_seconds($after_hours * 3600) AS moment,
-                    if(admitted = admitted::DATE, end_of(moment), moment) AS cutoff
-                FROM stays WHERE admitted IS NOT NULL)
-            WHERE $after_hours = 0 OR coalesce(known_at(discharged) > cutoff, true)""",
+        sql=f"""SELECT patient, cutoff::DATE AS day, cutoff FROM ({ADMISSION_CUTOFFS})
+            WHERE cutoff IS NOT NULL AND ($after_hours = 0 OR coalesce(known_at(discharged) > cutoff, true))""",
         is_timed=True,
         needs_stays=True,
     ),

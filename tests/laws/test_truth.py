@@ -11,7 +11,7 @@ import pandas as pd
 
 import heartline
 from tests.laws import cohorts as c
-from tests.laws.simulate_stays import hospital, true_risk
+from benchmarks.simulate_stays import hospital, true_risk
 from tests.training.simulation import population
 
 HORIZON = 5  # years

@@ -14,9 +14,16 @@ from heartline.processing.columns import has_outcome
 from heartline.training.rows import calendar_years, outcomes
 
 PERIODS = 5
+SHORT_PERIODS = 20  # for the levels after an event. The effects need no more than `PERIODS`
 LARGEST_LOG = 30  # of a hazard, which keeps its exponential finite
 # Rows without the event in a sample, for each patient with it. More would add under a twentieth to the information.
 OTHERS_PER_EVENT, FEWEST_OTHERS = 20, 2000
+
+
+def shares_of_periods(times: np.ndarray, ends: np.ndarray | None, periods: int) -> np.ndarray:
+    """Rows by periods: how much of each period lies before each time. Without `ends`, each period lasts one unit."""
+    edges = np.arange(periods + 1) if ends is None else np.r_[0, ends]
+    return ((times[:, None] - edges[:-1]) / np.diff(edges)).clip(0, 1)
 
 
 @dataclass(frozen=True)
@@ -27,12 +34,19 @@ class Exposure:
     weight: np.ndarray
     patient: np.ndarray  # a number
     year: np.ndarray  # of the index date, or 0 in a table without dates
-    period_years: float
+    # Where each period ends, if they differ in length. The unit is their mean length, so the last end is their number.
+    ends: np.ndarray | None
+    period_years: float  # that unit
     is_timed: bool  # a label file says whether the outcome came, and not when
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, cause: str, horizon: float, periods: int = PERIODS) -> Self:
-        """`cause` is a value of the column `event`. A table without `days` is read by `label` and `weight`."""
+    def of(
+        cls, rows: pd.DataFrame, cause: str, horizon: float, periods: int = PERIODS, after_event: bool = False
+    ) -> Self:
+        """`cause` is a value of the column `event`. A table without `days` is read by `label` and `weight`.
+
+        `after_event` makes the first periods the shortest, since the hazard then changes fastest.
+        """
         if "days" in rows:
             event, weight = (rows["event"] == cause).to_numpy(bool), np.ones(len(rows))
             days = rows["days"].to_numpy(float)
@@ -41,19 +55,34 @@ class Exposure:
             days = np.full(len(rows), horizon)
         is_timed = bool((days < np.floor(horizon)).any())
         periods = periods if is_timed else 1
-        ends = (days.clip(0.5, horizon) / horizon if is_timed else np.ones(len(rows))) * periods
-        patient = pd.factorize(rows["patient_id"], sort=True)[0]
-        time = (ends[:, None] - np.arange(periods)).clip(0, 1)
+        ends = None
+        if after_event and is_timed:
+            last_days = np.unique(np.ceil(horizon * np.arange(1, periods + 1) ** 2 / periods**2).clip(max=horizon))
+            periods = len(last_days)
+            ends = last_days / horizon * periods
+            days = days - event / 2  # an event ends its day halfway, which matters in a period of a day
+        ended = (days.clip(0.5, horizon) / horizon if is_timed else np.ones(len(rows))) * periods
+        time = shares_of_periods(ended, ends, periods)
         return cls(
             event,
-            np.ceil(ends).astype(int) - 1,
+            (time > 0).sum(axis=1) - 1,
             time,
             weight,
-            patient,
+            pd.factorize(rows["patient_id"], sort=True)[0],
             np.nan_to_num(calendar_years(rows)),
+            ends,
             horizon / 365.25 / periods,
             is_timed,
         )
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.ones(self.time.shape[1]) if self.ends is None else np.diff(self.ends, prepend=0)
+
+    @property
+    def period_ends(self) -> list[float] | None:
+        """As a predictor stores them."""
+        return None if self.ends is None else (self.ends / len(self.ends)).tolist()
 
     @property
     def patients_with_event(self) -> int:
@@ -92,8 +121,8 @@ class Exposure:
         order, gap = np.lexsort((self.year, self.patient)), np.empty(len(self.year))
         is_last = np.diff(self.patient[order], append=-1) != 0
         gap[order] = np.where(is_last, np.inf, np.diff(self.year[order], append=0)) / self.period_years
-        time = np.minimum(self.time, (gap[:, None] - np.arange(self.time.shape[1])).clip(0, 1))
-        event = self.event & (self.time.sum(axis=1) <= gap + 1e-6)
+        time = np.minimum(self.time, shares_of_periods(gap, self.ends, self.time.shape[1]))
+        event = self.event & ((self.time * self.lengths).sum(axis=1) <= gap + 1e-6)
         return replace(self, event=event, time=time)
 
     def with_the_dead_at_risk(self, has_died: np.ndarray, has_left: np.ndarray) -> Self:

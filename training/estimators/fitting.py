@@ -15,7 +15,7 @@ from heartline.common.errors import InputError
 from heartline.processing.columns import head_count, is_input
 from heartline.processing.study import Study
 from heartline.training.capacity import rows_that_fit
-from heartline.training.estimators.exposure import Exposure, Labels
+from heartline.training.estimators.exposure import PERIODS, SHORT_PERIODS, Exposure, Labels
 from heartline.training.estimators.hazards import Hazard, HazardModel, Predictor, Trees
 from heartline.training.estimators.level import at_level
 from heartline.training.estimators.linear import LinearFit, LinearSearch
@@ -66,8 +66,8 @@ class HazardEstimator:
         _check_both_classes(rows.table)
         if self._part == "age_and_sex":
             rows = Rows(rows.table[[name for name in rows.table if name in AGE_AND_SEX or not is_input(name)]])
-        study, everyone = self._study, outcome_exposure(rows.table, self._study)
-        sample = TrainingSample(rows, everyone, study, rows_that_fit(rows))
+        study = self._study
+        sample = TrainingSample(rows, outcome_exposure(rows.table, study), study, rows_that_fit(rows))
         folds = Folds(sample.exposure, study.training.folds, study.seed)
         search = LinearSearch(sample.design, sample.exposure, folds)
 
@@ -92,11 +92,13 @@ class HazardEstimator:
             scores["blend"] = _blend(scores["linear"], scores["xgboost"], _trees_share(scores, folds, tested))
 
         baseline_death, death, death_margin = _deaths(rows, sample, study)
+        everyone = outcome_exposure(rows.table, study, for_levels=True)
         for name, each in scores.items():
             predictor = Predictor(
                 outcome=at_level(search.hazard(each.coefficients), everyone, each.margin),
                 death=baseline_death if name == "age_and_sex" else death,
                 scale="hazard" if everyone.is_timed else "odds",
+                period_ends=everyone.period_ends,
             )
             self.parts[name] = HazardModel(predictor, each.trees)
 
@@ -143,8 +145,15 @@ def _blend(linear: FittedScore, boosted: FittedScore, share: float) -> FittedSco
     )
 
 
-def outcome_exposure(table: pd.DataFrame, study: Study) -> Exposure:
-    exposure = Exposure.of(table, "outcome", study.days_in_horizon)
+def exposure_to(cause: str, table: pd.DataFrame, study: Study, for_levels: bool = False) -> Exposure:
+    """The rows' time at risk. After an event, the levels get many short periods, so as to follow an early peak."""
+    after_event = study.index.kind.follows_an_event
+    periods = SHORT_PERIODS if after_event and for_levels else PERIODS
+    return Exposure.of(table, cause, study.days_in_horizon, periods, after_event)
+
+
+def outcome_exposure(table: pd.DataFrame, study: Study, for_levels: bool = False) -> Exposure:
+    exposure = exposure_to("outcome", table, study, for_levels)
     if study.training.monotone and "event" in table:
         # An input that raises the hazard of death as well could lower the risk. With one hazard it cannot.
         return exposure.with_the_dead_at_risk(*((table["event"] == each).to_numpy(bool) for each in ("death", "left")))
@@ -156,10 +165,11 @@ def _deaths(rows: Rows, sample: TrainingSample, study: Study) -> tuple[Hazard | 
 
     The outcome's sample serves. It holds few deaths only where they are rare, and so matter little to the risk.
     """
-    everyone = Exposure.of(rows.table, "death", study.days_in_horizon)
+    everyone = exposure_to("death", rows.table, study, for_levels=True)
     if study.training.monotone or not everyone.is_timed or not everyone.event.any():
         return None, None, np.zeros(len(rows))
-    exposure, simple, full = everyone.sampled(sample.factor), Hazard(levels=[0]), Hazard(levels=[0])
+    exposure = exposure_to("death", rows.table, study).sampled(sample.factor)
+    simple, full = Hazard(levels=[0]), Hazard(levels=[0])
     if exposure.patients_with_event >= MIN_PATIENTS_PER_CLASS:
         search = LinearSearch(sample.design, exposure, Folds(exposure, study.training.folds, study.seed, ENOUGH_DEATHS))
         simple = search.hazard(search.on_all_rows(search.age_and_sex).coefficients)

@@ -12,7 +12,7 @@ from scipy.special import expit, exprel
 
 from heartline.training.estimators.columns import in_parts, read_columns
 from heartline.training.estimators.encoding import ModelPart
-from heartline.training.estimators.exposure import LARGEST_LOG
+from heartline.training.estimators.exposure import LARGEST_LOG, PERIODS, shares_of_periods
 from heartline.training.estimators.format_2 import DenseLayout, Effect, with_inputs_of
 from heartline.training.estimators.splines import Curve
 from heartline.training.estimators.trees import TreeLayout
@@ -83,21 +83,38 @@ class Predictor(ModelPart):
     outcome: Hazard
     death: Hazard | None = None
     scale: Literal["hazard", "odds"] = "hazard"  # a model of labels gives the log odds, in a single period
+    period_ends: list[float] | None = None  # as shares of the horizon. None if the periods are of equal length
 
     @property
     def code_inputs(self) -> set[str]:
         return self.outcome.code_inputs | (self.death.code_inputs if self.death else set())
 
     def risk_at(
-        self, margin: np.ndarray, death_margin: np.ndarray, years: np.ndarray, periods: int | None = None
+        self,
+        margin: np.ndarray,
+        death_margin: np.ndarray,
+        years: np.ndarray,
+        since: np.ndarray | float = 0,
+        until: float = 1,
     ) -> np.ndarray:
-        """The cumulative incidence: the chance that the outcome comes before death, within the first `periods`."""
-        if self.scale == "odds":
+        """The cumulative incidence: the chance that the outcome comes before death.
+
+        It is for the part of the horizon from the share `since` to the share `until`, for a patient who is alive and
+        without the outcome at its start.
+        """
+        if self.scale == "odds":  # labels show nothing of time, so this is always for the whole horizon
             return expit(self.outcome.levels[0] + margin + self.outcome.trend.values(years))
-        outcome = self.outcome.by_period(margin, years)
-        either = outcome + (self.death.by_period(death_margin, years) if self.death else 0)
+        counted = self._passed(until) - self._passed(since)
+        outcome = self.outcome.by_period(margin, years) * counted
+        either = outcome + (self.death.by_period(death_margin, years) * counted if self.death else 0)
         reached = np.exp(either - either.cumsum(axis=1))
-        return (reached * outcome * exprel(-either))[:, :periods].sum(axis=1).clip(0, 1)
+        return (reached * outcome * exprel(-either)).sum(axis=1).clip(0, 1)
+
+    def _passed(self, share: np.ndarray | float) -> np.ndarray:
+        """How much of each period has passed at a share of the horizon."""
+        periods = len(self.outcome.levels)
+        ends = np.array(self.period_ends) * periods if self.period_ends else None
+        return shares_of_periods(np.atleast_1d(share) * periods, ends, periods)
 
 
 @dataclass(frozen=True)
@@ -134,8 +151,12 @@ class HazardModel:
     def margin(self, rows: Rows) -> np.ndarray:
         return self.predictor.outcome.margin(rows) + (self.trees.margin(rows) if self.trees else 0)
 
-    def risk(self, rows: Rows | pd.DataFrame, periods: int | None = None) -> np.ndarray:
-        """Each row's chance of the outcome within the horizon, or within its first `periods`."""
+    def risk(self, rows: Rows | pd.DataFrame, periods: int | None = None, since: np.ndarray | float = 0) -> np.ndarray:
+        """Each row's chance of the outcome within the horizon, or within so many fifths of it.
+
+        With `since`, it is for a patient who has come through that share of the horizon.
+        """
         rows, death = Rows.of(rows), self.predictor.death
         death_margin = death.margin(rows) if death else np.zeros(len(rows))
-        return self.predictor.risk_at(self.margin(rows), death_margin, calendar_years(rows.table), periods)
+        until = (periods or PERIODS) / PERIODS
+        return self.predictor.risk_at(self.margin(rows), death_margin, calendar_years(rows.table), since, until)

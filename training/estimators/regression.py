@@ -10,9 +10,12 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.special import logsumexp
 
-from heartline.training.estimators.exposure import Exposure
+from heartline.training.estimators.exposure import PERIODS, Exposure
 
 SMOOTHING = 5  # the penalty on a step between two periods' levels, which also fills a period that no row reaches
+# Among many short periods the penalty is mostly on bends, as for a P-spline (Eilers and Marx, 1996). One on steps alone
+# would flatten a hazard that is still falling at the horizon, where the outcomes are few.
+SHORT_STEP, SHORT_BEND = 1, 400
 TOLERANCE = 0.03  # of the gradient, in standard errors
 MAX_STEPS, MAX_ROUNDS = 200, 8
 MOST_JOINING = 300  # terms that may enter the lasso in a round
@@ -38,6 +41,19 @@ class Penalty:
     lasso: np.ndarray
 
 
+def _smoothing(exposure: Exposure) -> np.ndarray:
+    """The matrix of the penalty on the periods' log hazard rates."""
+    periods = exposure.time.shape[1]
+    steps = np.diff(np.eye(periods), axis=0)
+    if exposure.ends is None or periods <= PERIODS:
+        return SMOOTHING * steps.T @ steps
+    # Slopes are by the root of time, on which these periods are about evenly spaced.
+    middles = np.sqrt((exposure.ends - exposure.lengths / 2) * periods)
+    slopes = steps / np.diff(middles)[:, None]
+    bends = np.diff(slopes, axis=0)
+    return SHORT_STEP * slopes.T @ slopes + SHORT_BEND * bends.T @ bends
+
+
 class Regression:
     """A matrix of rows by terms, ready to be fitted many times. `signs` holds a coefficient above or below 0."""
 
@@ -53,7 +69,7 @@ class Regression:
         self._signs = np.zeros(matrix.shape[1], int) if signs is None else signs
         # The solver needs few steps if terms are centred and of like curvature. A rough guess at that serves.
         events = exposure.weight * exposure.event
-        at_risk = exposure.weight * exposure.time.sum(axis=1) * np.exp(offset)
+        at_risk = exposure.weight * (exposure.time * exposure.lengths).sum(axis=1) * np.exp(offset)
         self._events = max(events.sum(), 0.1)
         self._level = np.log(self._events / at_risk.sum())
         share = ((events / self._events + at_risk / at_risk.sum()) / 2).astype(np.float32)
@@ -69,7 +85,7 @@ class Regression:
         """
         exposure = self._exposure if learn is None else self._exposure.weighted(learn)
         rows, terms = self._matrix.shape
-        fit = start or Fit(np.full(exposure.time.shape[1], self._level), np.zeros(terms), np.zeros(rows))
+        fit = start or Fit(self._level + np.log(exposure.lengths), np.zeros(terms), np.zeros(rows))
         is_smooth = np.isfinite(penalty.ridge) & (penalty.lasso == 0)
         if not penalty.lasso.any():
             return self._solve(exposure, penalty, is_smooth, self._signs, fit)
@@ -96,8 +112,7 @@ class Regression:
         transposed, periods = matrix.T, len(start.levels)
         means, signs, ridge = self._means[is_used], signs[is_used], penalty.ridge[is_used]
         slope = penalty.lasso[is_used] * signs
-        steps = np.diff(np.eye(periods), axis=0)
-        smoothing = SMOOTHING * steps.T @ steps
+        smoothing, log_lengths = _smoothing(exposure), np.log(exposure.lengths)
         events = np.bincount(exposure.period, exposure.weight * exposure.event, periods)
         scale = np.sqrt(np.r_[events + SMOOTHING, self._information[is_used] + ridge])
 
@@ -109,9 +124,10 @@ class Regression:
         def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
             levels, coefficients, margin = unpacked(point)
             loss, by_row, by_period = exposure.loss_and_gradients(levels, margin + self._offset)
-            loss += levels @ smoothing @ levels / 2 + coefficients @ (ridge * coefficients / 2 + slope)
+            rates = levels - log_lengths
+            loss += rates @ smoothing @ rates / 2 + coefficients @ (ridge * coefficients / 2 + slope)
             by_term = transposed @ by_row.astype(np.float32) - means * by_row.sum() + ridge * coefficients + slope
-            return loss, np.concatenate([by_period + smoothing @ levels, by_term]) / scale
+            return loss, np.concatenate([by_period + smoothing @ rates, by_term]) / scale
 
         first = start.coefficients[is_used]
         signs = np.r_[np.zeros(periods), signs]

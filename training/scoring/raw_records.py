@@ -31,6 +31,7 @@ from heartline.training.code_inputs import CodeInputs
 from heartline.training.model import RiskModel
 from heartline.training.rows import Rows
 from heartline.training.scoring.reasons import Explainer
+from heartline.training.scoring.risks import risks_on
 
 MOST_COLUMNS, MOST_CELLS = 300, 5_000_000  # in a table. Rows that each have keys of their own would fill the memory
 _TABLES = [*synthea.FORMAT.tables, *omop.FORMAT.tables]
@@ -90,16 +91,11 @@ class RecordScorer:
             built = self._rows(folder, as_of)
         rows = Rows(built.rows, CodeInputs(built.codes))
         reasons = self._explainer.leading(rows).filter(like="reason").to_numpy()
+        assert self._study  # or `_rows` would have refused
+        risks = risks_on(as_of, self._model, rows, self._study).to_dict("records")
         predictions = [
-            {
-                "patient_id": patient,
-                "risk": risk,
-                "flagged": risk >= self._model.threshold,
-                "reasons": [each for each in own if isinstance(each, str)],
-            }
-            for patient, risk, own in zip(
-                built.rows["patient_id"], self._model.risk(rows).tolist(), reasons, strict=True
-            )
+            {"patient_id": patient, **risk, "reasons": [each for each in own if isinstance(each, str)]}
+            for patient, risk, own in zip(built.rows["patient_id"], risks, reasons, strict=True)
         ]
         answer = {"predictions": predictions, "unscored": built.unscored.to_dict("records")}
         if findings := built.findings if self._profile else [found(rules.NO_PROFILE), *built.findings]:

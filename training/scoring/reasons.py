@@ -40,19 +40,15 @@ class Explainer:
     def __init__(self, model: RiskModel) -> None:
         self._model, subject = model, Subjects(model.study)
         self._subjects = {name: subject(name, model.is_from_code(name)) for name in (*model.inputs, *model.code_inputs)}
-        self._significant = None if model.record.significant is None else set(model.record.significant)
         self._ratio = f"{model.record.predictor.scale} ratio"
 
     def leading(self, rows: Rows | pd.DataFrame) -> pd.DataFrame:
-        """What moves each row's risk furthest: `reason_1` to `reason_3`, and their sizes, `ratio_1` to `ratio_3`.
-
-        A reason is given only if training showed its subject's effect to be more than chance.
-        """
+        """What moves each row's risk furthest: `reason_1` to `reason_3`, and their sizes, `ratio_1` to `ratio_3`."""
         rows = Rows.of(rows)
         words, ratios = np.full((len(rows), REASONS), None, object), np.full((len(rows), REASONS), np.nan)
         for number, part in enumerate(in_parts(rows, EXPLAINED_AT_A_TIME)):
             effects = self._effects(part)
-            sizes = np.abs(effects.totals) * [self._is_significant(each) for each in effects.subjects]
+            sizes = np.abs(effects.totals)
             order = np.argsort(-sizes, axis=1, kind="stable")[:, :REASONS]
             places = np.argwhere(np.take_along_axis(sizes, order, axis=1) >= LEAST_REASON)
             names = [effects.leading_input(row, order[row, rank]) for row, rank in places]
@@ -65,7 +61,7 @@ class Explainer:
         return pd.DataFrame(columns | {f"ratio_{n}": each.round(3) for n, each in enumerate(ratios.T, 1)})
 
     def every_reason(self, row: Rows) -> pd.DataFrame:
-        """All that moves one row's risk, the largest first: `subject`, `reason`, `ratio` and `significant`."""
+        """All that moves one row's risk, the largest first: `subject`, `reason` and `ratio`."""
         effects = self._effects(row)
         order = [each for each in np.argsort(-np.abs(effects.totals[0]), kind="stable") if effects.totals[0, each]]
         names, subjects = [effects.leading_input(0, each) for each in order], [effects.subjects[n] for n in order]
@@ -75,7 +71,6 @@ class Explainer:
                 "subject": subjects,
                 "reason": [self._fact(name, values[name][0]).removesuffix(",") for name in names],
                 "ratio": np.exp(effects.totals[0, order]),
-                "significant": [self._is_significant(each) for each in subjects],
             }
         )
 
@@ -89,9 +84,6 @@ class Explainer:
     def _values(self, rows: Rows, names: list[str]) -> dict[str, np.ndarray]:
         table = rows.with_codes(name for name in names if self._model.is_from_code(name))
         return {name: table[name].to_numpy() if name in table else np.full(len(rows), np.nan) for name in set(names)}
-
-    def _is_significant(self, subject: str) -> bool:
-        return self._significant is None or subject in self._significant
 
     def _sentence(self, fact: str, effect: float) -> str:
         return f"{fact} {'raises' if effect > 0 else 'lowers'} the risk ({self._ratio} {np.exp(effect):.2f})"

@@ -20,6 +20,7 @@ from heartline.training.report import cautions
 from heartline.training.rows import Rows
 from heartline.training.scoring.alarms import on_inputs, watched_inputs
 from heartline.training.scoring.reasons import Explainer
+from heartline.training.scoring.risks import risks_on
 
 MIN_ROWS_FOR_DRIFT = 200  # fewer differ from the training rows by chance alone
 
@@ -53,10 +54,11 @@ def rows_to_score(model: RiskModel, data: Path, study: Study, as_of: date | None
 def score_records(model: RiskModel, data: Path, study: Study, as_of: date | None = None) -> Scoring:
     """Score everyone in `data` who is eligible on `as_of`, by default the records' last real day."""
     built, rows = rows_to_score(model, data, study, as_of)
-    scores = score(model, rows)
+    scores = score(model, rows, study, built.as_of)
     drift: dict[str, Any] = {"inputs": [], "risk": None}
     if len(rows) >= MIN_ROWS_FOR_DRIFT:
-        of_risks = risk_drift(model, scores["risk"].to_numpy(), scores["patient_id"])
+        # Training's risks were for the whole horizon.
+        of_risks = risk_drift(model, scores.get("risk_at_index", scores["risk"]).to_numpy(), scores["patient_id"])
         drift = {"inputs": input_drift(model, rows), "risk": of_risks}
     findings = settled([*_on_the_list(model, built, rows, drift), *built.findings], study.accept)
     return Scoring(built.as_of, scores, built.unscored, built.quality | as_json(built.findings), drift, findings)
@@ -75,11 +77,11 @@ def _on_the_list(model: RiskModel, built: ScoringRows, rows: Rows, drift: dict[s
         yield found(rules.RISKS_DRIFT)
 
 
-def score(model: RiskModel, scored: Rows) -> pd.DataFrame:
+def score(model: RiskModel, scored: Rows, study: Study, as_of: date) -> pd.DataFrame:
     """Each row's risk, flag and reasons, the highest risk first."""
-    risk, rows = model.risk(scored), scored.table
+    rows = scored.table
     keys = [key for key in KEYS if key in rows and key != "index_time"]
-    scores = rows[keys].assign(risk=risk, flagged=(risk >= model.threshold).astype(int))
+    scores = rows[keys].join(risks_on(as_of, model, scored, study).astype({"flagged": int}))
     if "last_reading" in rows:
         days = (pd.to_datetime(rows["index_date"]) - pd.to_datetime(rows["last_reading"])).dt.days
         scores = scores.assign(quarter_end=rows["quarter_end"], reading_age_days=days.astype("Int64"))
