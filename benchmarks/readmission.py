@@ -23,7 +23,7 @@ def study_of(horizon: int, **keys: Any) -> dict[str, Any]:
 
 
 def measure(contacts: str, horizon: int, seed: int, patients: int, model: str) -> dict[str, float]:
-    """The mean risk over the true one: on the days of discharge, and by thirds of the horizon on the last day's list."""
+    """The mean risk over the true one: at each discharge, and on the last day's list by thirds of the horizon."""
     tables, truth = hospital(patients, seed, contacts)
     rows = heartline.features(tables, study=study_of(horizon, training={"model": model}), quiet=True)
     fitted = heartline.fit(rows)

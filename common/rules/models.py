@@ -74,7 +74,7 @@ SCORES_LEFT_OUT = rule(
     "scores-left-out",
     CAUTION,
     "{lost:count} of the {scores:count} scores are left out: their patients are not in the records, or were not "
-    "eligible or followed on that day. quality.json counts them by rule, under `flow`.",
+    "eligible, followed and at risk on that day. quality.json counts rows by rule, under `flow`.",
 )
 SCORES_CENSORED = rule(
     "scores-censored",
@@ -82,16 +82,35 @@ SCORES_CENSORED = rule(
     "{scores:count} scores cannot be followed for {horizon}, since the records end or the patient left. Those who left "
     "are made up for by weights.",
 )
-HORIZON_NOT_PASSED = rule(
-    "horizon-not-passed",
+SCORES_MERGED = rule(
+    "scores-merged",
     CAUTION,
-    "The risks' horizon has not passed yet, so every figure is for its first {days:,} days. Each risk was scaled down "
-    "to those days by assuming a constant hazard. AUROC does not depend on that, but calibration does.",
+    "Where a patient has several scores for one day, the latest counts, and those of the same time are averaged. That "
+    "leaves {scores:count} fewer. If they are of different lists, give each list's day in a column `as_of`.",
+)
+SCORES_HAVE_LABELS = rule(
+    "scores-have-labels",
+    CAUTION,
+    "The outcomes are the scores' own `boolean_value`, and not the records'. Remove that column to use those.",
+)
+SCORES_IN_POINTS = rule(
+    "scores-in-points",
+    CAUTION,
+    "The scores are points and not risks, so calibration is not tested.",
+)
+HORIZON_NOT_PASSED = rule(
+    "horizon-not-passed", CAUTION, "The horizon has not passed yet, so every figure is for its first {days:,} days."
 )
 ISSUED_AFTER_INDEX = rule(
     "issued-after-index",
     CAUTION,
-    "The lists were made after their patients' index dates, and left out those who had the outcome in between. Each "
-    "risk was scaled down to the days that remained by assuming a constant hazard. If the hazard falls with time, as "
-    "after a discharge, the risks look too high.",
+    "The lists were made after their patients' index dates, so each score is judged on the days that remained. Those "
+    "days alone would rank patients, so AUROC and the slope compare only patients with about as much time left.",
+)
+RISKS_SCALED = rule(
+    "risks-scaled",
+    CAUTION,
+    "The risks were for more days than are judged, so each was scaled down. Calibration depends on that.",
+    "{by_records:if}The hazard's course over the horizon was taken from these records.",
+    "{is_constant:if}The hazard was taken to be constant.",
 )

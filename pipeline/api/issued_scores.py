@@ -53,7 +53,8 @@ def evaluate(
     """Judge issued risks by what the records show since. Where the horizon has not passed, judge its first days.
 
     Args:
-        scores: A file, a folder of files or a DataFrame, with `patient_id`, `index_date` and `risk`.
+        scores: A file, a folder of files or a DataFrame, with `patient_id`, `index_date` and `risk`, or `score` for
+            points. MEDS's predictions will do, and `[columns.scores]` in the study gives other names.
         data: The patients' records, up to a later day.
         study: The question that the risks answer. Scores from a model in the registry bring that model's study, and
             then this says only how to read the records.

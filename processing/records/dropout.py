@@ -19,7 +19,7 @@ QUARTER_DAYS = 91
 DRAWS = 32  # evenly spaced quantiles of the posterior, of which a hash of the patient's id picks one
 _GRID = np.array([0.01, 0.02, 0.04, 0.07, 0.11, 0.16, 0.22, 0.3, 0.4, 0.5, 0.65, 0.8, 0.95])
 # All that the model needs of a patient: the quarters from their first routine contact to their last record, how many of
-# those lie outside episodes of illness, how many of these had a record, the silent quarters since, and whether they died.
+# those lie outside episodes of illness, how many of these had a record, the silent quarters since, and any death.
 Pattern = tuple[int, int, int, int, bool]
 
 

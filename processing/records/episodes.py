@@ -16,7 +16,8 @@ def episodes(shard: Shard, events: Table, types: Table, stays: Table) -> Table:
         f"""SELECT patient, first_day - {WORK_UP_DAYS} AS first_day, last_day + {AFTERCARE_DAYS} AS last_day FROM (
             SELECT patient, first_day, last_day FROM stays
             UNION SELECT patient, time::DATE, time::DATE FROM events WHERE type_id IN (
-                SELECT type_id FROM types WHERE visit_class IN ('emergency', 'observation') OR '{INDEX}' IN concepts))""",
+                SELECT type_id FROM types WHERE visit_class IN ('emergency', 'observation')
+                    OR '{INDEX}' IN concepts))""",
         events=events,
         types=types,
         stays=stays,

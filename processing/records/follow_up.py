@@ -17,7 +17,7 @@ from heartline.processing.records.dropout import DRAWS, QUARTER_DAYS, Pattern, i
 from heartline.processing.study import Study
 
 _LONGEST_GRACE_DAYS = 731  # the most that an ETL job is taken to add to the last record, to make a period's end
-# People do not move away or change doctors this fast. Contacts that stop so soon are those of an illness that has passed.
+# People do not move away this fast. Contacts that stop so soon are those of an illness that has passed.
 MOST_LEAVING_PER_YEAR = 0.5
 # Living patients, by the days from their last record to their period's end, and by whether that gap is informative.
 PeriodEnds = Counter[tuple[int, bool]]

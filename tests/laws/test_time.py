@@ -10,7 +10,7 @@ import pytest
 
 import heartline
 from heartline.processing.columns import OUTCOMES
-from tests.features.hospital import busy_hospital
+from tests.features.hospital import busy_hospital, hospital
 from tests.laws import cohorts as c
 from tests.processing.records import DIABETES, write_synthea
 
@@ -129,6 +129,40 @@ def test_a_shift_by_any_days_changes_no_row_that_follows_an_event(path, chance, 
     at_birthday = before.index_date.dt.strftime("%m-%d").between("02-28", "03-01")
     assert len(before) > 20
     pd.testing.assert_frame_equal(after[~at_birthday], before[~at_birthday])
+
+
+def wards():
+    """Stays that start at every hour, midnight too, with a test on arrival and others 12, 24 and 36 hours later."""
+    records = hospital()
+    for hour in range(24):
+        id, start = f"at {hour}", datetime(2020, 3, 1, hour)
+        times = [f"{start + timedelta(hours=hours):%Y-%m-%dT%H:%M:%SZ}" for hours in (0, 12, 24, 36, 100)]
+        records.patient(id).stay(id, times[0], times[-1])
+        for number, time in enumerate(times[:-1]):
+            records.reading(id, time, 60 + number**2, "8302-2")
+    return records
+
+
+AT_24_HOURS = AFTER_EVENTS | {"min_history_days": 0, "index": {"at": "admissions", "after_hours": 24}}
+
+
+def test_a_minutes_shift_changes_no_row_where_times_fall_on_midnight(tmp_path):
+    before, after = (inputs_of(wards(), write_synthea, tmp_path, AT_24_HOURS, by) for by in (timedelta(), MINUTE))
+    pd.testing.assert_frame_equal(after, before)
+    assert before.index_time.min() == datetime(2020, 3, 2) and set(before["loinc/8302-2:last"]) == {64}
+
+
+def test_a_row_exists_only_if_its_visit_was_known_by_then_to_be_a_stay(tmp_path):
+    records = wards().condition("at 5", "2020-03-01T06:00:00Z", DIABETES)
+    for id in ("kept", "admitted"):
+        records.patient(id).visit(id, "2020-05-01T10:00:00Z", "2020-05-04T10:00:00Z", "emergency")
+    records.stay("admitted", "2020-05-04T10:00:00Z", "2020-05-09T10:00:00Z")
+    study = AT_24_HOURS | {"data_end": c.LAST_DAY}
+    rows = heartline.features(write_synthea(records, tmp_path), study=study, quiet=True)
+    times = dict(zip(rows.patient_id, rows.index_time, strict=True))
+    assert "kept" not in times and times["admitted"] == datetime(2020, 5, 5, 10)
+    said = {each["id"]: each["data"] for each in rows.attrs["quality"]["findings"]}
+    assert said["stays-not-yet-known"]["stays"] == 1 and said["diagnoses-held-back"] == {"diagnoses": 1}
 
 
 @pytest.mark.slow

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 import heartline
+from benchmarks.readmission import study_of
+from benchmarks.simulate_stays import ever_of, hospital, true_risk
 from tests.laws import cohorts as c
-from benchmarks.simulate_stays import hospital, true_risk
 from tests.training.simulation import population
 
 HORIZON = 5  # years
@@ -42,21 +43,23 @@ def of_a_table(keys, leaving=0, dying=0):
     return heartline.fit(rows).score(fresh, quiet=True).risk, true, rows.label.count()
 
 
-def of_readmission(contacts, days, **keys):
+def of_readmission(contacts, days):
     """The risks as they stand on the day of each discharge."""
     tables, truth = hospital(2500, c.SEED, contacts)
-    study = {
-        "horizon_days": days,
-        "min_history_days": 0,
-        "index": {"at": "discharges"},
-        "outcome": {"event": "admission"},
-    }
-    rows = heartline.features(tables, study=c.RECORDS_STUDY | study | keys, quiet=True)
-    ever = truth.set_index(["patient_id", "index_date"]).ever
-    ever = ever[list(zip(rows.patient_id, pd.to_datetime(rows.index_date), strict=True))]
-    return heartline.fit(rows).predict(rows), true_risk(ever, days), rows.label.count()
+    rows = heartline.features(tables, study=study_of(days, **LINEAR), quiet=True)
+    return heartline.fit(rows).predict(rows), true_risk(ever_of(rows, truth), days), rows.label.count()
 
 
+def of_a_list(contacts, days):
+    """The risks for the days that are left, of those on the last day's list who are past the early peak."""
+    tables, truth = hospital(2500, c.SEED, contacts)
+    rows = heartline.features(tables, study=study_of(days, **LINEAR), quiet=True)
+    listed = heartline.fit(rows).score(tables, quiet=True).query(f"days_left < {days} * 2 / 3")
+    true = true_risk(ever_of(listed, truth), days, days - listed.days_left.to_numpy())
+    return listed.risk, true, (rows.days > days / 3).sum()
+
+
+LINEAR = {"training": {"model": "linear"}}
 LABEL = {"label": "label", "ignore": ["days", "status"]}
 TIMED = {"days": "days", "event": "status", "positive": "ill", "ignore": ["label"]}
 PATHS = {
@@ -65,8 +68,9 @@ PATHS = {
 }
 SLOW_PATHS = {
     "readmission in 30 days, with a family doctor": partial(of_readmission, "practice", 30),
-    "readmission in 30 days, stays, all followed": partial(of_readmission, "stays", 30, infer_follow_up=False),
-    "readmission in 30 days, aftercare, all followed": partial(of_readmission, "aftercare", 30, infer_follow_up=False),
+    "readmission in a year, stays alone": partial(of_readmission, "stays", 365),
+    "readmission in a year, routine care for some": partial(of_readmission, "mixed", 365),
+    "a list of discharges, with aftercare": partial(of_a_list, "aftercare", 365),
 }
 
 

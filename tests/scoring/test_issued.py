@@ -60,13 +60,15 @@ def test_too_early_says_what_has_happened_so_far(clinic, model):
     [
         ("patient_id,index_date,risk\na,2020-01-01,12", "line 2, has no risk from 0 to 1"),
         ("patient_id,index_date,risk\na,soon,0.1", "line 2, has no index_date"),
-        ("patient_id,index_date,score\na,2020-01-01,0.1", "needs patient_id, index_date and risk"),
+        ("patient_id,index_date,points\na,2020-01-01,1", "needs patient_id, index_date and risk"),
+        ("patient_id,index_date,score\na,2020-01-01,high", "line 2, has no score that is a number"),
+        ("patient_id,index_date,risk,days_left\na,2020-01-01,0.1,0", "line 2, has no days_left"),
+        ("patient_id,index_date,risk,days_left\na,2020-01-01,0.1,4000", "days_left do not end 5 years after"),
         ("patient_id,index_date,risk\na,1900-01-01,0.1", "line 2, has no index_date"),
         ("patient_id,index_date,risk\nNULL,2020-01-01,0.1", "line 2, has no patient id"),
         ("who,when,score\na,2020-01-01,0.1", "needs patient_id, index_date and risk"),
         ("patient_id,index_date,risk\n", "no scores to evaluate"),
         ("patient_id,risk\na,0.1", "no column index_date"),
-        ("patient_id,index_date,risk\na,2020-01-01,0.1\na,2020-01-01,0.2", "another risk for the same patient"),
     ],
 )
 def test_a_faulty_file_of_scores_is_refused(tmp_path, text, message):
@@ -78,14 +80,14 @@ def test_a_faulty_file_of_scores_is_refused(tmp_path, text, message):
 def test_one_file_as_people_save_it_is_read_alike_as_scores_and_as_an_index(tmp_path):
     file = tmp_path / "list.csv"
     file.write_text(
-        "Our list\n\nPatient ID;Index Date;Risk;Flagged;Boolean Value;As of;Table row\n"
+        "Our list\n\nPatient ID;Index Date;Risk;Flagged;Boolean Value;As of;Days left\n"
         "\u200b12,0;13.05.2017;12,5 %;1,0;Positive;01.06.2017;2,0\nb;1 Feb 2017;0,25;no;0,0;01.06.2017;3\n",
         encoding="utf-16",
     )
     days, study = [date(2017, 5, 13), date(2017, 2, 1)], load_study()
     scores = read_scores([file], study).to_pydict()
     assert (scores["index_date"], scores["as_of"]) == (days, [date(2017, 6, 1)] * 2)
-    assert (scores["risk"], scores["flagged"], scores["table_row"]) == ([0.125, 0.25], [True, False], [2, 3])
+    assert (scores["risk"], scores["flagged"], scores["days_left"]) == ([0.125, 0.25], [True, False], [2, 3])
     with open_shard() as shard:
         index = read_index(shard, load_study({"index": {"at": "table", "file": str(file)}}), exact_ids=False)
     found = [(row["patient_id"], row["time"].date(), row["given_label"]) for row in index.rows.to_pylist()]

@@ -12,6 +12,8 @@ from heartline.common.errors import InputError
 from heartline.processing.study import migrated
 from heartline.training import model as model_file
 from heartline.training.model import load_model
+from heartline.training.rows import Rows
+from heartline.training.scoring.risks import risks_on
 
 # Each folder holds a model, and rows with the risks that its release gave them. These digests are release 0.2's.
 RELEASED_DIGESTS = {
@@ -67,6 +69,18 @@ def test_a_model_of_an_earlier_release_keeps_its_risks_and_its_digest(tmp_path, 
         assert migrated(model.study).inputs.all_codes == bool(model.code_inputs) == (folder == "format-2")
 
 
+def test_a_model_of_format_3_gives_the_risk_that_it_gave_and_a_smaller_one_for_the_days_left(tmp_path):
+    stored = Path(__file__).parent / "format-3"
+    rows, opened = pd.read_csv(stored / "rows.csv"), load_model(stored)
+    opened.save(tmp_path)
+    assert load_model(tmp_path).digest == opened.digest == (stored / "digest.txt").read_text().strip()
+    day = pd.to_datetime(rows.index_date).max().date()
+    listed = risks_on(day, opened, Rows.of(rows), migrated(opened.study))
+    assert listed.risk_at_index.tolist() == pytest.approx(rows.risk.tolist(), rel=1e-12)
+    is_new = listed.days_left == 365
+    assert (listed.risk < listed.risk_at_index).equals(~is_new) and is_new.any()
+
+
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -99,8 +113,8 @@ def test_a_foreign_or_edited_archive_is_refused_and_never_unpacked(files, tmp_pa
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(InputError, match=r"model format 4.*Upgrade"):
-        load_model(pack(tmp_path / "model.tar.gz", {"manifest.json": b'{"format_version": 4}'}))
+    with pytest.raises(InputError, match=r"model format 5.*Upgrade"):
+        load_model(pack(tmp_path / "model.tar.gz", {"manifest.json": b'{"format_version": 5}'}))
 
 
 def test_a_huge_or_absent_archive_is_refused(tmp_path, monkeypatch):

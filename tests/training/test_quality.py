@@ -110,9 +110,9 @@ def test_three_medicines_are_found_among_two_thousand(tmp_path):
     given = pd.read_csv(tmp_path / "records/medications.csv", dtype=str).drop_duplicates(["PATIENT", "CODE"])
     rate = np.log(truth.failure_rate[given.PATIENT]).groupby(given.CODE.to_numpy()).agg(["mean", "size"])
     harmful = set(rate["mean"][rate["size"] > 300].nlargest(3).index)
-    assert {
-        code for code in rate.index if any(name.endswith(f"/{code}") for name in model.record.significant)
-    } == harmful
+    rows = read_features(tmp_path / "features").take(np.arange(2000))
+    sizes = model.contributions(rows).T.groupby(lambda name: name.partition(":")[0].rpartition("/")[2]).sum()
+    assert set(sizes.std(axis=1).reindex(rate.index).nlargest(3).index) == harmful
 
 
 def test_six_years_of_records_give_five_year_risks_that_are_tested_at_four(tmp_path):

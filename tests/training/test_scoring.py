@@ -38,14 +38,16 @@ def test_the_training_records_last_day_has_no_large_drift_and_is_scored_as_survi
     assert reasons.str.match(r"Kidney disease \(snomed/709044004\), last recorded 2516 days ago, raises").any()
 
 
-def test_reasons_name_what_moves_each_risk_and_never_noise(study_with):
+def test_reasons_name_what_moves_each_risk_the_most(study_with):
     rows, random = feature_table(2000), np.random.default_rng(0)
     rows = rows.assign(
         **{f"noise{n}": random.normal(size=2000) for n in range(8)}, noise_flag=random.random(2000) < 0.05
     )
     model = fit(rows, study_with())
     explainer = Explainer(model)
-    assert not explainer.leading(rows).filter(like="reason").stack().str.contains("noise").any()
+    largest = np.exp(model.contributions(rows).abs().max(axis=1))
+    named = explainer.leading(rows).ratio_1.dropna()
+    assert np.maximum(named, 1 / named).tolist() == pytest.approx(largest[largest >= np.exp(0.1)].tolist(), rel=0.01)
     usual = rows.iloc[[0] * 3].assign(age=[84, 31, 57], has_diabetes=0, kidney=0, systolic=130, bmi=28)
     found = explainer.leading(usual)
     old, young = found.ratio_1[:2]

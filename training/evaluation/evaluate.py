@@ -34,7 +34,9 @@ from heartline.training.evaluation.cross_validation import (
 )
 from heartline.training.evaluation.explanation import explain
 from heartline.training.evaluation.gate import judge
-from heartline.training.evaluation.performance import auc, is_measurable
+from heartline.training.evaluation.landmarks import strata_by, with_hazard_left
+from heartline.training.evaluation.performance import STRATUM, auc, is_measurable
+from heartline.training.evaluation.points import as_ranks, without_calibration
 from heartline.training.evaluation.sample_size import sample_size
 from heartline.training.input_names import summary_of
 from heartline.training.model import RiskModel, load_model
@@ -48,7 +50,7 @@ from heartline.training.testing_horizon import testable
 
 MOST_ANALYSED_INPUTS = 100
 MOST_ANALYSED_CODES = 15
-FIRST_COLUMNS = ["patient_id", "index_date", "label", "risk", "weight"]  # of predictions.parquet
+FIRST_COLUMNS = ["patient_id", "index_date", "label", "risk", "score", "weight"]  # of predictions.parquet
 
 
 def evaluate(
@@ -141,6 +143,8 @@ def evaluate_risks(
     *,
     data_fingerprint: str,
     threshold: float | None = None,
+    hazard_left: np.ndarray | None = None,
+    in_points: bool = False,
     facts: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Evaluate anyone's risks, with no model, and write the report. Returns evaluation.json.
@@ -153,9 +157,11 @@ def evaluate_risks(
         out: The folder for the results.
         data_fingerprint: The digest that identifies the records.
         threshold: The risk from which patients were flagged, if that is known.
+        hazard_left: How much of the hazard lay ahead of each row when it was scored, from 0 to 1.
+        in_points: Whether `risks` are points, of any size, which only rank.
         facts: More keys for evaluation.json, which say how the risks were matched to the rows.
     """
-    if not ((risks >= 0) & (risks <= 1)).all():
+    if not (in_points or ((risks >= 0) & (risks <= 1)).all()):
         raise InputError("Every risk must be a number from 0 to 1. Divide percentages by 100.")
     has_label = rows.table["label"].notna().to_numpy()
     predicted = outcomes_of(rows.take(has_label), study).assign(risk=risks[has_label])
@@ -168,8 +174,16 @@ def evaluate_risks(
         if has_baseline:
             baseline = cross_fitted(HazardEstimator(plain, "age_and_sex"), rows, list(folds_of(rows, plain)))
             predicted["baseline_risk"] = baseline[has_label]
+        if hazard_left is not None and np.ptp(left := hazard_left[has_label]):
+            predicted["baseline_risk"] = with_hazard_left(predicted, left)
+            predicted[STRATUM] = strata_by(left, predicted["label"].to_numpy())
         predicted, threshold = with_flags(predicted, study, threshold)
-        evaluation = assess(predicted, rows, study, quality, threshold)
+        if in_points:
+            ranked = predicted.assign(risk=as_ranks(predicted["risk"]))
+            evaluation = without_calibration(assess(ranked, rows, study, quality, threshold))
+            predicted = predicted.rename(columns={"risk": "score"})
+        else:
+            evaluation = assess(predicted, rows, study, quality, threshold)
     evaluation |= {"scope": "scores", "data_fingerprint": data_fingerprint, **(facts or {})}
     if not has_baseline:
         evaluation["baseline"] = NO_BASELINE

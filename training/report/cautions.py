@@ -37,6 +37,8 @@ def _on_the_test(evaluation: dict[str, Any], analysis: dict[str, Any] | None) ->
         yield found(rules.HORIZON_NOT_PASSED, days=days)
     if evaluation.get("issued_after_index"):
         yield found(rules.ISSUED_AFTER_INDEX)
+    if evaluation.get("in_points"):
+        yield found(rules.SCORES_IN_POINTS)
     if evaluation.get("includes_training_patients"):
         unseen = evaluation["test_split_auc"]
         yield found(rules.TRAINING_PATIENTS, unseen_auc=estimate(unseen) if unseen else None)
@@ -51,7 +53,8 @@ def _on_the_test(evaluation: dict[str, Any], analysis: dict[str, Any] | None) ->
 
 def _on_the_labels(evaluation: dict[str, Any], quality: dict[str, Any]) -> Iterator[Finding]:
     follow_up, outcome = quality.get("follow_up"), quality.get("outcome_quality")
-    if follow_up and not follow_up["given"] and not follow_up.get("inferred"):
+    is_given = follow_up and follow_up["given"] and not follow_up.get("periods_end_on_records")
+    if follow_up and not is_given and not follow_up.get("inferred"):
         yield found(rules.FOLLOW_UP_ASSUMED)
     if outcome and not evaluation.get("outcome_is_confirmed"):
         once = outcome["coded_once_though_seen_again"]

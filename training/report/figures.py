@@ -40,4 +40,6 @@ def figure(name: str, evaluation: Results, analysis: Results | None = None) -> F
         raise InputError("These results hold no cumulative incidence. Evaluate the model again.")
     if name in ("importance", "dependence") and "shap" not in evaluation:
         raise InputError(f"The chart '{name}' describes a model, and these results are of risks alone.")
+    if name in ("calibration", "decision") and evaluation.get("in_points"):
+        raise InputError(f"The chart '{name}' needs risks, and these scores are points.")
     return _OF_EVALUATION[name](evaluation)

@@ -44,6 +44,7 @@ def evaluation_page(
         quality=quality,
         analysis=analysis,
         headline_metrics=verdict.headline_metrics(evaluation),
+        threshold=verdict.threshold_in_words(evaluation),
         headline=verdict.headline(evaluation, analysis),
         conclusions=verdict.conclusions(evaluation, analysis),
     )

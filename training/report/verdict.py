@@ -45,7 +45,8 @@ def baseline_of(evaluation: dict[str, Any]) -> str:
 
 
 def headline_metrics(evaluation: dict[str, Any]) -> list[tuple[str, str]]:
-    return [(title.replace("age and sex", baseline_name(evaluation)), name) for title, name in HEADLINE_METRICS]
+    shown = [each for each in HEADLINE_METRICS if each[1].endswith("auc") or not evaluation.get("in_points")]
+    return [(title.replace("age and sex", baseline_name(evaluation)), name) for title, name in shown]
 
 
 def headline(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None) -> str:
@@ -78,12 +79,17 @@ def conclusions(evaluation: dict[str, Any], analysis: dict[str, Any] | None = No
         leads.append(comparison(each["model_lead"], f"the comparator {each['name']}"))
     if suspected_leaks(analysis):  # a lead means nothing while a column may be giving the label away
         leads = [f"No lead over {baseline_of(evaluation)} can be claimed until the leak is explained."]
+    calibration = (
+        []
+        if evaluation.get("in_points")
+        else [_calibration(metrics["observed_expected"], metrics["calibration_slope"])]
+    )
     return [
         _discrimination(metrics["auc"]),
         *leads,
-        _calibration(metrics["observed_expected"], metrics["calibration_slope"]),
+        *calibration,
         *_level_uncertainty(evaluation.get("level_interval")),
-        _flagging(metrics, evaluation["threshold"]),
+        _flagging(metrics, threshold_in_words(evaluation)),
     ]
 
 
@@ -143,12 +149,17 @@ def _level_uncertainty(interval: list[float] | None) -> list[str]:
     ]
 
 
-def _flagging(metrics: dict[str, Any], threshold: float) -> str:
+def threshold_in_words(evaluation: dict[str, Any]) -> str:
+    threshold = evaluation["threshold"]
+    return f"a score of {threshold:g}" if evaluation.get("in_points") else f"a risk of {threshold:.2%}"
+
+
+def _flagging(metrics: dict[str, Any], threshold: str) -> str:
     if metrics["precision"]["value"] is None:
-        return f"No patient reaches its threshold, a risk of {threshold:.2%}."
+        return f"No patient reaches its threshold, {threshold}."
     found, right, prevalence = (metrics[name]["value"] for name in ("recall", "precision", "prevalence"))
     flagged = found * prevalence + (1 - metrics["specificity"]["value"]) * (1 - prevalence)
     return (
-        f"Its threshold, a risk of {threshold:.2%}, flags {flagged:.0%} of patients and {found:.0%} of those with the "
+        f"Its threshold, {threshold}, flags {flagged:.0%} of patients and {found:.0%} of those with the "
         f"outcome. Of those flagged, {right:.1%} have the outcome."
     )

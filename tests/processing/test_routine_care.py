@@ -1,0 +1,58 @@
+"""Leaving is inferred from routine care alone, and what follow-up does to the outcomes is said."""
+
+from datetime import date, timedelta
+
+import pytest
+
+import heartline
+from benchmarks.readmission import study_of
+from benchmarks.simulate import World, simulate
+from benchmarks.simulate_stays import hospital
+from tests.features import hospital as small
+from tests.processing.records import write_synthea
+
+
+def built(data, study):
+    rows = heartline.features(data, study=study, quiet=True)
+    return rows, {each["id"]: each for each in rows.attrs["quality"]["findings"]}
+
+
+def test_a_patient_who_never_came_back_has_not_left():
+    rows, said = built(hospital(300, contacts="aftercare")[0], study_of(365))
+    assert (
+        rows.weight.max() == 1 and "leaving-inferred" not in said and said["no-routine-care"]["data"]["patients"] > 290
+    )
+
+
+def test_contacts_that_all_stop_soon_are_not_routine_though_no_stay_is_recorded():
+    tables, _ = hospital(300)
+    del tables["encounters"]
+    study = {"horizon_days": 365, "min_history_days": 0, "outcome": {"codes": ["J44.9"]}}
+    rows, said = built(tables, study)
+    assert rows.weight.max() == 1 and "leaving-implausible" in said
+
+
+@pytest.mark.slow
+def test_both_rates_are_given_where_leaving_moves_the_rate(tmp_path):
+    simulate(World(patients=1200, incidence=0.03, leaving=0.2), tmp_path)
+    _, said = built(tmp_path / "records", {})
+    followed, _ = built(tmp_path / "records", {"infer_follow_up": False})
+    rates = said["leaving-moves-rate"]["data"]
+    assert (
+        rates["assumed"] == pytest.approx(followed.label.mean(), rel=0.15)
+        and rates["inferred"] > 1.1 * rates["assumed"]
+    )
+
+
+def test_deaths_after_the_last_contact_are_an_alarm_that_can_be_accepted(tmp_path):
+    records = small.hospital()
+    for number in range(20):
+        died = str(date(2015, 6, 1) + timedelta(number))
+        records.patient(str(number), died=died, FOLLOW_UP_END="2015-03-01" if number < 6 else "")
+        records.condition(str(number), "2015-01-01", "C50.9")
+    study = {"horizon_days": 730, "min_history_days": 0, "data_end": "2020-01-01", "outcome": {"event": "death"}}
+    study["index"] = {"at": "events", "codes": ["C50*"]}
+    folder = write_synthea(records, tmp_path)
+    alarm = built(folder, study)[1]["outcomes-discarded"]
+    assert (alarm["level"], alarm["data"]) == ("alarm", {"discarded": 6, "recorded": 20})
+    assert built(folder, study | {"accept": [alarm["id"]]})[1][alarm["id"]]["level"] == "caution"
