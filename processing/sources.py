@@ -125,7 +125,7 @@ def open_source(data: Path | str, study: Study, every_code: bool = False) -> Sou
             raise InputError(f"{error} {_HOW_TO_NAME_A_TABLE}") from None
     known = sorted({table for each in known_formats().values() for table in each.tables})
     for table in study.columns:
-        if table.lower() not in known:
+        if table.lower() not in (*known, "scores"):
             raise InputError(f"The study has 'columns.{table}', but the tables are: {', '.join(known)}.")
     if format == STAGED:
         return staged.open_staged({file.name: file for file in files[STAGED]}, staging_digest(study))

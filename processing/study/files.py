@@ -201,6 +201,8 @@ def _for_a_table(
 ) -> dict[str, Any]:
     """The merged study for `[table]`. Keys that apply only to records are refused."""
     for key in _ONLY_FOR_RECORDS:
+        if key == "columns" and isinstance(changes.get(key), dict) and changes[key].keys() == {"scores"}:
+            continue  # a file of scores may have its own names, whatever it is judged against
         if changes.get(key) not in (None, defaults.get(key), _FOR_A_TABLE.get(key)):
             raise InputError(
                 f"{origin} has [table], whose rows are used as they are, so `{key}` cannot apply. Remove it."

@@ -39,7 +39,8 @@ def refusals(evaluation: dict[str, Any], gate: Gate) -> list[str]:
     elif auc < gate.min_auc:
         reasons.append(f"AUROC is {_beside_limit(auc, gate.min_auc)}, below the limit of {gate.min_auc:g}.")
     if ratio is None:
-        reasons.append("Observed/expected could not be measured.")
+        if not evaluation.get("in_points"):  # points claim no level of risk
+            reasons.append("Observed/expected could not be measured.")
     elif ratio > factor:
         reasons.append(f"Observed/expected is {_beside_limit(ratio, factor)}, above {factor:g}: the risks are too low.")
     elif ratio < 1 / factor:
