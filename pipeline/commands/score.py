@@ -125,7 +125,8 @@ def _summarise(scores: "Scores", threshold: float, out: Path) -> None:
     print(f"Scored {report['scored']:,} {what}: {out}")
     if report["scored"]:
         ages = scores.get("reading_age_days")
-        print(f"  {report['flagged']:,} are flagged, at a risk of {threshold:.2%} or more")
+        span = " in the days that are left" if "days_left" in scores else ""
+        print(f"  {report['flagged']:,} are flagged, at a risk of {threshold:.2%} or more{span}")
         if ages is not None and ages.notna().any():
             print(f"  Days since their latest reading: {ages.median():.0f} at the median, and {ages.max()} at most")
     print(f"Did not score {report['unscored']:,}: {unscored}")

@@ -15,7 +15,7 @@ from heartline.training.estimators.exposure import PERIODS, Exposure
 SMOOTHING = 5  # the penalty on a step between two periods' levels, which also fills a period that no row reaches
 # Among many short periods the penalty is mostly on bends, as for a P-spline (Eilers and Marx, 1996). One on steps alone
 # would flatten a hazard that is still falling at the horizon, where the outcomes are few.
-SHORT_STEP, SHORT_BEND = 1, 400
+SHORT_STEP, SHORT_BEND = 0.1, 100
 TOLERANCE = 0.03  # of the gradient, in standard errors
 MAX_STEPS, MAX_ROUNDS = 200, 8
 MOST_JOINING = 300  # terms that may enter the lasso in a round

@@ -62,7 +62,8 @@ def match(scores: pd.DataFrame, data: Path, study: Study, work: Path) -> Matched
         joined = joined[(joined["since"] == 0) | (joined["days"] > joined["since"])]
     if joined.empty:
         raise InputError(
-            "No score is of a patient and a day that the study has a row for. Check the ids and the dates."
+            "No score is of a patient and a day that the study has a row for. Check the ids and the dates, and "
+            "that the records go on after the scores."
         )
     lines = joined["line"].nunique()
     latest = joined[joined["time"].isna() | (joined["time"] == _by_occasion(joined)["time"].transform("max"))]
