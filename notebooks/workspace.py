@@ -36,7 +36,8 @@ def hospital_stays() -> pd.DataFrame:
     with TemporaryDirectory() as folder:
         file = Path(folder) / "stays.csv"
         _run_example("how-to/make_table.py", str(file))
-        return pd.read_csv(file, na_values="?")
+        stays = pd.read_csv(file, na_values="?")
+    return stays.assign(discharged=pd.date_range("2019-01-01", periods=len(stays)))
 
 
 def _run_example(script: str, *arguments: str) -> None:
