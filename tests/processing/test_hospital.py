@@ -127,10 +127,10 @@ def test_fhirs_admissions_reasons_and_migrations(build, new_folder):
     def resource(kind, patient, **fields):
         return {"resourceType": kind, "subject": {"reference": f"Patient/{patient}"}, **fields}
 
-    found = []
+    found, period = [], {"start": "2015-01-01T10:00:00", "end": "2015-01-02T18:00:00"}
     for id in map(str, range(12)):
         found.append({"resourceType": "Patient", "id": id, "birthDate": "1950-01-01"})
-        visit = {"class": {"code": "EMER"}, "period": {"start": "2015-01-01", "end": "2015-01-02"}, "id": id}
+        visit = {"class": {"code": "EMER"}, "period": period, "id": id}
         visit["diagnosis"] = [
             {"condition": {"reference": f"Condition/{id}"}, "use": r.concept("AD" if id == "0" else "DD")}
         ]
@@ -142,9 +142,9 @@ def test_fhirs_admissions_reasons_and_migrations(build, new_folder):
         found.append(
             resource("Condition", id, code=r.concept(r.HYPERTENSION), onsetDateTime="2010", recordedDate=recorded)
         )
-    built = build(r.write_resources(found, new_folder()), ADMISSIONS)
+    built = build(r.write_resources(found, new_folder()), ADMISSIONS + "index.after_hours = 24")
     assert len(built.rows) == 11 and built.quality["profile"]["migration_days"] == ["2018-01-01"]
-    assert [built.of(id, "has_diabetes", "has_hypertension")["2015-01-01"] for id in "012"] == [(1, 1), (0, 0), (0, 1)]
+    assert [built.of(id, "has_diabetes", "has_hypertension")["2015-01-02"] for id in "012"] == [(1, 1), (0, 0), (0, 1)]
 
 
 def test_a_stays_snomed_codes_in_meds_are_known_at_its_end(build, new_folder):
