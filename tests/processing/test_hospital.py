@@ -43,7 +43,11 @@ def test_one_hospital_gives_the_same_stays_rows_and_inputs_in_each_format(build,
     first, *others = (build(folder, study) for folder in (*folders, staged))
     for other in others:
         formats.assert_same_table(first, other)
-    days = {(str(patient), end if at == "discharges" else start) for patient, start, end in facts.stays}
+    days = {(str(patient), end) for patient, _, end in facts.stays}
+    if at == "admissions":  # on its first day, an emergency visit is not yet known to be a stay
+        inpatient = [(id, day) for _, id, kind, day, _ in facts.visits if kind == "inpatient"]
+        parts = ([day for own, day in inpatient if own == id and start <= day <= end] for id, start, end in facts.stays)
+        days = {(str(stay[0]), min(own)) for stay, own in zip(facts.stays, parts, strict=True) if own}
     assert set(zip(first.rows.patient_id, first.rows.index_date, strict=True)) == days
     inputs = set(first.code_inputs.code)
     assert {"icd10/N18.3", "icd10/N18", "medicine/4603", "loinc/2160-0", "visit/inpatient"} <= inputs
