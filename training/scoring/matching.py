@@ -12,7 +12,7 @@ from heartline.common.errors import InputError
 from heartline.processing.cells import plain_ids
 from heartline.processing.step import process
 from heartline.processing.study import Study
-from heartline.processing.table.roles import TableProfile
+from heartline.processing.table.profile import TableProfile
 from heartline.training.rows import days_of, read_features
 
 _OCCASION = ["row", "index_date", "since"]  # a row of the study on one list. It gets one score
