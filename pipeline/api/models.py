@@ -365,8 +365,8 @@ class Model:
 
         Args:
             note: The reason, which the registry keeps.
-            anyway: Approve it even if it is clearly worse than the version that it replaces. Without this, such a
-                version raises HeartlineError.
+            anyway: Approve it even if the version that it replaces is clearly better, or of unrelated data.
+                Without this, such a version raises HeartlineError.
             quiet: Do not print its paired difference from that version.
 
         >>> heartline.load_model(1).approve("Reviewed").status

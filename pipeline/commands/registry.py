@@ -46,7 +46,8 @@ def approve(
     version: VersionArgument,
     note: NoteOption = None,
     anyway: Annotated[
-        bool, typer.Option("--anyway", help="Even if it is clearly worse than the version that it replaces.")
+        bool,
+        typer.Option("--anyway", help="Even if the version that it replaces is clearly better, or of unrelated data."),
     ] = False,
     aws: AwsOption = False,
     stack: StackOption = None,

@@ -41,6 +41,7 @@ def index_rows(
         history=study.min_history_days,
         years=study.max_reading_age_years,
         after_hours=study.index.after_hours,
+        by_hindsight=study.times_stays_by_hindsight,
         first=coverage.first_day,
         last=as_of or coverage.end,
     )
@@ -62,6 +63,7 @@ def count_not_yet_known(shard: Shard, records: Records, rows: Table, study: Stud
             f"SELECT count(*) FROM ({ADMISSION_CUTOFFS}) WHERE cutoff IS NULL",
             stays=records.stays,
             after_hours=study.index.after_hours,
+            by_hindsight=study.times_stays_by_hindsight,
         )
         shard.counts.add("not yet known", "stays", count=stays)
 

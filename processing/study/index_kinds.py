@@ -56,7 +56,9 @@ def _hours_after(start: str) -> str:
 # An emergency visit is a stay only from its second midnight, so an earlier row would exist by hindsight. The hours then
 # count from the admission as an inpatient. Without one, the cutoff is null.
 ADMISSION_CUTOFFS = f"""SELECT patient, discharged,
-        if(certain <= {_hours_after("began")}, {_hours_after("began")}, {_hours_after("inpatient_from")}) AS cutoff
+        CASE WHEN $by_hindsight THEN {_hours_after("admitted")}
+            WHEN certain <= {_hours_after("began")} THEN {_hours_after("began")}
+            ELSE {_hours_after("inpatient_from")} END AS cutoff
     FROM stays WHERE admitted IS NOT NULL"""
 
 

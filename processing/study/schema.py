@@ -242,7 +242,7 @@ class Study(Section):
     accept: tuple[Code, ...] = ()  # the ids of alarms that the user has looked into
     columns: dict[str, dict[str, str | Annotated[list[str], Field(min_length=1)]]] = Field(default_factory=dict)
     table: TableSettings | None = None
-    rules_version: Literal[1, 2] = 2  # see `has_old_rules`
+    rules_version: Literal[1, 2, 3] = 3  # see `has_old_rules` and `times_stays_by_hindsight`
     stays: Stays = Field(default_factory=Stays)
     index: Index = Field(default_factory=Index)
     population: Population = Field(default_factory=Population)
@@ -337,6 +337,11 @@ class Study(Section):
         Each is then named by its record's first code as written, counts from its record's date, and takes every value.
         """
         return self.rules_version == 1
+
+    @property
+    def times_stays_by_hindsight(self) -> bool:
+        """Whether a stay has a row before it was known to be one, for a model that release 0.3 trained on such rows."""
+        return self.rules_version < 3
 
     @property
     def uses_unlisted_codes(self) -> bool:

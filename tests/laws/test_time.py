@@ -158,11 +158,15 @@ def test_a_row_exists_only_if_its_visit_was_known_by_then_to_be_a_stay(tmp_path)
         records.patient(id).visit(id, "2020-05-01T10:00:00Z", "2020-05-04T10:00:00Z", "emergency")
     records.stay("admitted", "2020-05-04T10:00:00Z", "2020-05-09T10:00:00Z")
     study = AT_24_HOURS | {"data_end": c.LAST_DAY}
-    rows = heartline.features(write_synthea(records, tmp_path), study=study, quiet=True)
+    export = write_synthea(records, tmp_path)
+    rows = heartline.features(export, study=study, quiet=True)
     times = dict(zip(rows.patient_id, rows.index_time, strict=True))
     assert "kept" not in times and times["admitted"] == datetime(2020, 5, 5, 10)
     said = {each["id"]: each["data"] for each in rows.attrs["quality"]["findings"]}
     assert said["stays-not-yet-known"]["stays"] == 1 and said["diagnoses-held-back"] == {"diagnoses": 1}
+    # A model of release 0.3 keeps the rows that it was trained on.
+    rows = heartline.features(export, study=study | {"rules_version": 2}, quiet=True)
+    assert set(rows[rows.patient_id.isin(["kept", "admitted"])].index_time) == {datetime(2020, 5, 2, 10)}
 
 
 @pytest.mark.slow
