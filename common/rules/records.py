@@ -132,8 +132,8 @@ DIAGNOSES_AS_CONTACTS = decision(
 )
 PERIODS_FROM_RECORDS = decision(
     "periods-from-records",
-    "Most periods of follow-up end on the patient's last record or a fixed time after it, so their ends are not taken "
-    "for the days on which patients left.",
+    "Most periods of follow-up end on the patient's last record, a fixed time after it, or with its month, quarter "
+    "or year, so their ends are not taken for the days on which patients left.",
 )
 LEAVING_INFERRED = decision(
     "leaving-inferred",

@@ -66,6 +66,12 @@ VALUES_IMPOSSIBLE = rule(
     "{rows:count} values of {column} lie absurdly far from those in training, and were set aside. Check their unit, "
     "and leave a cell empty where its value is not known.",
 )
+FILLED_WITH_ZEROS = rule(
+    "filled-with-zeros",
+    ALARM,
+    "{rows:count} values of {column} are 0, which hardly any were in training. Leave a cell empty where its value is "
+    "not known.",
+)
 CODED_ANEW = rule(
     "coded-anew",
     ALARM,

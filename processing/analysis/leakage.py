@@ -200,8 +200,11 @@ def _suspect_values(table: LabelledTable, name: str, chance: np.ndarray, limit: 
     elif table.kinds[name] == "number" and table.distinct[name] > 2:
         # A count has few values, so its highest may be of one class while the one before it only leans that way.
         halfway = (values["mean"] - table.label.mean()).abs() / 2
-        for beside in (values.shift(1), values.shift(-1)):
+        run = side.where(pure).diff().ne(0).cumsum()  # the neighbouring values that are all of one class
+        for step in (1, -1):
+            beside = values.shift(step)
             gap = (beside["mean"] - values["mean"]).abs()
-            pure &= ~((gap > 0) & (gap < halfway) & (beside["size"] >= values["size"]))
+            leans = (gap > 0) & (gap < halfway) & (beside["size"] >= values["size"])
+            pure &= ~leans & ~(leans & (run != run.shift(step))).groupby(run).transform("any")
     log_chance = (values["size"] * (1 - (values["mean"] - side).abs()))[pure] * np.log(chance[side[pure].to_numpy()])
     return log_chance[log_chance < np.log(limit)].nsmallest(SUSPECTS).index.tolist()

@@ -16,7 +16,7 @@ from heartline.processing.text_table import TextTable
 
 _SCHEMA = pa.schema(
     {"patient_id": pa.string(), "index_date": pa.date32(), "time": pa.timestamp("us"), "as_of": pa.date32()}
-    | {"days_left": pa.float64(), "risk": pa.float64(), "score": pa.float64()}
+    | {"issued": pa.timestamp("us"), "days_left": pa.float64(), "risk": pa.float64(), "score": pa.float64()}
     | {"flagged": pa.bool_(), "given_label": pa.bool_(), "model_name": pa.string(), "model_digest": pa.string()}
 )
 _ADVICE = (
@@ -40,8 +40,9 @@ _COLUMNS = Columns(
 def read_scores(files: Sequence[Path], study: Study) -> pa.Table:
     """Each line of the files, in the columns of `_SCHEMA`, which are null where a file lacks one.
 
-    `time` is the index date with its time of day. A line has a `risk` or a `score`, and never both. The study gives
-    only the columns' names and the order of dates. Ids stay as written: the records show whether 12.0 is 12.
+    `time` is the index date with its time of day, and `issued` the same of `as_of`, or else `time`. A line has a
+    `risk` or a `score`, and never both. The study gives only the columns' names and the order of dates. Ids stay as
+    written: the records show whether 12.0 is 12.
     """
     columns = _COLUMNS.renamed_by(Options(study.columns))
     with open_shard() as shard:
@@ -68,6 +69,7 @@ def _read(shard: Shard, file: Path, columns: Columns, study: Study) -> pa.Table:
         table.refuse(is_needed & times[name].isna(), f"has no {name} that can be read. Write it like 2021-12-09")
         rows[name] = times[name].dt.normalize()
     rows["time"] = times["index_date"]
+    rows["issued"] = times["as_of"].fillna(rows["time"])
     days_left = _numbers(shard, rows["days_left"])
     table.refuse(rows["days_left"].notna() & ~(days_left >= 1), "has no days_left of 1 or more. Correct it")
     rows["days_left"] = days_left.round()

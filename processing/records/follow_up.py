@@ -19,8 +19,11 @@ from heartline.processing.study import Study
 _LONGEST_GRACE_DAYS = 731  # the most that an ETL job is taken to add to the last record, to make a period's end
 # People do not move away this fast. Contacts that stop so soon are those of an illness that has passed.
 MOST_LEAVING_PER_YEAR = 0.5
-# Living patients, by the days from their last record to their period's end, and by whether that gap is informative.
-PeriodEnds = Counter[tuple[int, bool]]
+# Real enrolment also ends with a month or a year, but some of its patients have no record in that last one.
+_NEARLY_ALL, _FEWEST_ROUNDED = 0.98, 50
+# Living patients, by the days from their last record to their period's end, by whether that gap is informative, and by
+# whether the period ends with that record's month, quarter or year. The last is None if it lasts to the data's end.
+PeriodEnds = Counter[tuple[int, bool, bool | None]]
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,10 @@ def contacts(
 def count_period_ends(shard: Shard, patients: Table, periods: Table, days: Table, end: date) -> PeriodEnds:
     found = shard.run(
         f"""SELECT if(last_day = last_record, 0, last_day - least(last_seen, $end)),
-            last_day < $end AND last_record - first_record > {QUARTER_DAYS}, count(*)
+            last_day < $end AND last_record - first_record > {QUARTER_DAYS},
+            CASE WHEN last_day < $end THEN list_contains(flatten(list_transform([last_record, last_seen], lambda seen:
+                [last_day(seen), quarter_end(seen), make_date(year(seen), 12, 31)])), last_day) END,
+            count(*)
         FROM (SELECT patient, max(last_day) AS last_day FROM periods GROUP BY ALL) JOIN patients USING (patient) JOIN (
             SELECT patient, min(day) AS first_record, max(day) AS last_record, max(greatest(day, until)) AS last_seen
             FROM days WHERE day <= $end GROUP BY ALL) USING (patient)
@@ -105,18 +111,25 @@ def count_period_ends(shard: Shard, patients: Table, periods: Table, days: Table
         days=days,
         end=end,
     )
-    return Counter({(days_after, is_informative): count for days_after, is_informative, count in found})
+    return Counter({(days, is_informative, is_rounded): count for days, is_informative, is_rounded, count in found})
 
 
 def periods_end_on_records(ends: PeriodEnds) -> bool:
-    """Whether most periods end on the last record or a fixed time after it, and so were made from the records.
+    """Whether the periods were made from the records: most end on the last record or a fixed time after it, or nearly
+    all with its month, quarter or year.
 
     A fixed time is informative only where the period ends before the data does, and the patient was seen over some
     months: after a single stay it may be a cohort's real follow-up. Calendar months differ by up to three days.
     """
-    if 2 * (ends[0, True] + ends[0, False]) > ends.total():
+    gaps, informative, rounded = Counter[int](), Counter[int](), Counter[bool | None]()
+    for (days, is_informative, is_rounded), count in ends.items():
+        gaps[days] += count
+        informative[days] += count * is_informative
+        rounded[is_rounded] += count
+    if 2 * gaps[0] > gaps.total():
         return True
-    informative = Counter({days: count for (days, is_informative), count in ends.items() if is_informative})
+    if rounded[True] >= max(_FEWEST_ROUNDED, _NEARLY_ALL * (rounded[True] + rounded[False])):
+        return True
     alike = max(sum(informative[days + more] for more in range(4)) for days in range(_LONGEST_GRACE_DAYS))
     return alike >= MIN_PATIENTS and 2 * alike > informative.total()
 

@@ -18,6 +18,7 @@ from heartline.processing.text_table import TextTable
 _MANY = 0.05  # of a column's filled cells
 _MOST = 0.5
 _BEYOND_THE_RANGE = 1.25  # so far must the median lie past the usual range. The sickest patients alone stay within it
+_OLDEST_AGE = 110  # no cohort's median age in years is higher
 
 
 def is_flag(column: TableColumn) -> bool:
@@ -57,7 +58,11 @@ def _on_numbers(
         yield found(rules.CODED_ANEW, name, column=name, rows=odd[NEW_VALUE], values=shown)
     if scale.usual and scale.usual[0] > 0 and not scale.values and len(values) >= FEWEST_EXPECTED:
         (low, middle, high), median = scale.usual, values.median()
-        is_apart = median > 0 and not low / _BEYOND_THE_RANGE <= median <= high * _BEYOND_THE_RANGE
-        if is_apart and max(median / middle, middle / median) >= LEAST_FACTOR and column.input != "age":
+        is_apart = not low / _BEYOND_THE_RANGE <= median <= high * _BEYOND_THE_RANGE
+        # Other patients may be children or very old, so an age is in another unit only if nobody is that old.
+        is_other_unit = median > _OLDEST_AGE if column.input == "age" else is_apart
+        if median == 0 and (column.input != "age" or (values == 0).all()):
+            yield found(rules.FILLED_WITH_ZEROS, name, column=name, rows=int((values == 0).sum()))
+        elif median > 0 and is_other_unit and max(median / middle, middle / median) >= LEAST_FACTOR:
             factor = float(f"{median / middle:.3g}")
             yield found(rules.UNIT_DIFFERS, column.input, feed=column.input, input=name, factor=factor)

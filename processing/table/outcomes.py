@@ -17,6 +17,8 @@ from heartline.processing.text_table import TextTable
 
 _UNKNOWN = ("unknown", "unk", "missing", "not recorded")
 _CENSORING = re.compile("(?i)cnsr|(?<![a-z])cens(?!us)|censor")
+# Patients who drop out end as early as those with the outcome, so no test of the times can tell such a flag.
+_NO_EVENT = re.compile("(?i)alive|free$|lost|withdr|drop.?out")
 _LATER_AUC, _LEAST_Z = 0.6, 4  # how clearly the "events" must come after the others, for the flag to be in doubt
 NEITHER = "is neither `positive` nor `negative`"
 Faults = dict[str, pd.Series]  # the rows that cannot be used, by the reason
@@ -37,7 +39,7 @@ def read_outcomes(
     unread = NEITHER if study.table.negative else "is not understood"
     faults = {f"{name} is empty": answers.isna(), f"{name} {unread}": happened.isna()}
     is_assumed = not study.table.positive and not study.table.negative
-    if is_assumed and _CENSORING.search(name):
+    if is_assumed and (_CENSORING.search(name) or ("event" in names and _NO_EVENT.search(name))):
         raise _ask_which(name, "By its name")
     if "label" in names:
         return pd.DataFrame({"label": happened}), faults

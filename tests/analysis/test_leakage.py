@@ -51,6 +51,14 @@ def test_honest_columns_raise_nothing(way, rate):
     assert [leaks(visits(seed, rate), way) for seed in range(4)] == [{}] * 4
 
 
+def test_the_top_of_a_good_score_of_points_is_no_leak():
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        died = random.random(1200) < 0.3
+        rows = pd.DataFrame({"who": range(1200), "y": died * 1, "points": random.poisson(np.where(died, 6, 2))})
+        assert leaks(rows, next(iter(WAYS))) == {}
+
+
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("repeats", [20, 60])
 def test_one_positive_patients_own_values_are_no_leak(way, repeats):

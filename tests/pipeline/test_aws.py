@@ -255,7 +255,9 @@ def test_an_object_cannot_be_written_outside_its_folder(account, tmp_path):
 def test_the_process_job_builds_one_table_from_a_file_here_or_in_a_bucket(cloud, launch, project, tmp_path, in_bucket):
     s3, bucket, file = cloud.client("s3"), cloud.outputs["BucketName"], tmp_path / "stays.csv"
     labelled(300).to_csv(file, index=False)
-    (project.folder / "study.toml").write_text('[table]\nlabel = "readmitted"\npositive = "<30"')
+    (project.folder / "study.toml").write_text(
+        '[table]\nlabel = "readmitted"\npositive = "<30"\nnegative = ["NO", ">30"]'
+    )
     if in_bucket:
         s3.create_bucket(Bucket="hospital", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
         s3.upload_file(str(file), "hospital", "exports/stays.csv")

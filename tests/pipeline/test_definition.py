@@ -1,6 +1,7 @@
 """The definition against SageMaker's service model, the stack's role, and the gate's verdict in words."""
 
 import json
+import operator
 import subprocess
 import sys
 
@@ -161,6 +162,8 @@ def test_the_gate_step_and_the_verdict_in_words_agree_at_the_limits(first, defin
     defaults = {f"Parameters.{item['Name']}": item.get("DefaultValue") for item in definition["Parameters"]}
 
     def value_of(operand):
+        if not isinstance(operand, dict):
+            return operand
         if "Get" in operand:
             return defaults[operand["Get"]]
         found = evaluation
@@ -168,7 +171,7 @@ def test_the_gate_step_and_the_verdict_in_words_agree_at_the_limits(first, defin
             found = found[key]
         return found
 
-    tests = {"GreaterThanOrEqualTo": float.__ge__, "LessThanOrEqualTo": float.__le__}
+    tests = {"GreaterThanOrEqualTo": operator.ge, "LessThanOrEqualTo": operator.le}
     passes = all(
         tests[condition["Type"]](value_of(condition["LeftValue"]), value_of(condition["RightValue"]))
         for condition in all_steps(definition)["Gate"]["Arguments"]["Conditions"]

@@ -168,7 +168,7 @@ def test_a_sites_recent_stop_is_one_finding_and_ends_no_other_sites_follow_up(bu
 def test_no_real_tail_is_absurd(spread):
     for seed in range(40):
         values = np.random.default_rng(seed).lognormal(0, spread, 30 if seed % 2 else 3000)
-        assert absurd_values._limits(Counter(np.ceil(np.log2(values)).astype(int).tolist())).any_value > values.max()
+        assert absurd_values.limits_of(Counter(np.ceil(np.log2(values)).astype(int).tolist())).any_value > values.max()
 
 
 def test_absurd_values_are_set_aside_and_counted(build):

@@ -35,6 +35,11 @@ def test_of_a_days_scores_the_latest_counts_whatever_their_order(records, tmp_pa
     assert (found.merged, found.left_out) == (2, 0)
 
 
+def test_of_a_days_lists_the_latest_counts(records, tmp_path):
+    lines = "patient_id,index_date,as_of,risk\na,2020-01-01,2020-01-01 15:00,0.3\na,2020-01-01,2020-01-01 09:00,0.1\n"
+    assert matched(lines, records, tmp_path).scores.risk.tolist() == [0.3]
+
+
 def test_each_of_meds_predictions_keeps_its_own_label(records, tmp_path):
     header = "subject_id,prediction_time,boolean_value,predicted_boolean_probability\n"
     lines = "b,2020-01-01 18:00,true,0.3\nb,2020-01-01 09:00,false,0.1\n"

@@ -154,6 +154,14 @@ def test_a_flag_of_censoring_is_not_taken_for_the_event(name):
     assert heartline.features(table, study=study, quiet=True).label.sum() == (death <= 200).sum()
 
 
+@pytest.mark.parametrize("name", ["alive", "event_free", "LostToFollowUp"])
+def test_a_flag_of_dropping_out_is_asked_about_though_its_times_are_like_an_events(name):
+    death, leaving = np.random.default_rng(4).exponential(400, (2, 300))
+    table = people(300).drop(columns="died").assign(t=np.minimum(death, leaving), **{name: (death > leaving) * 1})
+    with pytest.raises(InputError, match=f"{name} may mark those who were censored"):
+        heartline.features(table, study={"table": {"days": "t", "event": name}})
+
+
 def test_labels_on_other_rows_than_the_inputs_stop_the_build():
     table = people(100).assign(mrn=range(100))
     with pytest.raises(InputError, match="hardly any value in age, sex, creatinine, systolic"):
@@ -222,6 +230,9 @@ def trained():
 CHANGES = {
     "unit-written:mass": lambda rows: rows.assign(mass=rows.mass.str.replace("kg", "lb")),
     "unit-differs:mass": lambda rows: rows.assign(mass=rows.mass.str[:-3].astype(float) * 2.2),
+    "unit-differs:age": lambda rows: rows.assign(age=rows.age * 12),
+    "filled-with-zeros:creatinine": lambda rows: rows.assign(creatinine=0),
+    "filled-with-zeros:age": lambda rows: rows.assign(age=0),
     "values-impossible:creatinine": lambda rows: rows.assign(creatinine=rows.creatinine * 88.4),
     "coded-anew:smoker": lambda rows: rows.assign(smoker=rows.smoker + 1),
     "coded-anew:sex": lambda rows: rows.assign(sex=rows.sex.map({"M": 1, "F": 2})),

@@ -66,8 +66,9 @@ def match(scores: pd.DataFrame, data: Path, study: Study, work: Path) -> Matched
             "that the records go on after the scores."
         )
     lines = joined["line"].nunique()
-    latest = joined[joined["time"].isna() | (joined["time"] == _by_occasion(joined)["time"].transform("max"))]
-    single = _averaged(latest)
+    for when in ("issued", "time"):  # the latest of a day's scores counts
+        joined = joined[joined[when].isna() | (joined[when] == _by_occasion(joined)[when].transform("max"))]
+    single = _averaged(joined)
     own_rows = table.iloc[single["row"]].reset_index(drop=True)
     return Matched(own_rows, single, quality, len(scores) - lines, max(lines - len(single), 0), has_labels)
 
