@@ -102,10 +102,10 @@ def test_without_follow_up_negatives_with_no_later_record_are_counted(build_quar
 @pytest.mark.parametrize(
     ("period", "late", "is_derived"), [("M", 0, True), ("Q", 0, True), ("Y", 0, True), ("Y", 6, False)]
 )
-def test_ends_that_only_round_the_last_record_up_are_not_when_patients_left(build_quarters, period, late, is_derived):
+def test_ends_that_only_round_the_last_record_up_are_not_when_patients_left(build, period, late, is_derived):
     records = r.ending()
     for number in range(60):
         seen = pd.Timestamp(2015, 1, 1) + timedelta(days=17 * number)
         end = (seen.to_period(period) + int(number < late)).end_time
         records.patient(f"p{number}", FOLLOW_UP_END=f"{end:%Y-%m-%d}").reading(f"p{number}", f"{seen:%Y-%m-%d}")
-    assert build_quarters(records).quality["follow_up"]["periods_end_on_records"] == is_derived
+    assert build(records, "data_end = 2021-12-31").quality["follow_up"]["periods_end_on_records"] == is_derived
