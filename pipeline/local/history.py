@@ -75,9 +75,10 @@ class RunFolder:
 
 class LocalHistory:
     def run_ids(self) -> Iterator[str]:
-        """Newest first: an id starts with the time."""
-        ids = [file.parent.name for file in home().glob("runs/*/run.json")]
-        return iter(sorted(filter(re.compile(_RUN_ID).fullmatch, ids), reverse=True))
+        """Newest first. An id starts with the time, and runs of the same second go by when their records were saved."""
+        files = [file for file in home().glob("runs/*/run.json") if re.fullmatch(_RUN_ID, file.parent.name)]
+        files.sort(key=lambda file: (file.parent.name.rpartition("-")[0], file.stat().st_mtime_ns), reverse=True)
+        return (file.parent.name for file in files)
 
     def run(self, run_id: str) -> RunRecord:
         return run_folder(run_id).read()

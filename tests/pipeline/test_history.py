@@ -1,6 +1,7 @@
 """Local history, the registry, pruning, and the Python API over them."""
 
 import json
+import os
 import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from heartline.common.errors import HeartlineError, InputError
 from heartline.pipeline.api.models import load_model
 from heartline.pipeline.container import as_failure, failure_in, failure_text
 from heartline.pipeline.local import registry
+from heartline.pipeline.local.history import LocalHistory
 from heartline.pipeline.local.jobs import _pack
 from heartline.pipeline.runs import checkpoints
 from heartline.pipeline.runs.training_request import RecordsFolder
@@ -202,6 +204,17 @@ def test_the_api_repeats_a_run_from_its_checkpoints_and_raises_what_the_command_
         api.run(empty)
     with pytest.raises(api.HeartlineError, match=r"has no report\.html"):
         _ = api.open_run().report
+
+
+def test_of_runs_that_started_in_one_second_the_later_is_the_latest(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEARTLINE_HOME", str(tmp_path))
+    oldest_first = [f"20210101-120000-{end}" for end in ("e832", "0001", "a95c")]
+    for saved, run_id in [*enumerate(oldest_first), (9, OLDER)]:
+        record = tmp_path / "runs" / run_id / "run.json"
+        record.parent.mkdir(parents=True)
+        record.touch()
+        os.utime(record, (saved, saved))
+    assert list(LocalHistory().run_ids()) == [*reversed(oldest_first), OLDER]
 
 
 @pytest.mark.parametrize("is_one_table", [False, True])
