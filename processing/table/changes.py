@@ -28,7 +28,7 @@ def is_flag(column: TableColumn) -> bool:
 
 def on_changes(table: TextTable, typed: TypedRows, profile: TableProfile) -> Iterator[Finding]:
     for column in profile.having(*INPUT_ROLES):
-        filled = int(table.given(input_column(table, column) or column.name).count())
+        filled = int(table.given(input_column(table, column)).count())
         odd = {what: int(cells.sum()) for (name, what), cells in typed.odd_cells.items() if name == column.name}
         if column.scale:
             yield from _on_numbers(column, column.scale, typed.rows[column.input].dropna(), odd, filled)

@@ -124,19 +124,19 @@ def _keys(shard: Shard, table: TextTable, names: dict[str, str], study: Study) -
     return keys | {TABLE_ROW: number}, faults
 
 
-def input_column(table: TextTable, column: TableColumn) -> str | None:
-    """An input may also come under its name in the feature table."""
-    return table.find(column.input) or table.find(column.name)
+def input_column(table: TextTable, column: TableColumn) -> str:
+    """An input's heading here, which may also be its name in the feature table. An absent one keeps its own name."""
+    return table.find(column.input) or table.find(column.name) or column.name
 
 
 def _input_cells(table: TextTable, profile: TableProfile) -> dict[str, pd.Series]:
     found = {each.name: input_column(table, each) for each in profile.having(*INPUT_ROLES)}
-    if absent := [name for name, column in found.items() if not column]:
+    if absent := [name for name, column in found.items() if column not in table.cells]:
         raise InputError(
             f"The rows lack columns that the model was trained with: {listed(absent, 12)}. Add them, with empty cells "
             "where a value is not known."
         )
-    return {name: table.given(column) for name, column in found.items() if column}
+    return {name: table.given(column) for name, column in found.items()}
 
 
 def _categories(cells: pd.Series, column: TableColumn) -> pd.Series:

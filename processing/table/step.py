@@ -103,7 +103,7 @@ def _profile(shard: Shard, table: TextTable, job: Job) -> TableProfile:
 def _people(table: TextTable, profile: TableProfile, typed: TypedRows) -> pd.Series:
     if table.staged:
         return table.staged.people
-    roles = {input_column(table, each) or each.name: each.role for each in profile.having(*INPUT_ROLES)}
+    roles = {input_column(table, each): each.role for each in profile.having(*INPUT_ROLES)}
     roles |= {name: role for role, name in typed.names.items()}
     return people_of(table, roles, patients_of(table, typed.names.get("patient")))
 
@@ -144,8 +144,7 @@ def _check_faults(table: TextTable, typed: TypedRows, profile: TableProfile, stu
     unknown = [f"{outcome} is empty", f"{outcome} {NEITHER}"]
     _check_inputs_are_beside_labels(table, typed, profile, typed.faults == unknown[0])
     for reason, count in typed.faults.value_counts().items():
-        is_open = reason in unknown
-        if count > study.max_set_aside * len(table) and not is_open:
+        if count > study.max_set_aside * len(table) and reason not in unknown:
             raise InputError(
                 f"In {count:,} of {len(table):,} rows {reason}, first in {table.where(typed.faults == reason)}. "
                 "Correct them, or raise `max_set_aside` to leave them out."
@@ -160,7 +159,7 @@ def _check_inputs_are_beside_labels(
     is_labelled = typed.faults.isna() | (typed.faults == NO_INPUTS)
     if is_unlabelled.sum() < MIN_PATIENTS or not is_labelled.any():
         return
-    inputs = [input_column(table, each) or each.name for each in profile.having(*INPUT_ROLES)]
+    inputs = [input_column(table, each) for each in profile.having(*INPUT_ROLES)]
     filled = pd.DataFrame({name: table.given(name).notna() for name in inputs})
     is_lost = (filled[is_labelled].mean() <= filled[is_unlabelled].mean() / 20) & (
         filled[is_unlabelled].sum() >= MIN_PATIENTS

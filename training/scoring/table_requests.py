@@ -57,7 +57,7 @@ class TableRequests:
     def _typed(self, rows: list[dict[str, Any]]) -> Rows:
         """Every row's inputs. One fault refuses the request, since the answer has a risk for each row."""
         table = TextTable.of_objects(rows)
-        needed = {input_column(table, each) or each.name for each in self._profile.having(*INPUT_ROLES)}
+        needed = {input_column(table, each) for each in self._profile.having(*INPUT_ROLES)}
         for number, row in enumerate(rows, 1):
             if absent := needed - {name.strip() for name in row}:
                 raise InputError(f"Row {number}: '{min(absent)}' is absent. Send a value that is not known as null.")
