@@ -15,9 +15,9 @@ from heartline.processing.custom import readings as reading_steps
 from heartline.processing.custom.steps import run_step
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
-from heartline.processing.features import eligibility, flow, follow_up_effects, precursors
+from heartline.processing.features import eligibility, flow, follow_up_effects, precursors, row_sql
 from heartline.processing.features.code_inputs import code_inputs
-from heartline.processing.features.comparators import with_comparators
+from heartline.processing.features.comparators import with_scores
 from heartline.processing.features.index import count_not_yet_known, describe_index, index_rows
 from heartline.processing.features.index_file import IndexFile
 from heartline.processing.features.listed_inputs import (
@@ -29,6 +29,7 @@ from heartline.processing.features.listed_inputs import (
     unpacked,
 )
 from heartline.processing.features.outcomes import count_deaths, count_outcome_quality, outcome_times, outcomes
+from heartline.processing.features.row_facts import RowFacts
 from heartline.processing.features.table import join_stages, splits, with_subgroups
 from heartline.processing.features.vocabulary import (
     Term,
@@ -178,7 +179,7 @@ def _index(shard: Shard, state: tuple[Records, Table, list[str]], question: Ques
         names=[*study.measurements, *added],
         study=study,
     )
-    if study.comparators or any(step.on == "quarters" for step in study.steps):
+    if study.has_row_sql or any(step.on == "quarters" for step in study.steps):
         inputs = shard.make(f"SELECT {', '.join(unpacked(shard.columns(inputs), study))} FROM inputs", inputs=inputs)
     return Indexed(records, rows, started, times, cases), inputs
 
@@ -200,12 +201,30 @@ def _rows_in(shard: Shard, rows: Table, inputs: Table, keys: list[str]) -> Table
     )
 
 
+def _row_facts(shard: Shard, records: Records, rows: Table, inputs: Table, question: Question) -> RowFacts:
+    events = input_events(shard, records.events, records.stays, question.coverage.start)
+    return RowFacts(records, rows, inputs, events, question.study)
+
+
+def _with_population(shard: Shard, facts: RowFacts, keys: list[str]) -> Table:
+    """The rows, with whether each passes `where`. One that a step has dropped does, so that the step gets the blame."""
+    kept = shard.view(f"SELECT {', '.join(keys)}, true AS is_kept FROM inputs", inputs=facts.inputs)
+    return shard.make(
+        f"""SELECT rows.* EXCLUDE (index_time), is_kept IS NULL OR {row_sql.IN_POPULATION} AS {row_sql.IN_POPULATION}
+        FROM (SELECT *, cutoff AS index_time FROM rows) rows LEFT JOIN found USING ({", ".join(keys)})""",
+        rows=facts.rows,
+        found=facts.with_values(shard, kept, row_sql.population(facts.study)),
+    )
+
+
 def _judge(shard: Shard, state: tuple[Indexed, Table], question: Question) -> Eligible:
     """Keep the rows that pass every rule. When scoring, also give each other patient the first rule that they fail."""
     (indexed, inputs), rules = state, question.rules
     records, rows = indexed.records, indexed.rows
     if question.as_of:
         rows = shard.make("FROM rows QUALIFY cutoff = max(cutoff) OVER (PARTITION BY patient)", rows=rows)
+    if question.study.population.where:
+        rows = _with_population(shard, _row_facts(shard, records, rows, inputs, question), question.keys)
     judged = eligibility.judge(
         shard,
         rows,
@@ -263,11 +282,13 @@ def finish(shard: Shard, eligible: Eligible, question: Question) -> Finished:
             facts=facts,
         )
     else:
+        known = _row_facts(shard, records, facts, eligible.inputs, question)
+        inputs = known.with_values(shard, inputs, [*row_sql.subgroups(study), *row_sql.comparators(study)])
         rows = join_stages(
             shard,
             question.keys,
             facts,
-            with_comparators(shard, inputs, study),
+            with_scores(shard, inputs, known),
             outcomes(shard, facts, study),
             splits(shard, records.patients, records.events, study.seed),
         )

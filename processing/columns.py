@@ -17,12 +17,13 @@ UNDATED = ("marital", *SUBGROUPS, "site")
 TWIN_GROUP = "twin_group"
 NOT_INPUTS = (*KEYS, TWIN_GROUP, "split", *OUTCOMES, *UNDATED)
 COMPARATOR = "comparator_"  # the prefix of a comparator's column
+OWN_SUBGROUP = "own_subgroup_"  # and of one that `[subgroups]` defines
 MAX_CATEGORIES = 50  # of a column of text
 NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")  # as pandas infers them
 
 
 def is_input(column: str) -> bool:
-    return column not in NOT_INPUTS and not column.startswith(COMPARATOR)
+    return column not in NOT_INPUTS and not column.startswith((COMPARATOR, OWN_SUBGROUP))
 
 
 def input_columns(columns: Iterable[str]) -> list[str]:

@@ -10,6 +10,7 @@ from heartline.common.findings import Finding
 from heartline.processing.features.vocabulary import Term
 from heartline.processing.output.code_table import CodeTable
 from heartline.processing.sampling import Sample
+from heartline.processing.sources import Data
 from heartline.processing.study import Study
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 class Job:
     """With Spark, `data` may be a URI. Without a model's `vocabulary` and `profile`, they are made from the data."""
 
-    data: Path | str
+    data: Data
     study: Study
     vocabulary: list[Term] | None = None
     profile: dict[str, Any] | None = None
@@ -59,5 +60,5 @@ class Builder(Protocol):
     def scoring_rows(self, job: Job) -> ScoringRows:
         """The inputs of everyone who can be scored."""
 
-    def stage(self, data: Path, draft: Path, study: Study) -> None:
+    def stage(self, data: Data, draft: Path, study: Study) -> None:
         """Write files from which Process builds the same table as from `data`, without what the study cannot use."""

@@ -19,6 +19,8 @@ from heartline.processing.engine.shards import OneMachine, Shards
 from heartline.processing.features import flow, table
 from heartline.processing.features.index_file import read_index
 from heartline.processing.features.precursors import find_precursors
+from heartline.processing.features.row_facts import on_absent_codes
+from heartline.processing.features.row_sql import on_missing_scores
 from heartline.processing.features.vocabulary import USUAL_WINDOWS, CodeChoices, Term, choose_vocabulary, choose_windows
 from heartline.processing.jobs import Job, ScoringRows
 from heartline.processing.output import findings as notes
@@ -74,12 +76,14 @@ def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]
                 table.write_rows(shard, rows, study, draft / "features.parquet")
         quality = describe_records(source, counts, survey) | {"sample": asdict(sample) if sample else None}
         quality |= {"flow": steps} | table.describe_table(shard, rows)
+        of_sql = [*on_missing_scores(table.scored_rows(shard, rows), study), *on_absent_codes(survey.types, study)]
     quality = describe_study(quality, counts, survey, question, codes)
     inputs = _titles(codes.vocabulary, study)
     of_feeds = settled(_check_feeds(survey, counts, study, inputs, codes.vocabulary, is_scoring=False), study.accept)
     quality["profile"] = (trained or _completed(survey.profile, codes, inputs, of_feeds)).model_dump(mode="json")
     of_records = notes.on_records(source, counts, survey, study, quality)
-    return quality, [*of_feeds, *notes.on_training(quality, counts, survey, question, codes), *of_twins, *of_records]
+    of_training = notes.on_training(quality, counts, survey, question, codes)
+    return quality, [*of_feeds, *of_training, *of_sql, *of_twins, *of_records]
 
 
 def check_trainable(quality: dict[str, Any], study: Study) -> None:

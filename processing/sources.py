@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from heartline.common.errors import InputError
@@ -12,6 +13,7 @@ from heartline.processing.readers.codings import ANSWER
 from heartline.processing.readers.columns import Options
 from heartline.processing.readers.files import File, is_hidden, list_files, members
 from heartline.processing.readers.recognition import (
+    HOW_TO_VIEW,
     ONE_TABLE,
     RECORDS_ENDING,
     STAGED,
@@ -25,6 +27,8 @@ from heartline.processing.records.codes import CodeBook, Matcher
 from heartline.processing.study import Study
 from heartline.processing.study.files import default_study
 from heartline.processing.study.schema import Concept, Condition
+from heartline.processing.views.raw_files import could_hold
+from heartline.processing.views.roles import STAGED_VIEWS, tables_to_fetch
 
 _HOW_TO_NAME_A_TABLE = """If each row is a prediction to make, save these lines as study.toml with your own \
 columns' names, and add --study study.toml:
@@ -47,9 +51,28 @@ def _is_whole_export(name: str) -> bool:
     return any(each.find_files and each.find_files([name]) for each in known_formats().values())
 
 
-def select_files(names: Iterable[str]) -> list[str]:
+@dataclass(frozen=True)
+class DataFiles:
+    """The name of the data's format, each table's files, and the names of all other files."""
+
+    format: str
+    tables: dict[str, list[File]]
+    others: list[str]
+
+
+Data = Path | str | DataFiles
+
+
+def select_files(names: Iterable[str], study: Study | None = None) -> list[str]:
     """Which of a folder's files would be read, judged by their relative names. Archives are always included."""
     names = sorted(name for name in names if not is_hidden(name) and not name.endswith("/"))
+    if study and study.views and STAGED_VIEWS in names:
+        return names
+    if study and study.views:
+        wanted = could_hold(names, tables_to_fetch(study))
+        with suppress(InputError):  # the views may give only the index, or the scores
+            wanted += select_files(names)
+        return sorted(set(wanted))
     archives = list(filter(_is_archive, names))
     try:
         _, tables = recognise(names)
@@ -60,13 +83,14 @@ def select_files(names: Iterable[str]) -> list[str]:
     return sorted({*archives, *(name for parts in tables.values() for name in parts)})
 
 
-def _find(data: Path | str) -> tuple[str, dict[str, list[File]], list[str]]:
-    """The name of the data's format, each table's files, and the names of all other files."""
+def find_files(data: Data) -> DataFiles:
+    if isinstance(data, DataFiles):
+        return data
     stored = list_files(data)
     by_name = {file.name: file for file in stored}
     archives = [file for file in stored if _is_archive(file.name)]
     if Path(data).is_file() and not archives and not _is_whole_export(stored[0].name):
-        return ONE_TABLE, {ONE_TABLE: stored}, []
+        return DataFiles(ONE_TABLE, {ONE_TABLE: stored}, [])
     if archives:
         with suppress(InputError):
             # Beside a whole export, an archive that is named for no table is taken for a backup.
@@ -78,46 +102,51 @@ def _find(data: Path | str) -> tuple[str, dict[str, list[File]], list[str]]:
         by_name |= {file.name: file for file in members(archive)}
     format, tables = recognise(sorted(by_name))
     files = {table: [by_name.pop(name) for name in parts] for table, parts in tables.items()}
-    return format, files, sorted(by_name)
+    return DataFiles(format, files, sorted(by_name))
 
 
-def table_files(data: Path | str) -> list[File]:
+def table_files(data: Data) -> list[File]:
     """The files of DATA, for a study with `[table]`."""
-    format, tables, _ = _find(data)
-    files = [file for parts in tables.values() for file in parts]
-    if format != ONE_TABLE and only_table([file.name for file in files]) != [file.name for file in files]:
+    found = find_files(data)
+    files = [file for parts in found.tables.values() for file in parts]
+    if found.format != ONE_TABLE and only_table([file.name for file in files]) != [file.name for file in files]:
         raise InputError("The study has [table], but DATA holds records in several tables. Name the table's own file.")
     return files
 
 
-def source_files(data: Path) -> list[Path]:
+def source_files(data: Path, study: Study) -> list[Path]:
     """The local files that would be read."""
-    _, files, _ = _find(data)
-    paths = {Path(file.location) for parts in files.values() for file in parts}
-    return sorted(data / path.relative_to(data.absolute()) for path in paths)
+    if study.views:
+        stored = {file.name: file for file in list_files(data)}
+        files = [stored[name] for name in select_files(stored, study)]
+    else:
+        files = [file for parts in find_files(data).tables.values() for file in parts]
+    return sorted(data / path.relative_to(data.absolute()) for path in {Path(file.location) for file in files})
 
 
-def fingerprint(data: Path) -> str:
+def fingerprint(data: Path, study: Study) -> str:
     """A SHA-256 over the names and bytes of the files that would be read."""
     digest = hashlib.sha256()
-    for path in sorted(source_files(data), key=Path.as_posix):
+    for path in sorted(source_files(data, study), key=Path.as_posix):
         with path.open("rb") as stream:
             digest.update(path.relative_to(data).as_posix().encode(errors="backslashreplace") + b"\0")
             digest.update(hashlib.file_digest(stream, "sha256").digest())
     return digest.hexdigest()
 
 
-def open_source(data: Path | str, study: Study, every_code: bool = False) -> Source:
+def open_source(data: Data, study: Study, every_code: bool = False) -> Source:
     """The plan for reading the records in DATA. With `every_code`, rows that the study cannot use are read too."""
     if study.table:
         raise InputError(
             "This needs dated records, and the study has [table]. 'heartline features' shows a table's inputs."
         )
-    format, files, others = _find(data)
+    found = find_files(data)
+    format, files, others = found.format, found.tables, found.others
     if format == ONE_TABLE:
-        if Path(data).is_file():
+        if isinstance(data, DataFiles) or Path(data).is_file():
             raise InputError(
-                f"DATA is one table, and the study does not say what its columns are. {_HOW_TO_NAME_A_TABLE}"
+                f"DATA is one table, and the study does not say what its columns are. {_HOW_TO_NAME_A_TABLE} "
+                f"{HOW_TO_VIEW}"
             )
         try:
             recognise_records([*others, *(file.name for file in files[ONE_TABLE])])
@@ -170,4 +199,5 @@ def staging_digest(study: Study) -> str:
     whole = {"columns", "rules_version", "index", "outcome", "measurements", "conditions"}
     inputs = study.inputs
     facts = study.uses_unlisted_codes, study.stays.classes, inputs.all_codes, inputs.exclude, inputs.min_patients
-    return hashlib.sha256(f"{study.model_dump_json(include=whole)}{facts}".encode()).hexdigest()
+    scores = study.has_row_sql, sorted(study.comorbidities)
+    return hashlib.sha256(f"{study.model_dump_json(include=whole)}{facts}{scores}".encode()).hexdigest()

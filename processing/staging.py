@@ -34,7 +34,7 @@ from heartline.processing.records.icd import with_revision
 from heartline.processing.records.loading import RawTables, load
 from heartline.processing.records.lookalikes import like_the_outcome
 from heartline.processing.records.stays import is_named_in
-from heartline.processing.sources import open_source, staging_digest
+from heartline.processing.sources import Data, open_source, staging_digest
 from heartline.processing.study import Study
 
 # The census's groups, which are no names however few patients a cohort has of them.
@@ -59,16 +59,17 @@ _NO_DATES = """SELECT text FROM (
     WHERE first_day(words, true) IS NULL AND first_day(words, false) IS NULL"""
 
 
-def stage(data: Path, draft: Path, study: Study) -> None:
+def stage(data: Data, draft: Path, study: Study) -> None:
     """Write files from which Process builds the same table and counts as from `data`."""
     source = open_source(data, study)
     with open_shard() as shard:
         raw, codings, read = load(shard, source)
         counts = summed([source.counts, read])
         types = find_event_types(codings, study)
+        needs_values = study.inputs.all_codes or study.has_row_sql
         needed = shard.make_from(
             {"coding": "UBIGINT", "needs_value": "BOOLEAN"},
-            [(each.coding, study.inputs.all_codes or bool(each.measurement)) for each in types.by_coding.values()],
+            [(each.coding, needs_values or bool(each.measurement)) for each in types.by_coding.values()],
         )
         cells = [f"SELECT {role} AS text FROM {name}" for name, roles in DATE_COLUMNS.items() for role in roles]
         no_dates = shard.make(_NO_DATES.format(cells=" UNION ".join(cells)), **vars(raw), undated=UNDATED)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from heartline.processing.features.vocabulary import Term
 from heartline.processing.jobs import Builder, Job, ScoringRows
 from heartline.processing.sampling import Sample
 from heartline.processing.study import Study
+from heartline.processing.viewing import viewed
 
 
 def _builder(study: Study) -> Builder:
@@ -41,10 +43,11 @@ def process(
     Without an `engine`, Spark is used only if the study has a PySpark step. With Spark, `data` may be a URI. The
     `vocabulary` and the `profile` are a trained model's: without them, they are made from these records.
     """
-    job = Job(data, study, vocabulary, profile, sample, check_engine(engine, study), as_meds)
-    with whole_files(out) as draft:
+    engine = check_engine(engine, study)
+    with whole_files(out) as draft, viewed(data, study, profile) as views:
+        job = Job(views.data, views.study, vocabulary, profile, sample, engine, as_meds)
         quality, findings = _builder(study).write_features(job, draft)
-        quality |= as_json(settled(findings, study.accept))
+        quality = views.added_to(quality) | as_json(settled([*views.findings, *findings], study.accept))
         if for_training:
             check_trainable(quality, study)
         (draft / "quality.json").write_text(json.dumps(quality, indent=2) + "\n", encoding="utf-8")
@@ -72,13 +75,17 @@ def scoring_rows(
     """
     engine = check_engine(None, study)
     for_scoring: dict[str, Any] = {"as_of": as_of, "trained_on_labels": trained_on_labels, "watched": watched or {}}
-    return _builder(study).scoring_rows(Job(data, study, vocabulary, profile, engine=engine, **for_scoring))
+    with viewed(data, study, profile, is_scoring=True) as views:
+        job = Job(views.data, views.study, vocabulary, profile, engine=engine, **for_scoring)
+        built = _builder(study).scoring_rows(job)
+    return replace(built, quality=views.added_to(built.quality), findings=[*built.findings, *views.findings])
 
 
 def stage(data: Path, out: Path, study: Study) -> None:
     """Write files from which Process builds the same table and counts as from `data`."""
-    with whole_files(out) as draft:
-        _builder(study).stage(data, draft, study)
+    with whole_files(out) as draft, viewed(data, study) as views:
+        _builder(study).stage(views.data, draft, views.study)
+        views.stage(draft)
 
 
 def check_engine(engine: str | None, study: Study) -> str:

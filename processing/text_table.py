@@ -21,8 +21,8 @@ from heartline.processing.readers.files import File
 from heartline.processing.readers.tables import open_parquet, read_blocks
 
 STAGED = "heartline-table.parquet"
-_STAGED_FORMAT = 2
-_FILE, _LINE, _FAULT, _PERSON = (f"heartline:{name}" for name in ("file", "line", "fault", "person"))
+_STAGED_FORMAT = 3
+_FILE, _LINE, _FAULT, _PERSON, _DERIVED = (f"heartline:{name}" for name in ("file", "line", "fault", "person", "="))
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class StagedFacts:
     profile: dict[str, Any]
     faults: pd.Series  # why a row cannot be used
     people: pd.Series  # a number for each row's person
+    derived: pd.DataFrame  # see `table/derived.py`
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,9 @@ class TextTable:
         if facts.get("format_version") != _STAGED_FORMAT:
             raise InputError("This table was staged by another release. Use the original file.")
         places = pd.DataFrame({"file": cells.pop(_FILE), "line": cells.pop(_LINE)})
-        known = StagedFacts(facts["header"], facts["profile"], cells.pop(_FAULT).astype("str"), cells.pop(_PERSON))
+        derived = {name.removeprefix(_DERIVED): cells.pop(name) for name in list(cells) if name.startswith(_DERIVED)}
+        faults, people = cells.pop(_FAULT).astype("str"), cells.pop(_PERSON)
+        known = StagedFacts(facts["header"], facts["profile"], faults, people, pd.DataFrame(derived, cells.index))
         return cls(cells, places, known, facts["sheet"])
 
     @classmethod
@@ -109,7 +112,7 @@ class TextTable:
             "profile": known.profile,
             "sheet": self.sheet,
         }
-        table = pa.Table.from_pandas(cells.assign(**added))
+        table = pa.Table.from_pandas(cells.assign(**added, **known.derived.add_prefix(_DERIVED)))
         parquet.write_table(table.replace_schema_metadata({"facts": json.dumps(facts)}), folder / STAGED)
 
     def take(self, is_wanted: pd.Series) -> Self:

@@ -10,6 +10,7 @@ lists of names; and `:if` for a condition alone.
 
 from heartline.common.rules.feeds import *  # noqa: F403
 from heartline.common.rules.models import *  # noqa: F403
+from heartline.common.rules.questions import *  # noqa: F403
 from heartline.common.rules.records import *  # noqa: F403
 from heartline.common.rules.register import ALARM as ALARM
 from heartline.common.rules.register import CAUTION as CAUTION
@@ -18,3 +19,4 @@ from heartline.common.rules.register import RULES as RULES
 from heartline.common.rules.register import Level as Level
 from heartline.common.rules.register import Rule as Rule
 from heartline.common.rules.tables import *  # noqa: F403
+from heartline.common.rules.views import *  # noqa: F403

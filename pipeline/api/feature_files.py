@@ -116,8 +116,8 @@ def _draft_for(out: Location | None, data: str, records: Path | str, study: Stud
     if out is None:
         return scratch_folder()
     if is_s3(str(out)):
-        return whole_objects(str(out), "features", data)
-    inputs = [] if "://" in str(records) else source_files(Path(records))
+        return whole_objects(str(out), "features", data, study)
+    inputs = [] if "://" in str(records) else source_files(Path(records), study)
     if study.index.path:
         inputs.append(study.index.path)
     check_replaceable(Path(out), ["quality.json"], "features", inputs)

@@ -1,6 +1,7 @@
 """Evaluating risks that were issued earlier, by Heartline or by anyone else, against the outcomes since."""
 
 import json
+import tempfile
 from os import PathLike
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from heartline.processing.features.score_files import read_scores
 from heartline.processing.readers.names import TABLE_ENDING
 from heartline.processing.sources import source_files
 from heartline.processing.study import Study
+from heartline.processing.viewing import viewed_scores
+from heartline.processing.views.roles import SCORES
 
 
 def names_scores(name: str) -> bool:
@@ -76,16 +79,23 @@ def evaluate(
         check_evaluation_out(out)
     with showing_progress(quiet), scratch_folder() as work:
         files = _as_files(scores, work)
-        table = read_scores(files, load_study(study)).to_pandas()
+        table = _read(files, data, load_study(study), work)
         table = _between(table, first, last)
         asked = _question(table, study, data_end, aws, stack)
         with local_folder(data, asked) as records:
             results = work / "results"
             details = evaluate_issued(table, records, asked, work, results)
             if out:
-                publish_evaluation(results, Path(out), [*source_files(records), *files])
+                publish_evaluation(results, Path(out), [*source_files(records, asked), *files])
         quality = json.loads((results / "quality.json").read_bytes())
         return Evaluation(details, quality, pd.read_parquet(results / "predictions.parquet"))
+
+
+def _read(files: list[Path], data: Data, study: Study, work: Path) -> pd.DataFrame:
+    if SCORES in study.views:
+        with local_folder(data, study) as records:
+            files = [viewed_scores(files, records, study, Path(tempfile.mkdtemp(dir=work)))]
+    return read_scores(files, study).to_pandas()
 
 
 def _as_files(scores: Location | pd.DataFrame, work: Path) -> list[Path]:

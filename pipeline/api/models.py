@@ -176,7 +176,7 @@ class Model:
         with showing_progress(quiet), local_folder(data, applied) as records:
             found, drift = scores_and_report(self.risk_model, self.version, records, applied, as_day(as_of))
             if file:
-                with whole_files(file.parent, "score", source_files(records), keep_earlier=True) as draft:
+                with whole_files(file.parent, "score", source_files(records, applied), keep_earlier=True) as draft:
                     write_scoring(found, drift, draft / file.name, beside=file)
         unscored = f"{len(found.unscored):,} patients were not scored: see `.unscored`."
         print_notes([*self.study_notes(study), unscored], quiet)

@@ -12,6 +12,7 @@ from heartline.pipeline.api.progress import print_findings, print_notes, showing
 from heartline.processing.code_list import list_codes
 from heartline.processing.columns import KEYS, is_input
 from heartline.processing.study import Study
+from heartline.processing.viewing import viewed
 
 
 def codes(data: Data, *words: str, study: StudyKeys | Study = None) -> pd.DataFrame:
@@ -26,8 +27,8 @@ def codes(data: Data, *words: str, study: StudyKeys | Study = None) -> pd.DataFr
     ['loinc/8480-6']
     """
     settings = load_study(study)
-    with showing_progress(), local_folder(data, settings) as folder:
-        return list_codes(folder, settings, words)
+    with showing_progress(), local_folder(data, settings) as folder, viewed(folder, settings, is_scoring=True) as views:
+        return list_codes(views.data, views.study, words)  # type: ignore[arg-type]
 
 
 def features(

@@ -23,7 +23,9 @@ def validate_on(
     with local_folder(data, study) as records, scratch_folder() as work:
         features, results = work / "features", work / "results"
         quality = process(records, features, study, for_training=False, **as_trained(model))
-        details = validate(model, features, results, data_fingerprint=fingerprint(records), first=first, last=last)
+        details = validate(
+            model, features, results, data_fingerprint=fingerprint(records, study), first=first, last=last
+        )
         if out:
-            publish_evaluation(results, Path(out), source_files(records))
+            publish_evaluation(results, Path(out), source_files(records, study))
         return Evaluation(details, quality, pd.read_parquet(results / "predictions.parquet"))

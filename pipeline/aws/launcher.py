@@ -82,16 +82,17 @@ class AwsRun(Execution):
         record.note_step(StepRecord(name="Stage", started=now()))
         show(record)
         with scratch_folder() as inputs:
-            if locations.is_s3(request.data):
+            # Views run on one machine, whose files a Spark job's other instances could not read.
+            if locations.is_s3(request.data) and not (request.engine == "spark" and request.study.views):
                 in_place["DataUri"] = objects.data_address(self._s3, request.data)
                 if request.engine == "spark" and len(in_place["DataUri"]) > _MAX_SETTING:
                     raise InputError(f"A Spark job takes a prefix of at most {_MAX_SETTING} characters. Shorten it.")
-                etags, _ = objects.list_records(self._s3, request.data)
+                etags, _ = objects.list_records(self._s3, request.data, request.study)
                 record.data_fingerprint = digest(etags)
             else:
                 with locations.local_data(request.data, request.study) as data:
-                    records = RecordsFolder(data)
-                    records.stage(inputs / "data", request.study)
+                    records = RecordsFolder(data, request.study)
+                    records.stage(inputs / "data")
                 record.data_fingerprint = records.fingerprint
             request.write_studies(inputs)
             objects.upload(self._s3, inputs, uri, key)

@@ -13,6 +13,7 @@ from heartline.pipeline.runs.records import Show
 from heartline.pipeline.runs.scoring_request import ScoringRequest
 from heartline.pipeline.storage import locations, objects
 from heartline.pipeline.storage.clients import plain_errors
+from heartline.processing.study import stored_study
 
 
 class AwsScoring(Execution):
@@ -47,7 +48,11 @@ class AwsScoring(Execution):
         entry = find_version(self.history.models(), request.model, aws=True)
         if entry.status != APPROVED:
             refuse_rejected(self.history, open_version(self.history, entry), entry.version)
-        objects.list_records(self._s3, request.data)
+        try:
+            objects.list_records(self._s3, request.data)
+        except InputError:  # the model's views may still know their shape
+            study_of_model = stored_study(open_version(self.history, entry).study, request.study)
+            objects.list_records(self._s3, request.data, study_of_model)
 
     def _upload_inputs(self, show: Show) -> dict[str, Any]:
         uri = f"{self._bucket}/inputs/{secrets.token_hex(8)}/study/"

@@ -128,13 +128,13 @@ class _LocalRun:
                 return self._follow(executor)
 
     def _stage(self, request: TrainingRequest, data: Path) -> ExecutorRequest:
-        scratch, records = self.folder.scratch, RecordsFolder(data)
+        scratch, records = self.folder.scratch, RecordsFolder(data, request.study)
         [step] = self.record.steps
         self.record.data_fingerprint = records.fingerprint
         study = request.study.for_processing().model_dump(mode="json")
         names = sorted(file.name for file in list_files(data))  # a file that is not read can still cause a warning
         key = digest("stage", self.code, records.fingerprint, names, study)
-        staged, step.reused = reuse_or_make(key, lambda draft: records.stage(draft, request.study), scratch)
+        staged, step.reused = reuse_or_make(key, records.stage, scratch)
         (self.folder.checkpoints / key).touch()
         request.write_studies(scratch / "inputs")
 
@@ -149,9 +149,9 @@ class _LocalRun:
 
     def _link(self, request: ScoringRequest, data: Path) -> ExecutorRequest:
         """Link the records in without staging them, since a scheduled run on AWS gets them unstaged too."""
-        inputs, self.record.data_fingerprint = self.folder.scratch / "inputs", fingerprint(data)
+        inputs, self.record.data_fingerprint = self.folder.scratch / "inputs", fingerprint(data, self.study)
         request.write_study(inputs / "study")
-        for file in source_files(data):
+        for file in source_files(data, self.study):
             link = inputs / "data" / (file.name if file == data else file.relative_to(data))
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(file.absolute())

@@ -31,7 +31,7 @@ class TrainingRequest:
     def __post_init__(self) -> None:
         """Raise now for a mistyped folder or URL, so that it leaves no failed run in the history."""
         if not (is_s3(self.data) or is_database(self.data)):
-            source_files(Path(self.data))
+            source_files(Path(self.data), self.study)
         describe_data(self.data)
 
     @property
@@ -77,18 +77,19 @@ class TrainingRequest:
 class RecordsFolder:
     """A folder of records and its fingerprint. Staging fails if the files have changed since that was taken."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, study: Study) -> None:
+        self._folder, self._study = folder, study
         self._at_start = self._sizes_and_times()
-        self.fingerprint = fingerprint(folder)
+        self.fingerprint = fingerprint(folder, study)
 
-    def stage(self, out: Path, study: Study) -> None:
+    def stage(self, out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
-        stage(self._folder, out, study.for_processing())
+        stage(self._folder, out, self._study.for_processing())
         if self._sizes_and_times() != self._at_start:
             raise InputError(
                 f"The files in {self._folder} changed while they were read. Run again once they are whole."
             )
 
     def _sizes_and_times(self) -> list[tuple[Path, int, int]]:
-        return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in source_files(self._folder)]
+        files = source_files(self._folder, self._study)
+        return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]

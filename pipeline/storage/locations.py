@@ -62,7 +62,7 @@ def describe_data(data: str) -> str:
 def local_data(data: str, study: Study | None = None, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a folder of records: `data` itself, or a private, temporary copy of an s3:// prefix or a database.
 
-    The `study` says what a database's columns are called.
+    The `study` says which tables its views read, and what a database's columns are called.
     """
     if not (is_s3(data) or is_database(data)):
         yield Path(data)
@@ -70,7 +70,7 @@ def local_data(data: str, study: Study | None = None, scratch: Path | None = Non
     with scratch_folder(scratch) as copy:
         try:
             if is_s3(data):
-                _copy_prefix(data, copy)
+                _copy_prefix(data, copy, study)
             else:
                 from heartline.pipeline.storage.warehouse import copy_tables
 
@@ -92,13 +92,13 @@ def _errors_naming(copy: Path, original: str) -> Iterator[None]:
         raise InputError(str(error).replace(str(copy), original)) from None
 
 
-def _copy_prefix(uri: str, copy: Path) -> None:
+def _copy_prefix(uri: str, copy: Path, study: Study | None) -> None:
     from heartline.pipeline.storage import objects
     from heartline.pipeline.storage.clients import client, plain_errors
 
     with plain_errors():
         s3 = client("s3")
-        records, others = objects.list_records(s3, uri)
+        records, others = objects.list_records(s3, uri, study)
         prefix = uri.rpartition("/")[0] if objects.table_object(s3, uri) else uri
         objects.download(s3, prefix, copy, list(records))
     add_placeholders(others, copy)
@@ -134,7 +134,7 @@ def local_file(location: str) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_objects(uri: str, command: str, data: str) -> Iterator[Path]:
+def whole_objects(uri: str, command: str, data: str, study: Study) -> Iterator[Path]:
     """Yield a draft folder, and upload it to an s3:// prefix once it is complete.
 
     As in a local folder, only this command's own earlier results may be replaced. To check that, the objects that could
@@ -156,7 +156,7 @@ def whole_objects(uri: str, command: str, data: str) -> Iterator[Path]:
                 affected = there & {*made, *read_ledger(copy)}
                 objects.download(s3, uri, copy, [*affected])
                 if objects.as_prefix(data) == objects.as_prefix(uri):
-                    inputs += [copy / name for name in objects.list_records(s3, data)[0]]
+                    inputs += [copy / name for name in objects.list_records(s3, data, study)[0]]
         with plain_errors():
             for name in sorted(name for name in affected if not (copy / name).exists()):
                 s3.delete_object(Bucket=bucket, Key=prefix + name)

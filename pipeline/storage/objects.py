@@ -10,6 +10,7 @@ from heartline.common.errors import InputError
 from heartline.pipeline.storage.clients import pages
 from heartline.processing.readers.names import TABLE_ENDING
 from heartline.processing.sources import select_files
+from heartline.processing.study import Study
 
 
 def split_uri(uri: str) -> tuple[str, str]:
@@ -45,14 +46,14 @@ def data_address(s3: Any, uri: str) -> str:
     return uri if table_object(s3, uri) else as_prefix(uri)
 
 
-def list_records(s3: Any, uri: str) -> tuple[dict[str, str], list[str]]:
+def list_records(s3: Any, uri: str, study: Study | None = None) -> tuple[dict[str, str], list[str]]:
     """The ETags of the objects that a reader would open, by name, and the names of the other objects."""
     if table := table_object(s3, uri):
         return table, []
     found = list_objects(s3, uri)
     if not found:
         raise InputError(f"There is nothing under {as_prefix(uri)}. Name the prefix that holds the records.")
-    records = {name: found[name] for name in select_files(sorted(found))}
+    records = {name: found[name] for name in select_files(sorted(found), study)}
     return records, [name for name in found if name not in records]
 
 

@@ -1,9 +1,13 @@
 """Records in a database: the columns that we read, streamed into Parquet files that the readers then open."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from datetime import date, datetime
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +22,12 @@ from heartline.pipeline.storage.databases import dialects, duckdb_file, failures
 from heartline.pipeline.storage.databases.interface import Batches, Database, Selection
 from heartline.processing.readers import omop, synthea
 from heartline.processing.readers.columns import Columns, Options
+from heartline.processing.readers.recognition import HOW_TO_VIEW
 from heartline.processing.study import Study
+from heartline.processing.views.plan import Plan
+from heartline.processing.views.raw_files import sql_name
+from heartline.processing.views.raw_tables import TEXT, TYPES_KEY
+from heartline.processing.views.roles import TABLE, format_of
 
 BATCH_ROWS = 1 << 16
 _WITHOUT_SQLALCHEMY = {"redshift": redshift.connect, "duckdb": duckdb_file.connect}
@@ -30,25 +39,43 @@ _EXTRAS = {
     "databricks": "databricks",
     "redshift": "redshift",
 }
+_SQL_TYPES: dict[str, set[type]] = {
+    "BOOLEAN": {bool},
+    "BIGINT": {int},
+    "DOUBLE": {int, float, Decimal},
+    "DATE": {date},
+    "TIMESTAMP": {date, datetime},
+}
 _DATE_COLUMN = re.compile(r"(date|datetime|start|stop)$", re.IGNORECASE)  # by its usual name
 
 
 def copy_tables(address: str, folder: Path, study: Study | None = None) -> None:
-    """Write each of the database's OMOP or Synthea-style tables into `folder`, as TABLE.parquet."""
+    """Write the tables that the study's views read, and any of OMOP's or Synthea's, into `folder` as TABLE.parquet."""
     options = Options(study.columns, study.is_from_other_files) if study else Options()
     label = urls.shown(address)
     with _connected(address, label) as database:
         with _reading(f"the list of tables in {label}"):
             names = database.table_names()
-        selections = {}
-        for columns, table in _find_tables(names, label):  # a missing column is found before any table is copied
+
+        def header(table: str) -> list[str]:
             with _reading(f"the columns of {table} in {label}"):
-                header = database.column_names(table)
-            selections[columns.table] = _selection(table, header, columns.renamed_by(options))
+                return database.column_names(table)
+
+        # A missing column is found before any table is copied.
+        selections = {
+            columns.table: _selection(table, header(table), columns.renamed_by(options))
+            for columns, table in _find_tables(names, label, study)
+        }
+        plan = Plan.of(study.views, study.views) if study else Plan(())
+        for name in plan.raw_tables:
+            if table := _find(names, name, label):
+                also = selections[name].columns if name in selections else []
+                wanted = [each for each in header(table) if each in also or plan.may_use(name, each)]
+                selections[name] = Selection(table, wanted or header(table)[:1], dates=(), keeps_types=True)
         for name, selection in selections.items():
             doing(f"Copying {name} from the database")
             with closing(_batches(database, selection, label)) as batches:
-                _write(batches, selection.columns, folder / f"{name}.parquet")
+                _write(batches, selection, folder / f"{sql_name(name)}.parquet")
 
 
 @contextmanager
@@ -91,17 +118,26 @@ def _reading(what: str) -> Iterator[None]:
         raise HeartlineError(f"Reading {what} failed with {failures.explained(error)}") from None
 
 
-def _find_tables(names: set[str], label: str) -> list[tuple[Columns, str]]:
-    def find(table: str) -> str | None:
-        found = sorted(name for name in names if name.lower() == table)
-        if len(found) > 1:
-            raise InputError(f"Both {found[0]} and {found[1]} in {label} could be the {table} table. Keep one.")
-        return found[0] if found else None
+def _find(names: set[str], table: str, label: str) -> str | None:
+    found = sorted(name for name in names if sql_name(name) == sql_name(table))
+    if len(found) > 1:
+        raise InputError(f"Both {found[0]} and {found[1]} in {label} could be the {table} table. Keep one.")
+    return found[0] if found else None
 
+
+def _find_tables(names: set[str], label: str, study: Study | None) -> list[tuple[Columns, str]]:
+    """The tables that are read as they are, without a view."""
+    find = partial(_find, names, label=label)
+    if study and study.table and TABLE in study.views:
+        return []
+    if study and (format := format_of(study, lambda table: bool(find(table)))):
+        return [(each, name) for each in format.columns if each.table not in study.views and (name := find(each.table))]
     readers = [reader for reader in (synthea.FORMAT, omop.FORMAT) if find(reader.patients)]
     if len(readers) != 1:
         has = "both a patients table and" if readers else "neither a patients table nor"
-        raise InputError(f"{label} has {has} OMOP's person table. Name the records' schema with ?schema=NAME.")
+        raise InputError(
+            f"{label} has {has} OMOP's person table. Name the records' schema with ?schema=NAME. {HOW_TO_VIEW}"
+        )
     for table in readers[0].required_tables:
         if not find(table):
             raise InputError(
@@ -123,11 +159,28 @@ def _batches(database: Database, selection: Selection, label: str) -> Batches:
         yield from database.batches(selection, BATCH_ROWS)
 
 
-def _write(batches: Iterator[Sequence[Any]], names: list[str], file: Path) -> None:
-    schema = pa.schema(dict.fromkeys(names, pa.string()))
+def _write(batches: Iterator[Sequence[Any]], selection: Selection, file: Path) -> None:
+    schema = pa.schema(dict.fromkeys(selection.columns, pa.string()))
+    kinds = {name: set[type]() for name in selection.columns}
     with parquet.ParquetWriter(file, schema) as writer:
         for rows in batches:
-            writer.write(pa.record_batch([_as_text(cells) for cells in zip(*rows, strict=True)], schema=schema))
+            columns = list(zip(*rows, strict=True))
+            writer.write(pa.record_batch([_as_text(cells) for cells in columns], schema=schema))
+            if selection.keeps_types:
+                for name, cells in zip(selection.columns, columns, strict=True):
+                    # Warehouses keep ids as decimals, which a float could round.
+                    kinds[name].update(int if _is_whole(cell) else type(cell) for cell in cells)
+        if selection.keeps_types:  # in SQLite, only the last row settles a column's type
+            writer.add_key_value_metadata({TYPES_KEY: json.dumps({name: _sql_type(kinds[name]) for name in kinds})})
+
+
+def _is_whole(cell: Any) -> bool:
+    return isinstance(cell, Decimal) and cell.as_tuple().exponent == 0
+
+
+def _sql_type(kinds: set[type]) -> str:
+    kinds = kinds - {type(None)}
+    return next((name for name, allowed in _SQL_TYPES.items() if kinds and kinds <= allowed), TEXT)
 
 
 def _as_text(cells: Sequence[Any]) -> pa.Array:

@@ -13,38 +13,33 @@ import duckdb
 import pyarrow as pa
 
 from heartline.common.errors import InputError
+from heartline.processing.engine.sandbox import seal
 from heartline.processing.engine.shard import hide_progress
 from heartline.processing.study.schema import Step
 
-# A model from anywhere may hold SQL, so it runs in a database of its own that can reach no file or network.
-_SEALED = {
-    "enable_external_access": False,
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "allow_persistent_secrets": False,
-    "python_enable_replacements": False,
-    "memory_limit": "1GiB",
-}
-
 
 def run_sql(step: Step, rows: pa.Table) -> pa.Table:
-    with duckdb.connect(config={"temp_directory": "", "threads": 1}) as connection:
-        connection.register(step.on, rows)
-        for setting, value in _SEALED.items():
-            connection.execute(f"SET {setting} = ?", [value])
+    return run_query(step.sql or "", step.on, rows, f"the step '{step.name}'")
+
+
+def run_query(sql: str, name: str, rows: pa.Table, title: str) -> pa.Table:
+    """Run a user's SELECT on `rows`, which it knows by `name`, in a database of its own. Messages call it `title`."""
+    subject = title[0].upper() + title[1:]
+    with duckdb.connect(config={"temp_directory": "", "threads": 1, "memory_limit": "1GiB"}) as connection:
+        connection.register(name, rows)
         hide_progress(connection)
-        connection.execute("SET lock_configuration = true")
+        seal(connection)
         try:
-            statements = connection.extract_statements(step.sql or "")
+            statements = connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                raise InputError(f"The SQL of the step '{step.name}' must be one SELECT from {step.on}.")
-            return connection.sql(step.sql or "").to_arrow_table()
+                raise InputError(f"The SQL of {title} must be one SELECT from {name}.")
+            return connection.sql(sql).to_arrow_table()
         except duckdb.PermissionException:
-            raise InputError(f"The step '{step.name}' may read only {step.on}, and no file or network.") from None
+            raise InputError(f"{subject} may read only {name}, and no file or network.") from None
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
-            raise InputError(f"The SQL of the step '{step.name}' is wrong: {str(error).splitlines()[0]}") from None
+            raise InputError(f"The SQL of {title} is wrong: {str(error).splitlines()[0]}") from None
         except (duckdb.Error, OSError, pa.ArrowException) as error:
-            raise InputError(f"The step '{step.name}' failed on the data with {type(error).__name__}.") from None
+            raise InputError(f"{subject} failed on the data with {type(error).__name__}.") from None
 
 
 def run_pandas(step: Step, rows: pa.Table) -> pa.Table:

@@ -6,6 +6,7 @@ from datetime import date
 
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.features.index import horizon_end
+from heartline.processing.features.row_sql import HAS_VALUES, IN_POPULATION, IS_WANTED
 from heartline.processing.records.coverage import Coverage
 from heartline.processing.records.ingest import Records
 from heartline.processing.study import Study
@@ -26,6 +27,8 @@ def rules(
     `is_latest` means scoring on the records' last day. A death or outcome that is dated even later then also excludes.
     """
     found = [*_about_the_patient(study, scoring, has_labels), *_about_the_records(study)]
+    if study.population.where:
+        found += [Criterion(f"{IN_POPULATION} IS NOT NULL", *HAS_VALUES), Criterion(IN_POPULATION, *IS_WANTED)]
     if is_latest:
         found.append(Criterion("NOT is_possible(death)", "", "has died"))
         if study.outcome.event == "diagnosis" and not has_labels:

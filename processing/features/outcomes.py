@@ -5,6 +5,7 @@ from heartline.processing.features.index import horizon_end
 from heartline.processing.records.ingest import Records
 from heartline.processing.records.stays import belongs_to_stay
 from heartline.processing.study import Study
+from heartline.processing.study.schema import Outcome
 
 # The `confirm_within_days` by which `quality.json` counts confirmed diagnoses, if the study sets none.
 USUAL_CONFIRMATION_DAYS = 365
@@ -38,13 +39,19 @@ def diagnoses(shard: Shard, records: Records, confirm_within_days: int) -> Table
 
 def outcome_times(shard: Shard, records: Records, study: Study) -> Table:
     """`patient`, `known` and `counts`: the moments of the outcome. An unconfirmed diagnosis does not count."""
-    outcome = study.outcome
-    if outcome.event == "death":
+    first, *others = (_times_of(shard, records, study.outcome, event) for event in study.outcome.events)
+    for other in others:
+        first = shard.make("FROM first UNION ALL FROM other", first=first, other=other)
+    return first
+
+
+def _times_of(shard: Shard, records: Records, outcome: Outcome, event: str) -> Table:
+    if event == "death":
         return shard.make(
             "SELECT patient, end_of(death) AS known, true AS counts FROM patients WHERE is_possible(death)",
             patients=records.patients,
         )
-    if outcome.event == "admission":
+    if event == "admission":
         return shard.make(
             f"""{_CODED} SELECT patient, known_at(admitted) AS known, true AS counts FROM stays
             WHERE admitted IS NOT NULL AND ({_HAS_CODE if outcome.has_codes else "true"})""",

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from heartline.common import rules
 from heartline.common.findings import Finding, at_level, found
-from heartline.processing.columns import KEYS, OUTCOMES, TWIN_GROUP
+from heartline.processing.columns import COMPARATOR, KEYS, OUTCOMES, TWIN_GROUP
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.features.censoring import AGE_BAND, censoring_weights
 from heartline.processing.features.listed_inputs import CONDITIONS, unpacked
@@ -123,6 +123,12 @@ def write_rows(shard: Shard, rows: Table, study: Study, file: Path) -> None:
     group = max(2048, _CELLS_IN_A_GROUP // (100 + len(study.conditions) + 2 * len(study.measurements)))
     with shard.keeping_order():
         shard.write(in_order(shard, rows, study), file, f"ROW_GROUP_SIZE {group}", rows=rows)
+
+
+def scored_rows(shard: Shard, rows: Table) -> dict[str, int]:
+    """How many rows have a value in each comparator's column."""
+    columns = [name for name in shard.columns(rows) if name.startswith(COMPARATOR)]
+    return {name: shard.run(f"SELECT count({name}) FROM rows", rows=rows)[0][0] for name in columns}
 
 
 def describe_table(shard: Shard, rows: Table) -> dict[str, Any]:

@@ -182,3 +182,8 @@ def members(archive: File) -> list[File]:
         for each in sorted(entries, key=lambda each: each.filename)
         if not is_hidden(each.filename)
     ]
+
+
+def unpacked(files: list[File]) -> list[File]:
+    """The files, with each zip archive replaced by its members."""
+    return [each for file in files for each in (members(file) if file.has_ending(".zip") else [file])]

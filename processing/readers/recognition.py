@@ -16,6 +16,10 @@ RECORDS_ENDING = re.compile(
     r"dta|rds|db|sqlite|duckdb|sql|zip|7z|rar|tar|tgz|gz|bz2|xz|zst)$",
     re.IGNORECASE,
 )
+HOW_TO_VIEW = (
+    "Tables in a shape of their own need [views] in the study: see docs/views.md, and the recipes in examples/recipes "
+    "for MIMIC, eICU, Medicare's claims, REDCap and a row for each admission."
+)
 _NO_RECORDS = re.compile(r"(?i)(^|/)(readme|licen[cs]e|changelog|sha256sums|metadata/)")
 
 
@@ -95,7 +99,7 @@ def only_table(names: list[str]) -> list[str]:
 
 def _what_is_there(names: list[str]) -> str:
     found = describe_files(names)
-    return f" It has {listed(found, 12)}." if found else ""
+    return f" It has {listed(found, 12)}. {HOW_TO_VIEW}" if found else ""
 
 
 def describe_files(names: Iterable[str]) -> list[str]:

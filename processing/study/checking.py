@@ -17,6 +17,8 @@ _FORMS = {
     "data_end": "a date, such as 2021-12-09",
     "columns.*": 'a table of names, such as [columns.patients] with Id = "MRN" below it',
     "table.*": 'a column\'s name or value in quotes; or for values and patterns a list, such as ["dx*"]',
+    "views*": 'a SELECT in quotes under [views], such as patients = "SELECT mrn AS Id, ... FROM raw.people"',
+    "subgroups*": 'SQL over one row in quotes under [subgroups], such as elderly = "age >= 80"',
     "accept*": 'a list of the ids of findings, such as ["feed-gap:condition:2016-01"]',
     "steps": "written [[steps]], with two brackets",
     "population.require": 'a list of conditions, such as ["diabetes"]',

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from heartline.common.errors import InputError
 from heartline.processing.study.checking import checked_study
-from heartline.processing.study.schema import Concept, Measurement, Step, Study
+from heartline.processing.study.schema import EVENTS, Concept, Measurement, Step, Study
 from heartline.processing.study.user_function import UserFunction
 
 # The keys that describe one export and not the question, and that a user may therefore change for a trained model.
@@ -111,6 +111,7 @@ def stored_study(
     return study.accepting(own.accept).model_copy(
         update={
             **{key: getattr(own, key) for key in stated},
+            "views": _views_for_other_files(study, own, "views" in _changes(steps_from or {})),
             # Another site has classes of visit of its own.
             "stays": study.stays.model_copy(update={"classes": own.stays.classes or study.stays.classes}),
             "table": own.table if own.table and study.table else study.table,
@@ -122,6 +123,12 @@ def stored_study(
             "conditions": {k: _with_local_codes(v, own.conditions.get(k)) for k, v in study.conditions.items()},
         }
     )
+
+
+def _views_for_other_files(trained: Study, own: Study, is_stated: bool) -> dict[str, str]:
+    """The user's views take the place of the model's, unless they only add to them, as a view of scores does."""
+    replaces = is_stated and (not own.views or own.views.keys() & trained.views.keys() - {"scores", "index"})
+    return own.views if replaces else trained.views | own.views
 
 
 def _with_local_codes(concept: Concept, own: Concept | None) -> Concept:
@@ -165,7 +172,8 @@ def _with_files(study: Study, locate: Callable[[UserFunction], Path], index_file
 
     steps = [loaded(step, f"step '{step.name}'") for step in study.steps]
     comparators = {name: loaded(each, f"comparator '{name}'") for name, each in study.comparators.items()}
-    index = study.index.with_path(index_file.absolute()) if study.index.file else study.index
+    has_file = study.index.file and "index" not in study.views
+    index = study.index.with_path(index_file.absolute()) if has_file else study.index
     return study.model_copy(update={"steps": steps, "comparators": comparators, "index": index})
 
 
@@ -176,15 +184,14 @@ def _merged(defaults: dict[str, Any], changes: dict[str, Any], origin: str) -> d
         del merged["horizon_years"]
     if isinstance(changes.get("table"), dict):
         return _for_a_table(merged, defaults, changes, origin)
+    views, index = changes.get("views"), changes.get("index", {})
+    if isinstance(views, dict) and "index" in views and isinstance(index, dict):
+        if index.get("at", "table") != "table" or index.get("file", STAGED_INDEX) != STAGED_INDEX:
+            raise InputError(f"{origin} has a view 'index', which gives the index dates. Remove `at` and `file`.")
+        merged["index"] = index | {"at": "table", "file": STAGED_INDEX}
     outcome = changes.get("outcome")
-    # An outcome with its own codes, or of another kind, is another outcome, and inherits nothing.
-    if isinstance(outcome, dict) and outcome.get("event", "diagnosis") != "diagnosis":
-        merged["outcome"] = {"name": str(outcome["event"])} | outcome
-    elif isinstance(outcome, dict) and "codes" not in outcome:
-        usual = defaults["outcome"]["name"]
-        if str(outcome.get("name", usual)).casefold() != usual:
-            raise InputError(f"{origin} names another outcome, which would keep the codes of {usual}. Give it `codes`.")
-        merged["outcome"] = defaults["outcome"] | outcome
+    if isinstance(outcome, dict):
+        merged["outcome"] = _outcome(defaults["outcome"], outcome, origin)
     for group in ("measurements", "conditions"):
         if isinstance(changes.get(group), dict):
             merged[group] = concepts = dict(defaults[group])
@@ -196,6 +203,23 @@ def _merged(defaults: dict[str, Any], changes: dict[str, Any], origin: str) -> d
     return merged
 
 
+def _outcome(usual: dict[str, Any], own: dict[str, Any], origin: str) -> dict[str, Any]:
+    """An outcome with its own codes, or of another kind, is another outcome, and inherits nothing."""
+    event = own.get("event", "diagnosis")
+    events = [each for each in EVENTS if each in event] if isinstance(event, list) else [str(event)]
+    if "diagnosis" not in events:
+        return {"name": " or ".join(events)} | own
+    if "codes" in own:
+        return own
+    name = " or ".join([usual["name"], *(each for each in events if each == "death")])
+    given = str(own.get("name", name)).casefold()
+    if given != name and (len(events) == 1 or usual["name"] not in given):
+        raise InputError(
+            f"{origin} names another outcome, which would keep the codes of {usual['name']}. Give it `codes`."
+        )
+    return usual | {"name": name} | own
+
+
 def _for_a_table(
     merged: dict[str, Any], defaults: dict[str, Any], changes: dict[str, Any], origin: str
 ) -> dict[str, Any]:
@@ -203,6 +227,8 @@ def _for_a_table(
     for key in _ONLY_FOR_RECORDS:
         if key == "columns" and isinstance(changes.get(key), dict) and changes[key].keys() == {"scores"}:
             continue  # a file of scores may have its own names, whatever it is judged against
+        if key == "population" and isinstance(changes.get(key), dict) and changes[key].keys() == {"where"}:
+            continue
         if changes.get(key) not in (None, defaults.get(key), _FOR_A_TABLE.get(key)):
             raise InputError(
                 f"{origin} has [table], whose rows are used as they are, so `{key}` cannot apply. Remove it."

@@ -19,14 +19,18 @@ from pydantic import (
 )
 
 from heartline.processing.columns import NOT_INPUTS, is_input
+from heartline.processing.study.comorbidities import groups_of
+from heartline.processing.study.comparators import Comparator
 from heartline.processing.study.index_kinds import INDEX_KINDS, Contact, IndexKind
-from heartline.processing.study.modelling import Comparator, Gate, Training, Validation
+from heartline.processing.study.modelling import Gate, Training, Validation
 from heartline.processing.study.section import Section
 from heartline.processing.study.table import TableSettings
 from heartline.processing.study.user_function import Function, UserFunction
 
 OUTCOME = "outcome"
 ANY_SYSTEM = "any"
+Event = Literal["diagnosis", "admission", "death", "given"]
+EVENTS = ("diagnosis", "admission", "death")
 _RESERVED = (*NOT_INPUTS, "age", "sex", OUTCOME)
 
 
@@ -45,6 +49,7 @@ def _by_system(codes: Any) -> Any:
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,47}$")]
 Code = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), BeforeValidator(_code_as_text)]
 Codes = Annotated[dict[str, list[Code]], BeforeValidator(_by_system)]
+Sql = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 QuestionName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$")]
 Days = Annotated[int, Field(ge=1, le=36500, strict=True)]
 Delay = Annotated[int, Field(ge=0, le=3650, strict=True)]
@@ -88,8 +93,24 @@ class Condition(CodedFinding):
 
 class Outcome(CodedFinding):
     name: str = "the outcome"
-    event: Literal["diagnosis", "admission", "death", "given"] = "diagnosis"  # "given" is by a table's labels
+    event: Event = "diagnosis"  # "given" is by a table's labels
+    or_events: tuple[Event, ...] = ()  # the others, if the study lists several
     confirm_within_days: Days | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _first_of_several_events(cls, keys: Any) -> Any:
+        if not (isinstance(keys, dict) and isinstance(keys.get("event"), list)):
+            return keys
+        events = [each for each in EVENTS if each in keys["event"]]
+        if not events or any(each not in EVENTS for each in keys["event"]):
+            raise ValueError(f"`event` must be one or more of {', '.join(EVENTS)}")
+        return keys | {"event": events[0], "or_events": events[1:]}
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        """Whichever of these comes first is the outcome."""
+        return self.event, *self.or_events
 
     @property
     def needs_codes(self) -> bool:
@@ -155,6 +176,15 @@ class Population(Section):
     require: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     max_age: int | None = Field(None, ge=0, le=150, strict=True)
+    where: Sql | None = None
+
+
+class About(Section):
+    """Text for the report's first page and the model card. Its limit keeps that page to one."""
+
+    owner: str | None = Field(None, max_length=100)
+    intended_use: str | None = Field(None, max_length=400)
+    action: str | None = Field(None, max_length=400)
 
 
 class Stays(Section):
@@ -227,6 +257,7 @@ class Study(Section):
     """
 
     name: QuestionName | None = None
+    about: About = Field(default_factory=About)
     horizon_years: int | None = Field(None, ge=1, le=100, strict=True)
     horizon_days: Days | None = None
     history_years: int | None = Field(None, ge=1, le=150, strict=True)
@@ -241,11 +272,13 @@ class Study(Section):
     date_order: Literal["day-first", "month-first"] | None = None
     accept: tuple[Code, ...] = ()  # the ids of alarms that the user has looked into
     columns: dict[str, dict[str, str | Annotated[list[str], Field(min_length=1)]]] = Field(default_factory=dict)
+    views: dict[Name, Sql] = Field(default_factory=dict)
     table: TableSettings | None = None
     rules_version: Literal[1, 2, 3] = 3  # see `has_old_rules` and `times_stays_by_hindsight`
     stays: Stays = Field(default_factory=Stays)
     index: Index = Field(default_factory=Index)
     population: Population = Field(default_factory=Population)
+    subgroups: dict[Name, Sql] = Field(default_factory=dict)
     outcome: Outcome
     inputs: Inputs = Field(default_factory=Inputs)
     measurements: dict[Name, Measurement]
@@ -286,6 +319,8 @@ class Study(Section):
         for name in (*self.population.require, *self.population.exclude):
             if name not in self.conditions:
                 raise ValueError(f"[population] names '{name}', but there is no [conditions.{name}]")
+        if self.table and any(each.score == "lace" for each in self.comparators.values()):
+            raise ValueError("LACE needs dated stays and visits. For a table, write it in `sql` from your columns")
         if self.contact == "reading" and not self.measurements:
             raise ValueError(f'at = "{self.index.at}" needs a measurement')
         return self
@@ -328,7 +363,7 @@ class Study(Section):
     @property
     def needs_stays(self) -> bool:
         """Whether the index dates or the outcome come from hospital stays."""
-        return self.index.kind.needs_stays or self.outcome.event == "admission"
+        return self.index.kind.needs_stays or "admission" in self.outcome.events
 
     @property
     def has_old_rules(self) -> bool:
@@ -350,9 +385,22 @@ class Study(Section):
             self.inputs.all_codes
             or self.infer_follow_up
             or self.contact == "record"
-            or self.outcome.event != "diagnosis"
+            or self.outcome.events != ("diagnosis",)
             or self.outcome.confirm_within_days
+            or self.has_row_sql
+            or self.comorbidities
         )
+
+    @property
+    def has_row_sql(self) -> bool:
+        """Whether it has SQL over one row: for the population, a subgroup or a comparator."""
+        return bool(self.population.where or self.subgroups or any(each.sql for each in self.comparators.values()))
+
+    @property
+    def comorbidities(self) -> dict[str, Condition]:
+        """The conditions that its built-in scores count. They are matched as its own are, and give no input."""
+        scores = [each.score for each in self.comparators.values() if each.score]
+        return {name: Condition(codes=group.codes) for name, group in groups_of(scores).items()}
 
     @property
     def is_from_other_files(self) -> bool:
@@ -386,7 +434,7 @@ class Study(Section):
         >>> heartline.load_study().with_given_labels().outcome.event
         'given'
         """
-        return self.model_copy(update={"outcome": self.outcome.model_copy(update={"event": "given"})})
+        return self.model_copy(update={"outcome": self.outcome.model_copy(update={"event": "given", "or_events": ()})})
 
     def for_processing(self) -> "Study":
         """The part of the study that decides the feature table. The other settings get their defaults.
@@ -394,8 +442,8 @@ class Study(Section):
         >>> heartline.load_study({"training": {"folds": 5}}).for_processing().training.folds
         3
         """
-        scores = {name: each for name, each in self.comparators.items() if each.sql}
-        modelling = {"validation": Validation(), "training": Training(), "gate": Gate()}
+        scores = {name: each for name, each in self.comparators.items() if not each.estimator}
+        modelling = {"about": About(), "validation": Validation(), "training": Training(), "gate": Gate()}
         return self.model_copy(update={"name": None, "comparators": scores, **modelling})
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from heartline.processing.cells import distinct, respelt
 from heartline.processing.features.vocabulary import Term, commonest_codes
 from heartline.processing.output.code_table import CodeTable
-from heartline.processing.readers.codings import CONDITION
+from heartline.processing.readers.codings import CONDITION, Code
 from heartline.processing.records import icd, naming
 from heartline.processing.records.exclusions import Exclusions
 from heartline.processing.study import Study
@@ -38,6 +38,10 @@ def codes_of(columns: list[tuple[pd.Series, str]], exclusions: Exclusions, exclu
 def _diagnosis(code: str) -> tuple[str, str, str]:
     # ICD-9's 038 is 38 once it has been a number.
     return CONDITION, *icd.with_revision(icd.ICD9 if re.fullmatch(r"\d\d?", code) else "", code)
+
+
+def diagnoses_in(cell: str) -> list[Code]:
+    return [_diagnosis(code)[1:] for code in _split(cell, "")]
 
 
 def _input_names(code: str, system: str) -> list[str]:

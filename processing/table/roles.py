@@ -22,13 +22,21 @@ from heartline.processing.cells import (
 )
 from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, is_input
 from heartline.processing.engine.shard import Shard
+from heartline.processing.features.row_sql import all_names
 from heartline.processing.readers.columns import PATIENT, find_column, matches, plain_name, required_column
 from heartline.processing.records.demographics import standard
 from heartline.processing.records.exclusions import Exclusions
 from heartline.processing.study import Study
 from heartline.processing.table.copies import patients_of, people_of
 from heartline.processing.table.identifiers import are_ids
-from heartline.processing.table.profile import INPUT_ROLES, OUTCOME_ROLES, NumberScale, TableColumn, TableProfile
+from heartline.processing.table.profile import (
+    INPUT_ROLES,
+    OUTCOME_ROLES,
+    UNUSED,
+    NumberScale,
+    TableColumn,
+    TableProfile,
+)
 from heartline.processing.table.repeats import Marker, ask_who, find_markers
 from heartline.processing.table.scales import learn_scale, split_units, usual_unit
 from heartline.processing.text_table import TextTable
@@ -80,7 +88,10 @@ def survey(shard: Shard, table: TextTable, study: Study) -> TableProfile:
         roles = _roles(shard, table, named | {same_person: "id"}, patients_of(table, same_person), study)
         people = patients_of(table, same_person)
     columns: list[TableColumn] = []
-    scales = _scales(shard, table, [name for name, role in roles.items() if role == "number"], people)
+    # A column that is no input may still be read by the study's SQL, and then its type must not vary between files.
+    read = [name for name, role in roles.items() if role in UNUSED and name.lower() in all_names(study)]
+    measured = [name for name in read if _role_by_values(shard, table, table.given(name), people, study) == "number"]
+    scales = _scales(shard, table, [name for name, role in roles.items() if role == "number"] + measured, people)
     for name, role in roles.items():
         if role in SUBGROUPS and any(column.role == role for column in columns):
             role = "other race"
@@ -94,6 +105,8 @@ def survey(shard: Shard, table: TextTable, study: Study) -> TableProfile:
         if role == "number":
             is_word = numbers(shard, split_units(cells)[0], ".").isna()
             details |= {"categories": _shared_categories(cells[is_word], people), "scale": scales[name]}
+        if name in measured:
+            details["scale"] = scales[name]
         if role == "codes":
             details |= {"system": _system(name, cells), "filled": _share(cells.notna())}
         columns.append(TableColumn(name=name, role=role, **details))

@@ -20,16 +20,17 @@ from heartline.processing.columns import KEYS, OUTCOMES, TABLE_ROW, TWIN_GROUP, 
 from heartline.processing.columns import people as people_in
 from heartline.processing.engine.shard import Shard, open_shard
 from heartline.processing.features.censoring import weights_of
-from heartline.processing.features.comparators import with_comparators
+from heartline.processing.features.row_sql import HAS_VALUES, IN_POPULATION, IS_WANTED, on_missing_scores
 from heartline.processing.jobs import Job, ScoringRows
 from heartline.processing.readers.sheets import with_sheet
 from heartline.processing.sampling import Sample
-from heartline.processing.sources import table_files
+from heartline.processing.sources import Data, table_files
 from heartline.processing.study import Study
 from heartline.processing.table import quality as accounts
 from heartline.processing.table.changes import on_changes
 from heartline.processing.table.codes import choose_terms, code_table
 from heartline.processing.table.copies import patients_of, people_of
+from heartline.processing.table.derived import derive
 from heartline.processing.table.outcomes import NEITHER
 from heartline.processing.table.profile import INPUT_ROLES, TableProfile
 from heartline.processing.table.quality import check_trainable as check_trainable
@@ -49,7 +50,7 @@ def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]
         typed = typed_rows(shard, table, columns, study, with_outcomes=True)
         _check_faults(table, typed, columns, study)
         people = _people(table, columns, typed)
-        rows, flow = _eligible(typed, study, sample)
+        rows, flow = _eligible(typed, derive(shard, table, columns, typed, study, people), study, sample)
         codes, past_cap = _at_positions(typed.codes, rows), 0
         rows = _finished(_with_twins(rows, people).reset_index(drop=True), study)
         if vocabulary is None:
@@ -62,8 +63,9 @@ def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]
             "profile": {"table": columns.model_dump(mode="json")},
         }
         code_table(codes, vocabulary).write(draft)
-        parquet.write_table(_with_scores(shard, _as_arrow(rows), study), draft / "features.parquet")
+        parquet.write_table(_as_arrow(rows), draft / "features.parquet")
     findings = [*accounts.on_reading(table, typed), *accounts.on_people(rows, columns, bool(job.profile))]
+    findings += on_missing_scores(rows.count().to_dict(), study)
     if job.profile:
         findings += on_changes(table, typed, columns)
     else:
@@ -71,7 +73,7 @@ def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]
     return quality, findings
 
 
-def stage(data: Path, draft: Path, study: Study) -> None:
+def stage(data: Data, draft: Path, study: Study) -> None:
     """Write the table without the columns that the study does not use, or any text that under ten people share."""
     job = Job(data, study)
     table = _read(job)
@@ -81,7 +83,8 @@ def stage(data: Path, draft: Path, study: Study) -> None:
         _check_faults(table, typed, columns, study)
         people = _people(table, columns, typed)
         cells = harmless_cells(shard, table, columns, typed, people, study)
-    table.stage(cells, StagedFacts(table.header, columns.model_dump(mode="json"), typed.faults, people), draft)
+        derived = derive(shard, table, columns, typed, study, people)
+    table.stage(cells, StagedFacts(table.header, columns.model_dump(mode="json"), typed.faults, people, derived), draft)
 
 
 def _read(job: Job) -> TextTable:
@@ -121,12 +124,13 @@ def scoring_rows(job: Job) -> ScoringRows:
     with open_shard() as shard:
         columns = _profile(shard, table, job)
         typed = typed_rows(shard, table, columns, study, with_outcomes=False)
+        derived = derive(shard, table, columns, typed, study, people=None)
     _check_numbers(table, typed)
-    is_usable = typed.faults.isna()
-    rows = typed.rows[is_usable]
-    unscored = typed.rows.loc[~is_usable, ["patient_id", TABLE_ROW]].assign(
-        reason="set aside: " + typed.faults.dropna()
-    )
+    reasons = "set aside: " + typed.faults
+    if IN_POPULATION in derived:
+        reasons = reasons.fillna(derived[IN_POPULATION].astype(object).map({False: IS_WANTED[1], pd.NA: HAS_VALUES[1]}))
+    rows = typed.rows[reasons.isna()]
+    unscored = typed.rows.loc[reasons.notna(), ["patient_id", TABLE_ROW]].assign(reason=reasons.dropna())
     return ScoringRows(
         date.today(),
         _as_arrow(rows).to_pandas(),
@@ -185,9 +189,18 @@ def _check_numbers(table: TextTable, typed: TypedRows) -> None:
             )
 
 
-def _eligible(typed: TypedRows, study: Study, sample: Sample | None) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
-    rows = typed.rows[typed.faults.isna()]
+def _eligible(
+    typed: TypedRows, derived: pd.DataFrame, study: Study, sample: Sample | None
+) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
+    rows = typed.rows.join(derived)[typed.faults.isna()]
     flow = [accounts.flow_step("In the table", typed.rows), accounts.flow_step("With a usable id and outcome", rows)]
+    if IN_POPULATION in rows:
+        rows = rows[rows[IN_POPULATION].notna()]
+        flow.append(accounts.flow_step(HAS_VALUES[0], rows))
+        rows = rows[rows[IN_POPULATION].astype(bool)].drop(columns=IN_POPULATION)
+        flow.append(accounts.flow_step(IS_WANTED[0], rows))
+        if rows.empty:
+            raise InputError("No row of the table passes `where` under [population]. Check it against the values.")
     if study.gap_days and "days" in rows:
         rows = rows[~(has_outcome(rows) & (rows["days"] <= study.gap_days))]
         flow.append(accounts.flow_step(f"Without the outcome in the first {study.gap_days} days", rows))
@@ -246,15 +259,3 @@ def _as_arrow(rows: pd.DataFrame) -> pa.Table:
         for each in table.schema
     ]
     return table.cast(pa.schema(types))
-
-
-def _with_scores(shard: Shard, rows: pa.Table, study: Study) -> pa.Table:
-    """The rows with the study's SQL comparators, which see no outcome."""
-    if not any(each.sql for each in study.comparators.values()):
-        return rows
-    inputs = rows.drop_columns([name for name in ("split", *OUTCOMES) if name in rows.column_names])
-    scored = with_comparators(shard, shard.make("FROM inputs", inputs=inputs), study)
-    scores = shard.arrow(f"FROM scored ORDER BY {TABLE_ROW}", scored=scored)
-    for name in scores.column_names[inputs.num_columns :]:
-        rows = rows.append_column(name, scores[name])
-    return rows

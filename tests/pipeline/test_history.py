@@ -152,11 +152,11 @@ def test_a_change_to_the_jobs_code_or_templates_changes_the_checkpoints_key(tmp_
 def test_records_that_change_under_the_run_are_not_staged_under_the_old_fingerprint(population, tmp_path, monkeypatch):
     monkeypatch.setenv("HEARTLINE_HOME", str(tmp_path / "home"))
     data = shutil.copytree(population, tmp_path / "data")
-    records = RecordsFolder(data)
+    records = RecordsFolder(data, load_study())
     with (data / "conditions.csv").open("a") as file:
         file.write("2020-01-01,,someone,59621000\n")
     with pytest.raises(InputError, match="changed while they were read"):
-        records.stage(tmp_path / "staged", load_study(None))
+        records.stage(tmp_path / "staged")
     assert list(tmp_path.glob("home/checkpoints/*")) == []
 
 

@@ -59,7 +59,7 @@ def test_a_table_may_be_zipped_alone(build_quarters, new_folder):
         archive.write(folder / "conditions.csv", "conditions.csv")
     (folder / "conditions.csv").unlink()
     assert build_quarters(folder).of("bystander", "label") == {"2014-03-31": 1}
-    assert len(fingerprint(folder)) == 64
+    assert len(fingerprint(folder, load_study())) == 64
 
 
 def test_links_that_run_in_circles_are_not_followed(tmp_path):

@@ -65,7 +65,7 @@ def evaluate_issued(scores: pd.DataFrame, records: Path, study: Study, work: Pat
         tested,
         matched.quality | as_json(findings),
         out,
-        data_fingerprint=fingerprint(records),
+        data_fingerprint=fingerprint(records, study),
         threshold=float(flagged.min()) if has_threshold else None,
         hazard_left=hazard_left / hazard_left.max(),
         in_points=in_points,

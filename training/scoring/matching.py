@@ -42,7 +42,7 @@ def match(scores: pd.DataFrame, data: Path, study: Study, work: Path) -> Matched
     """`scores` are as `read_scores` gives them, with `since`: the days from the index date to the list's."""
     has_dates = bool(scores["index_date"].notna().all())
     # A time of day, or a label from the study's file, is known only to the study's own index.
-    is_own_index = bool(study.table or study.index.kind.is_timed or study.index.path)
+    is_own_index = bool(study.table or study.index.kind.is_timed or study.index.path or "index" in study.views)
     has_labels = not is_own_index and bool(scores["given_label"].notna().all())
     if not (has_dates or study.table):
         raise InputError(

@@ -20,6 +20,7 @@ from heartline.training.scoring import payloads
 from heartline.training.scoring.input_checks import FeatureRequests
 from heartline.training.scoring.raw_records import RecordScorer, holds_records, is_bundle
 from heartline.training.scoring.table_requests import TableRequests
+from heartline.training.scoring.view_requests import ViewRequests
 
 MAX_MEGABYTES = 6  # an endpoint's own limit, and batch transform's default
 CSV, JSON, JSON_LINES = FORMATS = ("text/csv", "application/json", "application/jsonlines")
@@ -49,6 +50,8 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
         records = RecordScorer(model)
         weakref.finalize(app, records.close)
         requests, answer_records = FeatureRequests(model), records.answer
+    views = ViewRequests.of(model, study)
+    views_of_rows = views if study.table else None
 
     @app.route("/ping", methods=["GET", "POST"])
     def ping() -> str:
@@ -74,12 +77,15 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
         body: Any = None if sent == CSV else payloads.parse_json(text, lines=sent == JSON_LINES)
         if sent == FHIR and not is_bundle(body):
             raise InputError("Send a FHIR Bundle that holds the Patient and all their records.")
-        if holds_records(body):
+        if holds_records(body) or (views and views.holds_tables(body)):
             if accepted and not accepted.best_match([JSON, FHIR]):
                 abort(406, f"The answer to records is JSON. Set Accept to {JSON}.")
-            return jsonify(answer_records(body, text))
-        payload = requests.csv.read(text, in_batch) if sent == CSV else payloads.json_rows(body)
-        risks = requests.risks(payload.rows).tolist()
+            if views_of_rows:
+                return jsonify(views_of_rows.answer_table(body))
+            # A bundle has FHIR's own shape, whatever the model was trained on.
+            return jsonify(answer_records(views.as_records(body) if views and not is_bundle(body) else body, text))
+        payload = (views_of_rows or requests).csv.read(text, in_batch) if sent == CSV else payloads.json_rows(body)
+        risks = requests.risks(views_of_rows.as_rows(payload.rows) if views_of_rows else payload.rows).tolist()
         # Batch transform joins input to output line by line, so there a header needs a line too.
         return Response(_answer(risks, wanted, header=in_batch and payload.has_header), mimetype=wanted)
 

@@ -23,7 +23,8 @@ class DuckDbFile:
 
     def batches(self, selection: Selection, size: int) -> Batches:
         types = self._types(selection.table)
-        columns = ", ".join(_as_text(name, types[name]) for name in selection.columns)
+        convert = _with_type if selection.keeps_types else _as_text
+        columns = ", ".join(convert(name, types[name]) for name in selection.columns)
         result = self._connection.execute(f"SELECT {columns} FROM {self._named(selection.table)}")
         while rows := result.fetchmany(size):
             yield rows
@@ -34,6 +35,10 @@ class DuckDbFile:
     def _named(self, table: str) -> str:
         """With its catalogue, since cdm.person is ambiguous in a file cdm.duckdb that has a schema cdm."""
         return quoted(self._catalog, self._schema, table)
+
+
+def _with_type(column: str, kind: str) -> str:
+    return f"{quoted(column)}::TIMESTAMP" if kind.startswith("TIMESTAMP") else quoted(column)
 
 
 def _as_text(column: str, kind: str) -> str:

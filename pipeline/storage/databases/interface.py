@@ -12,6 +12,7 @@ class Selection:
     table: str
     columns: list[str]
     dates: Collection[str]  # those of the columns that hold a day or a time
+    keeps_types: bool = False  # a view needs them, where a reader takes text
 
 
 class Database(Protocol):

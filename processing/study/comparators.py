@@ -1,0 +1,25 @@
+"""The study's `[comparators]`: the rivals that are reported beside the model."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from heartline.processing.study.user_function import Function, UserFunction
+
+
+class Comparator(UserFunction):
+    """An existing score, built in or in SQL, or an estimator that is fitted in each fold."""
+
+    sql: str | None = Field(None, min_length=1)
+    score: Literal["charlson", "elixhauser", "lace"] | None = None
+    estimator: Function | None = None
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        if [self.sql, self.score, self.estimator].count(None) != 2:
+            raise ValueError("give exactly one of `sql`, `score` and `estimator`")
+        return self
+
+    @property
+    def reference(self) -> str | None:
+        return self.estimator
