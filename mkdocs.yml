@@ -75,6 +75,7 @@ nav:
   - Reference:
       - records.md
       - table.md
+      - views.md
       - study.md
       - pipeline.md
       - findings.md
