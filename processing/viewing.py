@@ -21,9 +21,8 @@ from heartline.common.text import listed
 from heartline.processing.engine.sandbox import seal
 from heartline.processing.engine.shard import Shard, open_shard
 from heartline.processing.features.index_file import stage_index
-from heartline.processing.readers.columns import Options, find_column, matches
 from heartline.processing.readers.files import File, list_files, unpacked
-from heartline.processing.readers.recognition import ONE_TABLE, describe_files
+from heartline.processing.readers.recognition import ONE_TABLE, STAGED, describe_files
 from heartline.processing.readers.source import Format
 from heartline.processing.sources import Data, DataFiles, find_files
 from heartline.processing.study import Study
@@ -32,6 +31,7 @@ from heartline.processing.views.macros import Spelling, create_macros, find_spel
 from heartline.processing.views.plan import RAW, Plan
 from heartline.processing.views.raw_files import RawFiles
 from heartline.processing.views.raw_tables import RawTable, Types, load_table
+from heartline.processing.views.results import Blanks, count_blanks, describe_results, on_blanks, on_sizes
 from heartline.processing.views.roles import (
     INDEX,
     SCORES,
@@ -42,11 +42,8 @@ from heartline.processing.views.roles import (
     plan_for,
     tabular_formats,
 )
-from heartline.processing.views.running import result, run_views, run_without_outcomes, write_result
-from heartline.processing.views.trials import Tested, run_trials
-
-_DAYS_A_ROW_MAY_GATHER = 90
-_NOT_COMPARED = ("until", "visit", "description")  # a stay's end comes later, and ids may be numbered by the view
+from heartline.processing.views.running import run_views, run_without_outcomes, write_result
+from heartline.processing.views.trials import run_trials
 
 
 class ViewsProfile(BaseModel):
@@ -56,7 +53,9 @@ class ViewsProfile(BaseModel):
 
     digest: str = ""  # of the views
     columns: dict[str, Types] = {}
+    whole_numbers: dict[str, list[str]] = {}  # by table: the columns of text that held nothing else
     spelling: Spelling = Spelling()
+    blanks: Blanks = {}
 
     @classmethod
     def stored(cls, profile: Mapping[str, Any] | None, study: Study) -> "ViewsProfile":
@@ -110,7 +109,7 @@ def viewed(
     stored = list_files(data)
     with scratch_folder() as folder:
         if account := next((file for file in stored if file.name == STAGED_VIEWS), None):
-            yield _staged(data, stored, account, study, folder)
+            yield _staged(stored, account, study, folder)
         else:
             yield _made(
                 data, RawFiles(unpacked(stored)), study, ViewsProfile.stored(profile, study), is_scoring, folder
@@ -135,19 +134,33 @@ def _made(
         else:
             sizes = run_views(shard, plan)
         results = {name: _written(shard, name, folder) for name in wanted if name in sizes}
-        findings = list(_on_sizes(plan, tables, sizes, results, is_scoring))
+        described = describe_results(shard, study, format, results)
+        blanks = count_blanks(shard, described)
+        findings = [*on_sizes(plan, tables, sizes, results, is_scoring), *on_blanks(blanks, trained.blanks, sizes)]
         if not trained.digest and not is_scoring:
-            findings += run_trials(shard, plan, tables, dict(_tested(shard, study, format, results)))
-    columns = {name: table.types for name, table in tables.items()}
-    profile = trained if trained.digest else ViewsProfile(digest=_digest(study), columns=columns, spelling=spelling)
+            findings += run_trials(shard, plan, tables, described)
+    profile = trained if trained.digest else _new_profile(study, tables, spelling, blanks)
     if index := results.pop(INDEX, None):
         study = study.model_copy(update={"index": study.index.with_path(Path(index.location))})
     read = {file.name for parts in raw_files.values() for file in parts}
     with_results = _with_results(data, files, format, results, read)
+    in_use = [file for parts in (*raw_files.values(), *with_results.tables.values()) for file in parts]
+    if unread := files.unread_sheets(in_use):
+        findings.append(found(rules.SHEETS_UNREAD, sheets=unread))
     # A few patients' dates seldom show their order, and a view may pass them on as they are written.
     if is_scoring and all(name in results for name, parts in with_results.tables.items() if parts):
         study = study.model_copy(update={"date_order": spelling.date_order})
     return Viewed(with_results, study, _rows(plan, tables, sizes), findings, profile)
+
+
+def _new_profile(study: Study, tables: Mapping[str, RawTable], spelling: Spelling, blanks: Blanks) -> ViewsProfile:
+    return ViewsProfile(
+        digest=_digest(study),
+        columns={name: table.types for name, table in tables.items()},
+        whole_numbers={name: table.whole_numbers for name, table in tables.items()},
+        spelling=spelling,
+        blanks=blanks,
+    )
 
 
 def viewed_scores(scores: list[Path], data: Path, study: Study, folder: Path) -> Path:
@@ -193,7 +206,8 @@ def _sandbox(
         seal(shard.connection)
         tables = {}
         for name, parts in files.items():
-            tables[name] = load_table(shard, name, parts, partial(plan.may_use, name), trained.columns.get(name, {}))
+            as_trained = RawTable(0, trained.columns.get(name, {}), trained.whole_numbers.get(name, []))
+            tables[name] = load_table(shard, name, parts, partial(plan.may_use, name), as_trained)
         spelling = find_spelling(shard, tables, study.date_order, trained.spelling)
         create_macros(shard, spelling)
         yield shard, tables, spelling
@@ -240,36 +254,7 @@ def _rows(plan: Plan, tables: Mapping[str, RawTable], sizes: Mapping[str, int]) 
     }
 
 
-def _on_sizes(
-    plan: Plan, tables: Mapping[str, RawTable], sizes: Mapping[str, int], read: Collection[str], is_scoring: bool
-) -> Iterator[Finding]:
-    rows_in = {f"{RAW}.{name}": table.rows for name, table in tables.items()}
-    yield found(rules.VIEWS_RAN, rows_in=rows_in, rows_out=sizes)
-    for name in read:
-        if not sizes[name] and not is_scoring:  # at scoring, the checks of the feeds know what to expect
-            yield found(rules.VIEW_EMPTY, name, view=name)
-
-
-def _tested(shard: Shard, study: Study, format: Format | None, names: Collection[str]) -> Iterator[tuple[str, Tested]]:
-    """The columns of each view that must depend on nothing but the patient's past."""
-    if table := study.table:
-        header = list(shard.columns(result(TABLE)))
-        if not (patient := find_column(header, table.patient or "")):
-            return
-        day = find_column(header, table.date or "")
-        unused = [*table.ignore, *filter(None, (patient, day, table.label, table.days, table.event, table.death))]
-        inputs = [name for name in header if not any(matches(name, each) for each in unused)]
-        yield TABLE, Tested(patient, inputs, day, _DAYS_A_ROW_MAY_GATHER, may_lose_rows=True)
-    for columns in format.columns if format else ():
-        if columns.table in names:
-            header = list(shard.columns(result(columns.table)))
-            places = columns.renamed_by(Options(study.columns)).found_in(header)
-            roles = {role: header[place] for role, (place, *_) in places.items() if role not in _NOT_COMPARED}
-            if patient := roles.pop("patient_id", None):
-                yield columns.table, Tested(patient, list(roles.values()), roles.get("time"))
-
-
-def _staged(data: Path | str, stored: list[File], account: File, study: Study, folder: Path) -> Viewed:
+def _staged(stored: list[File], account: File, study: Study, folder: Path) -> Viewed:
     with account.open() as stream:
         content = json.loads(stream.read())
     profile = ViewsProfile.stored({"views": content["profile"]}, study)
@@ -280,4 +265,6 @@ def _staged(data: Path | str, stored: list[File], account: File, study: Study, f
             shutil.copyfileobj(stream, copy)
         study = study.model_copy(update={"index": study.index.with_path(folder / STAGED_INDEX)})
     findings = [from_entry(entry) for entry in content["findings"]]
-    return Viewed(replace(find_files(data), others=[]), study, content["rows"], findings, profile)
+    format = ONE_TABLE if study.table else STAGED
+    tables = {format: [file for file in stored if file.name not in (STAGED_VIEWS, STAGED_INDEX)]}
+    return Viewed(DataFiles(format, tables, []), study, content["rows"], findings, profile)

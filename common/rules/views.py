@@ -3,17 +3,31 @@
 from heartline.common.rules.register import ALARM, CAUTION, NOTE, decision, rule
 
 VIEWS_RAN = rule("views", NOTE, "The views read these rows: {rows_in:counts}. They gave these: {rows_out:counts}.")
-VIEW_EMPTY = rule("view-empty", CAUTION, "The view '{view}' gives no rows. Check its joins and its WHERE.")
+VIEW_EMPTY = rule(
+    "view-empty",
+    CAUTION,
+    "The view '{view}' gives no rows.",
+    "So the rows of {lost:list} count for nothing.",
+    "There are none in {empty:list}.",
+    "Check its joins and its WHERE.",
+)
+VIEW_BLANKS = rule(
+    "view-blanks",
+    ALARM,
+    "The view '{view}' leaves {column} empty in {share:.0%} of its rows, and in training it was mostly filled. The raw "
+    "values may now be written otherwise than its SQL expects.",
+)
+SHEETS_UNREAD = rule("sheets-unread", NOTE, "No view reads the filled sheets with these numbers: {sheets:groups}.")
 VIEWS_TESTED = decision(
     "views-tested",
-    "The views were run again on some patients of {by_patient:list}.",
+    "To find leaks, the views were run again on some patients of {by_patient:list}.",
     "They were also run on the earlier rows of {by_date:list}.",
-    "A leak through any other table, or within one raw row, cannot be found that way.",
+    "No column of patients was found in {untested:list}, so a leak through those would not show.",
 )
 VIEWS_UNTESTED = rule(
     "views-untested",
     NOTE,
-    "The views could not be tested for leaks, since no raw table has a column with the patients' ids as they are read. "
+    "The views could not be tested for leaks, which needs a raw column with the patients' ids as they are read. "
     "Check yourself that nothing is dated before it was known.",
 )
 VIEW_MIXES_PATIENTS = rule(

@@ -18,7 +18,7 @@ from heartline.processing.study import Study
 from heartline.processing.text_table import TextTable
 
 _LABELS = ("boolean_value", "integer_value", "float_value", "categorical_value")  # a MEDS label is in one of these
-_COLUMNS = Columns(
+INDEX_COLUMNS = Columns(
     "index",
     {
         "patient_id": ("patient_id", "subject_id", "PATIENT", "person_id"),
@@ -35,7 +35,7 @@ _SCHEMA = pa.schema(
 
 def read_index_dates(shard: Shard, path: Path, study: Study, exact_ids: bool) -> pa.Table:
     """The distinct rows, in order. With `exact_ids`, as for FHIR, the id 12.0 is not read as 12."""
-    table = _one_cohort(TextTable.read(_files(path), _COLUMNS), path.name, study.index.cohort)
+    table = _one_cohort(TextTable.read(_files(path), INDEX_COLUMNS), path.name, study.index.cohort)
     ids = table.given("patient_id") if exact_ids else plain_ids(table.given("patient_id"))
     times = moments(shard, table.given("clock").fillna(table.given("time")), study, f"index file {path.name}")
     name = next((name for name in _LABELS if table.given(name).notna().any()), None)

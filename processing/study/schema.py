@@ -320,7 +320,9 @@ class Study(Section):
             if name not in self.conditions:
                 raise ValueError(f"[population] names '{name}', but there is no [conditions.{name}]")
         if self.table and any(each.score == "lace" for each in self.comparators.values()):
-            raise ValueError("LACE needs dated stays and visits. For a table, write it in `sql` from your columns")
+            raise ValueError(
+                "the score lace needs dated stays and visits. For a table, write it in `sql` from your columns"
+            )
         if self.contact == "reading" and not self.measurements:
             raise ValueError(f'at = "{self.index.at}" needs a measurement')
         return self

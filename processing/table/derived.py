@@ -22,9 +22,18 @@ from heartline.processing.text_table import TextTable
 
 
 def derive(
-    shard: Shard, table: TextTable, profile: TableProfile, typed: TypedRows, study: Study, people: pd.Series | None
+    shard: Shard,
+    table: TextTable,
+    profile: TableProfile,
+    typed: TypedRows,
+    study: Study,
+    people: pd.Series | None,
+    is_new: bool = False,
 ) -> pd.DataFrame:
-    """A column for each expression and score, for every row. Rows to score have no `people`, and need only `where`."""
+    """A column for each expression and score, for every row. Rows to score have no `people`, and need only `where`.
+
+    The table `is_new` unless a trained model is being applied to it.
+    """
     if table.staged:  # they may rest on columns that were not staged
         return table.staged.derived
     derived, expressions = pd.DataFrame(index=table.cells.index), row_sql.population(study)
@@ -35,6 +44,11 @@ def derive(
                 derived[COMPARATOR + name] = _score(table, profile, comparator.score, study)
     if expressions:
         facts = dict(_facts(shard, table, profile, typed, row_sql.names_in(expressions)))
+        if absent := [name for name in facts if is_new and name.endswith(":count") and not facts[name].any()]:
+            raise InputError(
+                f'The study\'s SQL reads "{min(absent)}", which no row has. A diagnosis is named in ICD-10 with its '
+                'dot, or by its category, as in "icd10/I50.9:count" or "icd10/I50:count".'
+            )
         rows = pa.Table.from_pandas(pd.DataFrame(facts, table.cells.index).assign(_row=0), preserve_index=False)
         for each in expressions:
             derived[each.column] = row_sql.evaluate(each, rows).to_pandas().set_axis(derived.index)

@@ -50,7 +50,8 @@ def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]
         typed = typed_rows(shard, table, columns, study, with_outcomes=True)
         _check_faults(table, typed, columns, study)
         people = _people(table, columns, typed)
-        rows, flow = _eligible(typed, derive(shard, table, columns, typed, study, people), study, sample)
+        derived = derive(shard, table, columns, typed, study, people, is_new=not job.profile)
+        rows, flow = _eligible(typed, derived, study, sample)
         codes, past_cap = _at_positions(typed.codes, rows), 0
         rows = _finished(_with_twins(rows, people).reset_index(drop=True), study)
         if vocabulary is None:
@@ -83,7 +84,7 @@ def stage(data: Data, draft: Path, study: Study) -> None:
         _check_faults(table, typed, columns, study)
         people = _people(table, columns, typed)
         cells = harmless_cells(shard, table, columns, typed, people, study)
-        derived = derive(shard, table, columns, typed, study, people)
+        derived = derive(shard, table, columns, typed, study, people, is_new=True)
     table.stage(cells, StagedFacts(table.header, columns.model_dump(mode="json"), typed.faults, people, derived), draft)
 
 

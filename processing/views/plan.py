@@ -62,6 +62,10 @@ class Plan:
     def raw_tables(self) -> list[str]:
         return sorted({table for view in self.views for table in view.raw_tables})
 
+    def behind(self, name: str) -> list[str]:
+        """The raw tables that a view reads, by itself or through other views."""
+        return Plan.of({view.name: view.sql for view in self.views}, [name]).raw_tables
+
     def reader_of(self, table: str) -> str:
         return next(view.name for view in self.views if table in view.raw_tables)
 

@@ -56,12 +56,11 @@ class RawFiles:
     files: list[File]
 
     @cached_property
-    def _sheets(self) -> dict[str, list[File]]:
-        found: dict[str, list[File]] = {}
+    def _sheet_names(self) -> dict[str, list[str]]:
+        found = {}
         for file in (file for file in self.files if file.has_ending(".xlsx")):
             with file.open() as stream:
-                for sheet in sheets_as_csv(stream, file.name):
-                    found.setdefault(sql_name(sheet), []).append(replace(file, sheet=sheet))
+                found[file.name] = list(sheets_as_csv(stream, file.name))
         return found
 
     def of(self, table: str) -> list[File]:
@@ -70,10 +69,30 @@ class RawFiles:
         files = [by_name[name] for name in named(by_name, table)]
         if files and not any(file.has_ending(".xlsx") for file in files):
             return files
-        sheets = self._sheets.get(sql_name(table), [])
+        sheets = [
+            replace(by_name[book], sheet=sheet)
+            for book, names in self._sheet_names.items()
+            for sheet in names
+            if sql_name(sheet) == sql_name(table)
+        ]
         # A workbook labs.xlsx may have a sheet Labs beside its notes.
         chosen = {sheet.name: sheet for sheet in sheets}
         return [chosen.get(file.name, file) for file in files] or sheets
+
+    def unread_sheets(self, read: Collection[File]) -> dict[str, list[int]]:
+        """By workbook, the places of the filled sheets that are not read. A sheet's name could be a patient's."""
+        chosen, unread = {(file.name, file.sheet) for file in read if file.sheet}, dict[str, list[int]]()
+        for book in sorted({name for name, _ in chosen}):
+            for place, sheet in enumerate(self._sheet_names[book], 1):
+                if (book, sheet) in chosen:
+                    continue
+                if any(re.fullmatch(rf"{sql_name(other)}_?\d+", sql_name(sheet)) for _, other in chosen if other):
+                    raise InputError(
+                        f"The filled sheet {place} of {book} is named as if it continued another, and its rows would "
+                        f"be missed. Add raw.{sql_name(sheet)} to the view with UNION ALL BY NAME, or rename the sheet."
+                    )
+                unread.setdefault(book, []).append(place)
+        return unread
 
     def only_table(self) -> list[File]:
         """The one file that could be a table, if there is just one."""

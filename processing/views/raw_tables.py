@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress
 
 import duckdb
 import pyarrow as pa
@@ -28,6 +29,7 @@ Types = dict[str, str]  # SQL's, by column
 class RawTable:
     rows: int
     types: Types
+    whole_numbers: list[str]  # the columns of text that hold nothing else
 
 
 def raw(table: str) -> str:
@@ -35,14 +37,14 @@ def raw(table: str) -> str:
 
 
 def load_table(
-    shard: Shard, table: str, files: list[File], is_wanted: Callable[[str], bool], trained: Mapping[str, str]
+    shard: Shard, table: str, files: list[File], is_wanted: Callable[[str], bool], as_trained: RawTable
 ) -> RawTable:
     """Load the wanted columns, in the files' order of rows.
 
-    `trained` has the columns as a model's views first saw them. A later table gets their names and types, so that
-    the same SQL means the same, whether the table comes as CSV, from a database or in a request.
+    `as_trained` has the columns as a model's views first saw them. A later table gets their names and types, so
+    that the same SQL means the same, whether the table comes as CSV, from a database or in a request.
     """
-    header, declared = list[str](), Types()
+    header, declared, trained = list[str](), Types(), as_trained.types
     for file in files:
         for block in _parquet_blocks(file, declared) if file.is_parquet else _text_blocks(file):
             names = [find_column(trained, name) or name for name in block.column_names]
@@ -61,8 +63,14 @@ def load_table(
         is_other_family = name in trained and (trained[name] == TEXT) != (as_declared == TEXT)
         if (wanted := trained[name] if is_other_family else as_declared) != kind:
             _convert(shard, table, name, kind, wanted)
-    [(rows,)] = shard.run(f"SELECT count(*) FROM {raw(table)}")
-    return RawTable(rows, _types(shard, table))
+    types = _types(shard, table)
+    for column in map(quoted, types.keys() & as_trained.whole_numbers):  # pandas writes 2.0 once a column has a gap
+        whole = rf"regexp_replace({column}, '^(\d+)[.,]0+$', '\1')"
+        shard.run(f"UPDATE {raw(table)} SET {column} = {whole} WHERE {column} <> {whole}")
+    texts = [name for name, kind in types.items() if kind == TEXT]
+    tests = [rf"bool_and(regexp_full_match({quoted(name)}, '\d+'))" for name in texts]
+    [(rows, *are_whole)] = shard.run(f"SELECT {', '.join(['count(*)', *tests])} FROM {raw(table)}")
+    return RawTable(rows, types, list(compress(texts, are_whole)))
 
 
 def _text_blocks(file: File) -> Iterator[pa.Table]:

@@ -102,7 +102,9 @@ def _errors_naming(view: View) -> Iterator[None]:
     except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
         words = str(error).splitlines()[0].rstrip(".! ")
         advice = f" {_HOW_TO_CONVERT}" if "VARCHAR" in words else ""
-        raise InputError(f"The SQL of the view '{view.name}' is wrong: {words}.{advice}") from None
+        if re.search("(?i)column.*(not found|does not)|does not have a column", words):
+            advice = " If the file has that column, remove any line above its header that fills most columns."
+        raise InputError(f"The view '{view.name}' does not fit its tables: {words}.{advice}") from None
     except (duckdb.OutOfMemoryException, duckdb.IOException, duckdb.InterruptException):
         raise  # these are the shard's to explain
     except duckdb.Error as error:

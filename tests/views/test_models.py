@@ -7,6 +7,7 @@ import pytest
 
 import heartline
 from heartline.common.errors import InputError
+from heartline.processing.viewing import viewed
 from heartline.training.scoring.serve import create_app
 from tests.views.hospital import admissions, recipe
 
@@ -62,6 +63,25 @@ def test_a_request_in_the_raw_shape_gets_the_batchs_risk(model, wide):
     assert "views take admissions" in post({"admissions": rows, "labs": rows}).json["error"]
     lacking = post({"admissions": [{key: cell for key, cell in row.items() if key != "sodium"} for row in rows]})
     assert lacking.status_code == 400 and "sodium" in lacking.json["error"]
+
+
+def test_values_that_are_written_otherwise_are_mended_or_raise_an_alarm(wide, tmp_path):
+    study = recipe("admissions")
+    study["views"]["patients"] = study["views"]["patients"].replace(
+        "(sex,", "(CASE sex WHEN '1' THEN 'M' WHEN '2' THEN 'F' END,"
+    )
+    coded = wide[:300].assign(sex=wide.sex.map({"M": 1, "F": 2}))
+    settings = heartline.load_study(study)
+
+    def scored(table, profile=None):
+        table.to_csv(tmp_path / "admissions.csv", index=False)
+        with viewed(tmp_path, settings, profile, is_scoring=True) as views:
+            sexes = set(pd.read_parquet(views.data.tables["patients"][0].location).GENDER.dropna())
+            return sexes, [each.id for each in views.findings if each.level == "alarm"], views.added_to({"profile": {}})
+
+    profile = scored(coded)[2]["profile"]
+    assert scored(coded.astype({"sex": float}), profile)[:2] == ({"M", "F"}, [])
+    assert scored(wide[:300], profile)[:2] == (set(), ["view-blanks:patients:GENDER"])
 
 
 def test_other_records_and_scores_are_judged_through_views(model, wide, tmp_path):

@@ -139,30 +139,80 @@ def test_a_misspelt_view_is_refused_and_data_in_no_known_shape_points_to_the_rec
         heartline.features(as_frames(tmp_path))
 
 
-def findings_of(**views):
+def alarms_of(data, views):
     study = recipe("admissions")
-    study = heartline.load_study(study | {"views": study["views"] | views})
-    with local_folder(admissions(), study) as folder, viewed(folder, study) as found:
+    study = heartline.load_study({"views": study["views"] | views})
+    with local_folder(data, study) as folder, viewed(folder, study) as found:
         return {each.id for each in found.findings if each.level == "alarm"}
 
 
-READING = "SELECT mrn AS PATIENT, {day} AS DATE, 'x' AS CODE, {value} AS VALUE, '' AS UNITS FROM raw.admissions {rest}"
+def reading(value, day="discharged", rest=""):
+    sql = f"SELECT mrn AS PATIENT, {day} AS DATE, 'x' AS CODE, {value} AS VALUE, '' AS UNITS FROM raw.admissions {rest}"
+    return {"observations": sql}
+
+
+FUTURE = "view-uses-future:observations"
+LATER_STAY = "QUALIFY lead(admitted) OVER (PARTITION BY mrn ORDER BY admitted) IS NOT NULL"
+PATIENTS = recipe("admissions")["views"]["patients"]
 
 
 @pytest.mark.parametrize(
-    ("day", "value", "rest", "alarm"),
+    ("views", "alarm"),
     [
-        ("discharged", "max(sodium) OVER (PARTITION BY mrn ORDER BY admitted)", "", None),
-        ("discharged", "max(sodium) OVER (PARTITION BY mrn)", "", "view-uses-future"),
-        ("discharged", "lead(sodium) OVER (PARTITION BY mrn ORDER BY admitted)", "", "view-uses-future"),
-        ("min(admitted) OVER (PARTITION BY mrn)", "sodium", "", "view-uses-future"),
-        ("discharged", "sodium", "QUALIFY admitted = max(admitted) OVER (PARTITION BY mrn)", "view-uses-future"),
-        ("discharged", "sodium - avg(sodium) OVER (PARTITION BY sex)", "", "view-mixes-patients"),
+        (reading("max(sodium) OVER (PARTITION BY mrn)"), FUTURE),
+        (reading("sodium", day="min(admitted) OVER (PARTITION BY mrn)"), FUTURE),
+        (reading("sodium", rest=LATER_STAY), FUTURE),
+        (reading("as_date(discharged) - as_date(admitted)", day="admitted"), FUTURE),
+        (reading("as_date(died_on) - as_date(discharged)"), FUTURE),
+        (reading("sodium - avg(sodium) OVER (PARTITION BY sex)"), "view-mixes-patients:observations"),
+        ({"patients": f"{PATIENTS} HAVING count(*) > 2"}, "view-uses-future:patients"),
+        (
+            {"index": f"SELECT mrn AS patient_id, discharged AS index_date FROM raw.admissions {LATER_STAY}"},
+            "view-uses-future:index",
+        ),
     ],
 )
-def test_a_view_that_carries_the_future_or_other_patients_into_a_row_raises_an_alarm(day, value, rest, alarm):
-    found = findings_of(observations=READING.format(day=day, value=value, rest=rest))
-    assert found == ({f"{alarm}:observations"} if alarm else set())
+def test_a_view_that_carries_the_future_or_other_patients_into_a_row_raises_an_alarm(views, alarm):
+    assert alarms_of(admissions(150), views) == {alarm}
+
+
+def test_sound_views_raise_none_though_every_table_numbers_its_rows_from_1():
+    wide = admissions(150)
+    people = wide.drop_duplicates("mrn").assign(id=range(1, 151), dob="1950-01-01", left="31/12/2021")
+    stays = wide.assign(id=range(1, len(wide) + 1), who=wide.mrn.map(people.set_index("mrn").id))
+    data = {
+        "people": people[["id", "dob", "sex", "died_on", "left"]],
+        "stays": stays[["id", "who", "admitted", "discharged", "sodium"]],
+        "dx": pd.DataFrame({"id": stays.id, "stay_id": stays.id, "code_id": stays.id % 7 + 1}),
+        "codes": pd.DataFrame({"id": range(1, 8), "code": [f"I1{n}" for n in range(7)]}),
+    }
+    views = {
+        "patients": "SELECT id AS Id, dob AS BIRTHDATE, died_on AS DEATHDATE, sex AS GENDER FROM raw.people",
+        "encounters": "SELECT id AS Id, who AS PATIENT, admitted AS START, discharged AS STOP FROM raw.stays",
+        "conditions": """SELECT who AS PATIENT, discharged AS START, code
+            FROM raw.dx JOIN raw.stays ON stay_id = stays.id JOIN raw.codes ON code_id = codes.id""",
+        "observations": """SELECT who AS PATIENT, admitted AS DATE, 'x' AS CODE, '' AS UNITS,
+                max(sodium) OVER (PARTITION BY who ORDER BY admitted) AS VALUE
+            FROM raw.stays JOIN raw.people ON who = people.id WHERE admitted <= strptime("left", '%d/%m/%Y')""",
+    }
+    study = heartline.load_study({"views": views})
+    with local_folder(data, study) as folder, viewed(folder, study) as found:
+        _, tested = found.findings
+    assert tested.data == {"by_patient": ["people", "stays"], "by_date": ["stays"], "untested": ["codes", "dx"]}
+
+
+def test_a_sheet_that_no_view_reads_is_named_by_its_place(tmp_path):
+    def notes(*sheets):
+        with pd.ExcelWriter(tmp_path / "export.xlsx") as book:
+            for name in sheets:
+                LABS.to_excel(book, sheet_name=name, index=False)
+        study = heartline.load_study({"table": {"label": "y"}, "views": {"table": "FROM raw.labs"}})
+        with viewed(tmp_path, study) as found:
+            return [each.data for each in found.findings if each.rule == "sheets-unread"]
+
+    assert notes("Labs", SECRET) == [{"sheets": {"export.xlsx": [2]}}]
+    with pytest.raises(InputError, match=r"sheet 2 of export\.xlsx is named as if it continued"):
+        notes("Labs", "Labs (2)")
 
 
 @pytest.mark.parametrize(("window", "alarms"), [("ORDER BY admitted", 0), ("", 1)])
@@ -213,3 +263,21 @@ def test_a_table_with_no_view_is_read_as_it_is_in_its_own_order_of_dates(tmp_pat
     rows = heartline.features(tmp_path, study=study, quiet=True)
     assert rows.index_date.tolist() == [date(2020, 3, 25), date(2020, 4, 3)] and rows.age.tolist() == [70, 70]
     assert any("notes.csv" in each for each in rows.attrs["quality"]["warnings"])
+
+
+def test_a_staged_table_keeps_what_sql_made_of_its_ignored_columns_and_not_those(tmp_path):
+    admissions(150).to_csv(tmp_path / "stays.csv", index=False)
+    keys = {
+        "table": {"label": "y", "patient": "mrn", "ignore": ["sodium", "name"]},
+        "views": {"table": "SELECT mrn, name, age, sodium, as_number(creatinine) > 1.3 AS y FROM raw.stays"},
+        "population": {"where": "sodium > 130"},
+        "subgroups": {"who": "name"},
+        "comparators": {"low": {"sql": "-sodium"}},
+    }
+    study = heartline.load_study(keys)
+    stage(tmp_path / "stays.csv", tmp_path / "staged", study)
+    direct, staged = (process(tmp_path / each, tmp_path / f"from {each}", study) for each in ("stays.csv", "staged"))
+    rows = [pd.read_parquet(tmp_path / f"from {each}/features.parquet") for each in ("stays.csv", "staged")]
+    pd.testing.assert_frame_equal(*rows)
+    assert direct == staged and rows[0].comparator_low.max() == -131
+    assert SECRET not in pd.read_parquet(tmp_path / "staged/heartline-table.parquet").to_csv()
