@@ -42,11 +42,41 @@ class Postgres(SqlDatabase):
     def __init__(self, connection: sa.Connection, schema: str | None) -> None:
         # One snapshot for all tables, so that a load under way cannot give events whose patient is missing.
         connection.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
+        if connection.dialect.driver == "psycopg":
+            _read_any_date(connection.connection.driver_connection)
         super().__init__(connection, schema)
 
     def table_names(self) -> set[str]:
         foreign = self._inspector.get_foreign_table_names(self._schema)  # type: ignore[attr-defined]
         return {*super().table_names(), *self._inspector.get_materialized_view_names(self._schema), *foreign}
+
+
+def _read_any_date(driver: Any) -> None:
+    """PostgreSQL has dates that Python lacks. `infinity` is its way to leave an end open, so that is an empty cell.
+
+    Any other, such as one in the year 20211, is passed on as text. The readers then set its row aside.
+    """
+    from psycopg import DataError, pq  # an optional extra
+    from psycopg.adapt import Loader
+
+    def lenient(usual: type[Loader]) -> type[Loader]:
+        class AnyDate(Loader):
+            def __init__(self, oid: int, context: Any = None) -> None:
+                super().__init__(oid, context)
+                self._usual = usual(oid, context)
+
+            def load(self, data: Any) -> Any:
+                try:
+                    return self._usual.load(data)
+                except DataError:
+                    text = bytes(data).decode()
+                    return None if text.endswith("infinity") else text
+
+        return AnyDate
+
+    for name in ("date", "timestamp", "timestamptz"):
+        oid = driver.adapters.types[name].oid
+        driver.adapters.register_loader(oid, lenient(driver.adapters.get_loader(oid, pq.Format.TEXT)))
 
 
 class Sqlite(SqlDatabase):
