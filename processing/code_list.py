@@ -65,7 +65,8 @@ def list_codes(data: Path | str, study: Study, words: Sequence[str] = ()) -> pd.
         texts = [(patients[name, "description", each.description], each.description) for each in own]
         shared = [each for each in texts if each[0] >= MIN_PATIENTS or source.format.name in ("omop", "meds")]
         written = sorted({each.unit.strip() for each in own if not is_null(each.unit)})
-        shown = [unit for unit in written if units.is_known(unit) or patients[name, "unit", unit] >= MIN_PATIENTS]
+        known = (unit for unit in written if units.is_known(unit) or patients[name, "unit", unit] >= MIN_PATIENTS)
+        shown = sorted(set(map(units.spelt, known)))
         domain = max(own, key=lambda each: each.rows).domain
         description = max(shared, default=(0, ""))[1]
         rows.append((name, description, domain, ", ".join(shown), count if count >= MIN_PATIENTS else None, use))
@@ -111,7 +112,8 @@ def _uses(codings: list[Coding], types: EventTypes, study: Study) -> list[str]:
             elif name.startswith(ENDS):
                 use = f"ends has_{name.removeprefix(ENDS)}"
             is_answer = coding.answer and name.removeprefix(ENDS) in study.conditions
-            uses.add(f"{use} (by its answer)" if is_answer else use)
+            is_translated = name in types.matches[coding.id].by_counterpart
+            uses.add(f"{use} (by its answer)" if is_answer else f"{use} (by a counterpart)" if is_translated else use)
     return sorted(uses)
 
 

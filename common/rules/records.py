@@ -39,6 +39,19 @@ VALUES_SET_ASIDE = rule(
     "Values that lie absurdly far from the others of their code were set aside ({values:count}), in {codes:list}. They "
     "may be placeholders such as 9999, or in another unit.",
 )
+VALUES_UNUSED = rule(
+    "values-unused",
+    CAUTION,
+    "Many values of these inputs went unused, since their unit cannot be converted to the input's own: "
+    "{inputs:counts}. 'heartline codes' shows their units. Correct those, or list the test as a measurement with "
+    "`factors`.",
+)
+RECORDS_SUPPRESSED = rule(
+    "records-suppressed",
+    CAUTION,
+    "The FHIR server says that it withheld some records, as for consent or a client's rights ({messages:count} times). "
+    "They count as never made.",
+)
 DAY_FIRST = decision("day-first", "In {tables:list}, dates such as 03/04/2021 were read with the day first.")
 DECIMAL_COMMA = decision("decimal-comma", "In {tables:list} the comma is a decimal mark, as the values show.")
 
@@ -49,6 +62,22 @@ LIKE_THE_OUTCOME = rule(
     CAUTION,
     "These codes are described like {outcome}, but the study does not count them: {codes:list}. 'heartline codes' "
     "shows them. Add those that mean it to the outcome's `local_codes`.",
+)
+DIAGNOSES_UNCODED = rule(
+    "diagnoses-uncoded",
+    CAUTION,
+    "Diagnoses with no code feed no input ({rows:count}). To count one, add its words to a condition's `local_codes`.",
+)
+OUTCOME_UNCODED = rule(
+    "outcome-uncoded",
+    ALARM,
+    "Diagnoses with no code, whose text reads like the outcome, were not counted as it ({rows:count}).",
+)
+NO_KNOWN_CODE = rule(
+    "no-known-code",
+    CAUTION,
+    "None of these records has a code that the model knows, so a risk rests on little more than age and sex. Check "
+    "their codes and code systems.",
 )
 PRECURSORS = rule(
     "precursors",

@@ -38,6 +38,8 @@ NO_DIAGNOSIS = "only suspected, ruled out, or a relative's"
 DATE_UNKNOWN = "date is recorded as unknown"
 SUPERSEDED = "replaced by a later version"
 DELETED = "deleted"
+GUESSED = "a machine's guess from a note"
+NOT_YET = "only intended, proposed or in preparation"
 
 LINE_BITS = 36  # the low bits of `origin`, which hold the line
 

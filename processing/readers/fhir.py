@@ -13,6 +13,7 @@ from heartline.processing.readers import tables
 from heartline.processing.readers.codings import VISIT, Coding, with_ingredients
 from heartline.processing.readers.columns import Options
 from heartline.processing.readers.extract import Block, Extract
+from heartline.processing.readers.fhir_completeness import Completeness
 from heartline.processing.readers.fhir_elements import Entry, entries
 from heartline.processing.readers.fhir_index import Indexer, ResourceIndex
 from heartline.processing.readers.fhir_resources import TABLES, Resources
@@ -39,10 +40,13 @@ class Text(NamedTuple):
     data: bytes
     is_line: bool
 
-    def entries(self) -> list[Entry] | None:
-        """None for a torn line."""
+    def entries(self, completeness: Completeness | None = None) -> list[Entry] | None:
+        """None for a torn line. `completeness` is shown what the text holds."""
         try:
-            return entries(_DECODER.decode(self.data.decode().removeprefix("\ufeff"))) if self.data.strip() else []
+            content = _DECODER.decode(self.data.decode().removeprefix("\ufeff")) if self.data.strip() else []
+            if completeness:
+                completeness.add(content, self.part.label)
+            return entries(content)
         except (ValueError, RecursionError):
             if self.is_line:
                 return None
@@ -101,9 +105,10 @@ def open_source(files_by_table: dict[str, list[File]], options: Options) -> Sour
         # Exports often name a file after its patient.
         label = file.name if _BY_TYPE.fullmatch(file.name) else f"JSON file {number} of {len(files)} in name order"
         whole[file] = FileRange(file, number, label)
-    indexer = Indexer(TABLES)
+    indexer, completeness = Indexer(TABLES), Completeness([*TABLES, "Medication"])
     for text in (text for part in whole.values() for text in part.texts()):
-        indexer.add(text.entries() or [], text.part.number, text.offset)
+        indexer.add(text.entries(completeness) or [], text.part.number, text.offset)
+    counts = completeness.checked()
     piece = partial(JsonPiece, index=indexer.index(), options=options)
     pieces: list[Piece] = []
     for run in tables.in_runs(files, BLOCK_BYTES * 4):
@@ -113,7 +118,7 @@ def open_source(files_by_table: dict[str, list[File]], options: Options) -> Sour
             pieces += [piece([FileRange(file, first.number, first.label, a, b)], b - a) for a, b in ranges]
         else:
             pieces.append(piece([whole[each] for each in run], sum(each.size for each in run)))
-    return Source(FORMAT, TABLES, pieces, _resolve)
+    return Source(FORMAT, TABLES, pieces, _resolve, counts)
 
 
 FORMAT = Format(

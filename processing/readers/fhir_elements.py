@@ -37,8 +37,8 @@ def entries(content: Any) -> list[Entry]:
         return [Entry("", {})]
     if content.get("resourceType") != "Bundle":
         return [Entry("", content)]
-    found, listed = [], content.get("entry") or []
-    for entry in (each for each in (listed if isinstance(listed, list) else [listed]) if isinstance(each, dict)):
+    found = []
+    for entry in objects_at(content, "entry"):
         if text_at(entry, "request", "method").upper() == "DELETE":
             kind, _, id = text_at(entry, "request", "url").partition("/_history")[0].rpartition("/")
             when = text_at(entry, "response", "lastModified") or text_at(content, "meta", "lastUpdated")
@@ -53,6 +53,19 @@ def text_at(element: Any, *path: str) -> str:
     for key in path:
         element = element.get(key) if isinstance(element, dict) else None
     return element if isinstance(element, str) else ""
+
+
+def objects_at(element: Any, key: str) -> list[Json]:
+    """The objects of an element that repeats."""
+    listed = element.get(key) if isinstance(element, dict) else None
+    return [each for each in (listed if isinstance(listed, list) else [listed]) if isinstance(each, dict)]
+
+
+def has_tag(resource: Json, word: str) -> bool:
+    if not (meta := resource.get("meta")):
+        return False
+    tags = (*objects_at(meta, "tag"), *objects_at(meta, "security"))
+    return any(word in (each.get("code"), each.get("display")) for each in tags)
 
 
 def identifiers(resource: Json) -> list[str]:
@@ -123,6 +136,14 @@ def codes(concept: Json | None) -> list[Code]:
     if not all(isinstance(part, str) for code in found for part in code):
         raise TypeError
     return sorted((code for code in found if code[1]), key=lambda code: system_name(code[0]) not in STANDARD_SYSTEMS)
+
+
+def uncoded_words(concept: Json | None) -> str | None:
+    """The words of a CodeableConcept that has no code, or only one which says that there is none. None for others."""
+    if any(not re.search("(?i)null-?flavor|data-absent-reason", system) for system, _ in codes(concept)):
+        return None
+    shown = (text_at(each, "display") for each in objects_at(concept, "coding") if not each.get("code"))
+    return " ".join((text_at(concept, "text") or " ".join(shown)).split())
 
 
 def medication(resource: Json) -> Json:

@@ -20,6 +20,7 @@ from heartline.processing.readers.columns import Options
 from heartline.processing.readers.extract import (
     DATE_UNKNOWN,
     DELETED,
+    GUESSED,
     MALFORMED,
     NO_DIAGNOSIS,
     NOT_MEASURED,
@@ -39,6 +40,7 @@ CLAIMS = ("Claim", "ExplanationOfBenefit")
 _DOMAINS |= dict.fromkeys(CLAIMS, CONDITION)
 TABLES = ["Patient", *_DOMAINS, OTHER]
 _DID_NOT_HAPPEN = ("entered-in-error", "cancelled", "planned", "draft", "not-done", "not-taken", "declined")
+_NOT_YET = ("intended", "proposed", "preparation", "proposal", "option")  # as a status, or as a request's intent
 _NOT_VERIFIED = {"entered-in-error": WITHDRAWN, "refuted": WITHDRAWN, "differential": NO_DIAGNOSIS}
 _NOT_OVER = ("arrived", "triaged", "in-progress", "onleave")
 _DAYS = {"a": 365.25, "y": 365.25, "m": 30.4375, "w": 7, "d": 1}  # by the first letter of an age's unit
@@ -117,6 +119,8 @@ class Resources:
                 row["time"] = row["time"] or fhir.when(outer, "effective") or self._visit_day(resource, nearby)
                 if not row["time"] and not row.get("fault") and fhir.has_unknown_date(resource):
                     row["fault"] = DATE_UNKNOWN
+                if resource.get("status") in _NOT_YET or resource.get("intent") in _NOT_YET:
+                    row["status"] = f"{row.get('status', '')} {statuses.INTENDED}"
                 rows.append((each.kind, row | {"patient_id": patient, "fault": fault or row.get("fault")}))
         return rows
 
@@ -210,12 +214,15 @@ def _condition(condition: Json, birth: str, is_admitting: bool) -> Json:
     recorded = condition.get("recordedDate") or condition.get("assertedDate")
     recorded = recorded or next((each.get("valueDateTime") for each in asserted), None)
     age = condition.get("onsetAge") or (condition.get("onsetRange") or {}).get("low")
+    words = fhir.uncoded_words(condition.get("code"))
     holds = {
+        statuses.UNCODED: words is not None,
         statuses.UNCONFIRMED: {"unconfirmed", "provisional"}.intersection(verifications),
         statuses.ADMITTING: is_admitting,
         statuses.RECORDED: recorded,
     }
     return {
+        "answer": words,
         "until": recorded,
         "status": " ".join(word for word in holds if holds[word]),
         "time": fhir.when(condition, "onset") or min(filter(None, (_day_at(age, birth), recorded)), default=None),
@@ -288,6 +295,8 @@ def _encounter(encounter: Json) -> Json:
 
 
 def _withdrawn(resource: Json) -> str | None:
+    if fhir.has_tag(resource, "SYSTEM_GENERATED"):  # as HealthLake marks what its language processing infers
+        return GUESSED
     return WITHDRAWN if resource.get("status") in _DID_NOT_HAPPEN or resource.get("doNotPerform") is True else None
 
 

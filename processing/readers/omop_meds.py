@@ -20,17 +20,6 @@ _DOMAINS = {
 # Eras repeat the records that they were derived from. A period's two ends may lie in different blocks of a file.
 _UNUSED_TABLES = ["condition_era", "drug_era", "dose_era", "observation_period"]
 STAY = r"visit/+(ip|erip|9201|262)|cms place of service/+(21|8717)"
-# The usual units' concept ids in OMOP's vocabulary.
-_UNITS = {
-    "8876": "mm[Hg]", "44777602": "kPa", "8541": "/min", "8483": "/min", "9531": "kg/m2", "8554": "%",
-    "9529": "kg", "8504": "g", "8739": "[lb_av]", "8582": "cm", "9546": "m", "8588": "mm", "9330": "[in_us]",
-    "9327": "[in_i]", "586323": "Cel", "9289": "[degF]", "8840": "mg/dL", "8713": "g/dL", "8636": "g/L",
-    "8751": "mg/L", "8837": "ug/dL", "8748": "ug/L", "8859": "ug/mL", "8842": "ng/mL", "8817": "ng/dL",
-    "8725": "ng/L", "8845": "pg/mL", "8753": "mmol/L", "8749": "umol/L", "8736": "nmol/L", "8729": "pmol/L",
-    "9557": "meq/L", "8645": "U/L", "8923": "IU/L", "8848": "10*3/uL", "8961": "10*3/uL", "8792": "10*3/uL",
-    "9444": "10*9/L", "8647": "/uL", "8784": "/uL", "8785": "/uL", "8815": "10*6/uL", "8734": "10*12/L",
-    "8795": "mL/min", "9117": "mL/min/1.73m2", "720870": "mL/min/1.73m2", "0": "",
-}  # fmt: skip
 
 
 def in_usual_form(rows: pa.Table) -> pa.Table:
@@ -42,7 +31,7 @@ def in_usual_form(rows: pa.Table) -> pa.Table:
     columns["code"] = pc.replace_substring_regex(rows["code"], "//start$", "")
     columns["code"] = pc.if_else(is_discharge, scalar("Visit//discharge"), columns["code"])
     if "unit" in columns:
-        columns["unit"] = pc.coalesce(looked_up(columns["unit"], _UNITS), columns["unit"])
+        columns["unit"] = pc.replace_substring_regex(columns["unit"], "^0$", "")  # the id for no concept
     if "table" in columns:
         is_unused = pc.or_(is_unused, pc.is_in(columns["table"], texts(_UNUSED_TABLES)))
         columns["domain"] = looked_up(columns["table"], _DOMAINS)

@@ -17,6 +17,8 @@ HOSPITALIZED = "hospitalized"  # the visit has the details of an admission
 NO_VISIT = "detail"  # a fact about a visit, such as the ward that the patient came from
 ADMITTING = "admitting"  # the diagnosis was the reason for admission
 UNCONFIRMED = "unconfirmed"
+UNCODED = "uncoded"  # the diagnosis has no code, and its `answer` holds its words
+INTENDED = "intended"  # it has not happened yet, and may never
 RECORDED = "recorded"  # the diagnosis's `until` is when it was written down
 
 INPATIENT_CARE, OUTPATIENT_CARE = "inpatient", "outpatient"

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -59,9 +59,14 @@ class Match(NamedTuple):
     listed: frozenset[Listed] = frozenset()
     fault: str | None = None
     other_system: bool = False  # the study has this code, but in another system
+    by_counterpart: frozenset[str] = frozenset()  # the names that matched only through the other ICD revision
 
     def __or__(self, other: "Match") -> "Match":
-        return Match(self.listed | other.listed, self.fault or other.fault, self.other_system or other.other_system)
+        fault, other_system = self.fault or other.fault, self.other_system or other.other_system
+        by_counterpart = self.by_counterpart | other.by_counterpart
+        if by_counterpart:
+            by_counterpart -= {name for each in (self, other) for name in each.names if name not in each.by_counterpart}
+        return Match(self.listed | other.listed, fault, other_system, by_counterpart)
 
     @property
     def names(self) -> list[str]:
@@ -89,11 +94,15 @@ def listed_codes(name: str, concept: Concept) -> list[Listed]:
 
 
 class CodeBook:
-    """Looks up codes as files spell them. Under `old_rules`, no letter case counts and no ICD code is translated."""
+    """Looks up codes as files spell them.
 
-    def __init__(self, concepts: Iterable[tuple[str, Concept]], old_rules: bool = False) -> None:
+    A stored model keeps its matches. With a `rules_version` of 1, no letter case counts and no ICD code is translated.
+    With 2, an ICD code has only one counterpart.
+    """
+
+    def __init__(self, concepts: Iterable[tuple[str, Concept]], rules_version: int = 3) -> None:
         self.listed = [code for name, concept in concepts for code in listed_codes(name, concept)]
-        self._old_rules = old_rules
+        self._old_rules, self._has_all_counterparts = rules_version == 1, rules_version >= 3
         having = {system: {each.name for each in self.listed if each.system == system} for system in (*ICD, ANY_SYSTEM)}
         # By ICD revision: the concepts that list none of its codes, and so match them through the other revision.
         self._lacking = {ICD9: (having[ICD10] | having[ANY_SYSTEM]) - having[ICD9], ICD10: having[ICD9] - having[ICD10]}
@@ -102,6 +111,10 @@ class CodeBook:
         self._by_start: dict[str, dict[str, list[tuple[Listed, str]]]] = defaultdict(lambda: defaultdict(list))
         for each in self.listed:
             self._by_start[each.system][re.split(r"[*?\[]", each.pattern)[0]].append((each, each.pattern))
+        self._by_parent: dict[str, list[Listed]] = defaultdict(list)  # ICD-10's codes, by each code that is above them
+        for each in (each for each in self.listed if each.system == ICD10):
+            for length in range(3, len(each.pattern)):
+                self._by_parent[each.pattern[:length]].append(each)
 
     def match(self, code: str, system: str = "", could_be_icd: bool = True) -> Match:
         system = "" if is_null(system) else system_name(system)
@@ -122,9 +135,12 @@ class CodeBook:
         return Match(listed, other_system=bool(found) and not listed and not re.search(_UNRELATED_SYSTEMS, system))
 
     def has(self, code: str) -> bool:
-        """Whether the code is listed in any system."""
+        """Whether the code, or a counterpart of it, is listed in any system."""
         if code not in self._known:
-            self._known[code] = bool((self.match(code) | self.match(code, OMOP)).listed)
+            found = self.match(code) | self.match(code, OMOP)
+            for revision in ICD if self._has_all_counterparts else ():
+                found |= self._match_counterpart(code, revision)
+            self._known[code] = bool(found.listed)
         return self._known[code]
 
     def match_any(self, codes: Iterable[Code], could_be_icd: bool = True) -> Match:
@@ -136,13 +152,27 @@ class CodeBook:
         return found
 
     def _match_counterpart(self, code: str, system: str) -> Match:
-        for revision, other in ((ICD9, ICD10), (ICD10, ICD9)):
+        for revision, other in icd.OTHER_REVISION.items():
             plain = plain_code(code, revision)
             if self._lacking[revision] and system in ("", revision) and re.fullmatch(SHAPES[revision], plain):
                 translated = icd.dotted(other, icd.counterpart(revision, plain) or "")
-                found = self.match(translated, other).listed if translated else ()
-                return Match(frozenset(each for each in found if each.name in self._lacking[revision]))
+                found = set(self.match(translated, other).listed if translated else ())
+                if self._has_all_counterparts:
+                    found |= self._listing_most(icd.counterparts(revision, plain), other)
+                listed = frozenset(each for each in found if each.name in self._lacking[revision])
+                return Match(listed, by_counterpart=frozenset(each.name for each in listed))
         return NO_MATCH
+
+    def _listing_most(self, children: list[set[str]], revision: str) -> set[Listed]:
+        """The matches of the concepts that list a counterpart of at least half of a code's children."""
+        found = [{each for code in counterparts for each in self._listing(code, revision)} for counterparts in children]
+        votes = Counter(name for listed in found for name in {each.name for each in listed})
+        return {each for listed in found for each in listed if 2 * votes[each.name] >= len(children)}
+
+    def _listing(self, counterpart: str, revision: str) -> set[Listed]:
+        # The mappings lead to whole codes, so a listed code under one of those is newer than they are.
+        newer = self._by_parent.get(counterpart, ()) if revision == ICD10 else ()
+        return {*self.match(icd.dotted(revision, counterpart), revision).listed, *newer}
 
     def _in_system(self, code: str, system: str) -> list[Listed]:
         near = [each for end in range(len(code) + 1) for each in self._by_start[system].get(code[:end], ())]
@@ -185,14 +215,14 @@ class Matcher:
         for name, each in study.conditions.items():
             if any(each.ended_by.values()):
                 conditions[ENDS + name] = Condition(codes=each.ended_by, answer_to=each.answer_to)
-        old_rules = study.has_old_rules
-        self._measurements = CodeBook(study.measurements.items(), old_rules)
-        self._conditions = CodeBook(conditions.items(), old_rules)
+        version = study.rules_version
+        self._measurements = CodeBook(study.measurements.items(), version)
+        self._conditions = CodeBook(conditions.items(), version)
         self._questions = CodeBook(
             (name, Concept(codes=each.answer_to)) for name, each in conditions.items() if any(each.answer_to.values())
         )
-        self._index = CodeBook([(INDEX, study.index)], old_rules)
-        self._admissions = CodeBook([(OUTCOME, study.outcome)] if study.outcome.event == "admission" else [], old_rules)
+        self._index = CodeBook([(INDEX, study.index)], version)
+        self._admissions = CodeBook([(OUTCOME, study.outcome)] if study.outcome.event == "admission" else [], version)
         self._known: dict[str, bool] = {}
 
     def could_match(self, code: str) -> bool:

@@ -28,6 +28,7 @@ from heartline.processing.readers.statuses import ADMITTING, INPATIENT_CARE, ONG
 from heartline.processing.records import naming, units
 from heartline.processing.records.codes import Match, Matcher, listed_codes
 from heartline.processing.records.exclusions import Exclusions
+from heartline.processing.records.free_text import without_free_text
 from heartline.processing.records.icd import with_revision
 from heartline.processing.records.profile import Profile
 from heartline.processing.records.stays import nights_for_a_stay
@@ -72,6 +73,7 @@ class EventType:
     fault: str | None
     unit: str  # the unit to which its values are converted
     factor: float | None  # the factor to that unit. None if there is none
+    intercept: float  # which is then added, as between Fahrenheit and Celsius
     low: float | None
     high: float | None
     note: str | None
@@ -81,6 +83,7 @@ _SQL_TYPES: dict[object, str] = {
     bool: "BOOLEAN",
     int: "INTEGER",
     int | None: "INTEGER",
+    float: "DOUBLE",
     float | None: "DOUBLE",
     str: "VARCHAR",
     str | None: "VARCHAR",
@@ -134,11 +137,14 @@ def find_event_types(
     input's unit for a model that has no profile.
     """
     headings: list[str] = []
+    matcher = Matcher(study)
+    codings = [naming.with_later_rules(coding, study.rules_version) for coding in codings]
+    codings = without_free_text(codings, study, matcher)
     if not study.has_old_rules:
         headings = profile.headings if profile else sorted({*naming.find_headings(codings), *staged_headings})
         codings = [naming.standardised(coding, set(headings)) for coding in codings]
     # A table's types get neighbouring numbers, so that a query on diagnoses or visits skips the other tables' rows.
-    matcher, everything = Matcher(study), [_STAY, *sorted(codings, key=lambda each: (each.domain, each.source))]
+    everything = [_STAY, *sorted(codings, key=lambda each: (each.domain, each.source))]
     matches = {coding.id: matcher.match(coding) for coding in codings if coding.domain in DOMAINS}
     names = {coding.id: input_name(coding, study) for coding in everything}
     groups = {coding.id: {} if study.has_old_rules else naming.group_names(coding) for coding in everything}
@@ -180,7 +186,7 @@ def _commonest_units(codings: list[Coding], names: Mapping[int, str | None]) -> 
     private = private_units(codings)
     for coding in codings:
         if not is_null(coding.unit) and coding.unit not in private:
-            written[names[coding.id] or ""][coding.unit.strip()] += coding.rows
+            written[names[coding.id] or ""][units.spelt(coding.unit)] += coding.rows
     return {name: max(sorted(rows), key=rows.__getitem__) for name, rows in written.items()}
 
 
@@ -201,9 +207,11 @@ class _EventTypeBuilder:
             code = _measurement_name(study.measurements[name]) or code
         else:
             unit, low, high = self._usual_units.get(code or "", ""), None, None
-        factor, note = _conversion(coding, unit, study.measurements[name] if name else None)
+        conversion, note = _conversion(coding, unit, study.measurements[name] if name else None, study.rules_version)
         inputs = sorted(groups | {code} if code else groups)
         fed = [*inputs, name, *(f"has_{each}" for each in concepts)]
+        if study.inputs.exclude and study.rules_version >= 3:
+            fed += naming.counterpart_names(coding)
         is_excluded = self.exclusions.has_code(coding.domain, coding.system, coding.code, fed)
         if study.has_old_rules:
             feeds_inputs, statuses = coding is not _STAY, []
@@ -237,7 +245,8 @@ class _EventTypeBuilder:
             # A date recorded as unknown is harmless, unless the study lists the code. Then it counts as a missing date.
             fault=None if coding.fault == DATE_UNKNOWN and match.listed else coding.fault or match.fault,
             unit=unit,
-            factor=factor,
+            factor=conversion.factor if conversion else None,
+            intercept=conversion.intercept if conversion else 0.0,
             low=low,
             high=high,
             note=note,
@@ -259,13 +268,16 @@ def _measurement_name(measurement: Measurement) -> str | None:
     return naming.written_name(READING, "" if first.system == ANY_SYSTEM else first.system, first.code)
 
 
-def _conversion(coding: Coding, wanted: str, listed: Measurement | None) -> tuple[float | None, str | None]:
-    """The factor to the wanted unit, and what the quality report notes of it."""
+def _conversion(
+    coding: Coding, wanted: str, listed: Measurement | None, rules_version: int
+) -> tuple[units.Conversion | None, str | None]:
+    """The conversion to the wanted unit, and what the quality report notes of it."""
     if is_null(coding.unit):
-        return 1.0, "no unit, taken to be the study's" if listed else None
+        return units.SAME, "no unit, taken to be the study's" if listed else None
     # Only the row's own code, or the measurement's, can tell the analyte. Staging keeps no other.
     codes = [coding.code, *(code for codes in (listed.codes.values() if listed else ()) for code in codes)]
-    factor = units.factor(coding.unit, wanted, codes, listed.factors if listed else {}) if wanted else 1.0
-    if factor is None:
+    given = listed.factors if listed else {}
+    conversion = units.conversion(coding.unit, wanted, codes, given, rules_version) if wanted else units.SAME
+    if conversion is None:
         return None, UNUSUAL_UNIT
-    return factor, None if factor == 1 else f"converted to the {'study' if listed else 'code'}'s unit"
+    return conversion, None if conversion == units.SAME else f"converted to the {'study' if listed else 'code'}'s unit"

@@ -85,7 +85,8 @@ def check_events(
 
 def _typed(shard: Shard, raw: Table, types: Table, people: People, conventions: Conventions, study: Study) -> Table:
     rules = shard.make(
-        """SELECT type_id, coding, identity, stay_nights = 0 AS is_stay, has_recorded_date, factor, low, high,
+        """SELECT type_id, coding, identity, stay_nights = 0 AS is_stay, has_recorded_date,
+            factor, intercept, low, high,
             fault IS NOT NULL AS is_faulty,
             measurement IS NOT NULL AS is_measurement, is_measurement OR concepts <> [] AS is_listed,
             'outcome' IN concepts OR (is_measurement AND $readings_are_contacts) AS takes_first_day,
@@ -142,7 +143,8 @@ _CHECKED = f"""SELECT * EXCLUDE (identity), hash({_SAME}) AS hash FROM (
         CASE WHEN abs(value) < 1e20 THEN value END AS value,
         CASE {" ".join(f"WHEN {test} THEN {n}" for n, test in enumerate(_REASONS))} END::TINYINT AS reason
     FROM (SELECT *, moment::DATE AS day,
-            CASE WHEN factor = 1 THEN number ELSE round(number * factor, 10) END AS value FROM ({_PARSED})) parsed
+            CASE WHEN factor = 1 AND intercept = 0 THEN number ELSE round(number * factor + intercept, 10) END AS value
+            FROM ({_PARSED})) parsed
         LEFT JOIN patients USING (patient))"""
 
 

@@ -5,6 +5,7 @@ Messages give files and lines, and never a cell, which could be a personal detai
 
 from collections.abc import Iterable
 
+from heartline.common import rules
 from heartline.common.errors import InputError
 from heartline.common.text import listed
 from heartline.processing.engine.counts import EXAMPLES, Counts, Key
@@ -16,6 +17,7 @@ from heartline.processing.records.codes import ROUNDED
 from heartline.processing.records.event_types import EventTypes
 from heartline.processing.records.reasons import (
     CONFLICTING_BIRTH,
+    NO_CODE_LIKE_OUTCOME,
     NO_DATE,
     NO_PATIENT,
     UNKNOWN_PATIENT,
@@ -97,6 +99,7 @@ def check_faults(source: Source, counts: Counts, study: Study, in_request: bool 
             f"One patient id has conflicting birth dates ({_where(origins, source, counts)}). Correct the date, or "
             "give each person an id of their own."
         )
+    _check_uncoded_outcomes(source, counts, study, in_request)
     faults = {key: count for key, count in counts.under("set aside").items() if is_fault(key[2])}
     for table, name, reason in sorted(faults, key=repr):
         if OUTCOME in (name or "").split(",") and reason in _HIDES_AN_OUTCOME:
@@ -117,6 +120,21 @@ def check_faults(source: Source, counts: Counts, study: Study, in_request: bool 
                 f"The sex of {unclear:,} rows of {table} is not understood "
                 f"({_where(counts.origins['unclear sex', table], source, counts)}). Write M and F, or male and female."
             )
+
+
+def _check_uncoded_outcomes(source: Source, counts: Counts, study: Study, in_request: bool) -> None:
+    found = {key: count for key, count in counts.under("set aside").items() if key[2] == NO_CODE_LIKE_OUTCOME}
+    if not found or rules.OUTCOME_UNCODED.name in study.accept:
+        return
+    where = _where((origin for key in found for origin in counts.origins["set aside", *key]), source, counts)
+    in_the_study = (
+        ", or add their words to the outcome's `local_codes`. If those that are left are not the outcome, put "
+        f'accept = ["{rules.OUTCOME_UNCODED.name}"] in the study'
+    )
+    raise InputError(
+        f"Diagnoses with no code have text that reads like the outcome, {study.outcome.name} ({sum(found.values()):,}: "
+        f"{where}). Their patients would pass for healthy. Give them a code{'' if in_request else in_the_study}."
+    )
 
 
 def _groups(source: Source, counts: Counts, study: Study) -> Iterable[tuple[str, list[Key], int]]:

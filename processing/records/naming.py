@@ -28,8 +28,8 @@ from heartline.processing.readers.codings import (
     split,
     system_name,
 )
-from heartline.processing.readers.extract import NO_DIAGNOSIS
-from heartline.processing.readers.statuses import SETTINGS, UNCONFIRMED, plain_class
+from heartline.processing.readers.extract import NO_DIAGNOSIS, NOT_YET
+from heartline.processing.readers.statuses import INTENDED, SETTINGS, UNCONFIRMED, plain_class
 from heartline.processing.records import icd
 from heartline.processing.records.codes import SHAPES, plain_code
 
@@ -46,6 +46,8 @@ _USUAL_HEADINGS = ("loinc/8716-3", "loinc/85353-1", "snomed/46680005")  # vital 
 _FAMILIES_OF_A_HEADING, _CODES_OF_A_HEADING = 3, 10
 STAY = "visit/inpatient"  # the input that counts stays
 _ICD_PROCEDURES = {icd.ICD9: "icd9proc", icd.ICD10: "icd10pcs"}  # procedure 42.81 is not diagnosis 428.1
+# The OID of ICD-9-CM as a whole, which has both diagnoses and procedures.
+_GENERAL_ICD9 = re.compile(r"(?im)^(urn:oid:)?2\.16\.840\.1\.113883\.6\.2(?=\t|$)")
 ICD_DOMAINS = (CONDITION, OBSERVATION)
 
 
@@ -85,6 +87,13 @@ def concept_name(domain: str, system: str, code: str) -> str | None:
     if (found := _icd_code(domain, system, code)) and (new := icd.as_icd10(*found)):
         return written_name(domain, icd.ICD10, new)
     return written_name(domain, system, code)
+
+
+def counterpart_names(coding: Coding) -> list[str]:
+    """All the names in ICD-10 that an ICD-9 diagnosis could have had, of which `concept_name` gives one."""
+    revision, code = _icd_code(coding.domain, coding.system, coding.code) or ("", "")
+    children = icd.counterparts(revision, code) if revision == icd.ICD9 else []
+    return [f"{icd.ICD10}/{icd.dotted(icd.ICD10, each)}" for each in (set.intersection(*children) if children else ())]
 
 
 def category_name(domain: str, system: str, code: str) -> str | None:
@@ -158,6 +167,21 @@ def find_headings(codings: list[Coding]) -> list[str]:
         if len(set(others_of.values())) >= _FAMILIES_OF_A_HEADING or len(others_of) >= _CODES_OF_A_HEADING:
             headings.add(name)
     return sorted(headings)
+
+
+def with_later_rules(coding: Coding, rules_version: int) -> Coding:
+    """The coding as it is read today, or for an earlier release's model as that model was trained on it."""
+    if INTENDED in coding.statuses:
+        status = " ".join(word for word in coding.statuses if word != INTENDED)
+        coding = replace(coding, status=status, fault=coding.fault or (NOT_YET if rules_version >= 3 else ""))
+    if rules_version < 3 or not _GENERAL_ICD9.search(f"{coding.system}\n{coding.synonyms}"):
+        return coding
+    return replace(
+        coding,
+        system=_GENERAL_ICD9.sub(icd.ICD9, coding.system),
+        synonyms=_GENERAL_ICD9.sub(icd.ICD9, coding.synonyms),
+        equivalents=_GENERAL_ICD9.sub(icd.ICD9, coding.equivalents),
+    )
 
 
 def standardised(coding: Coding, headings: Collection[str]) -> Coding:

@@ -11,8 +11,10 @@ from heartline.processing.readers.extract import (
     DATE_UNKNOWN,
     DELETED,
     DENIED,
+    GUESSED,
     NO_DIAGNOSIS,
     NOT_MEASURED,
+    NOT_YET,
     SUPERSEDED,
     WITHDRAWN,
 )
@@ -26,6 +28,9 @@ NO_DATE = "no date"
 UNREADABLE_DATE = "date cannot be read"
 STRAY = "stray date, long after all the rest"
 ABSURD = "value absurdly far from the others of its code"
+RESCALED = "value in another unit than the others of its code"
+NO_CODE = "diagnosis with no code"
+NO_CODE_LIKE_OUTCOME = "diagnosis with no code, whose text reads like the outcome"
 CONFLICTING_BIRTH = "conflicting birth dates"
 BY_STEP = "left out by the step"
 # SQL for the group in which an event's faults are counted: its measurement or conditions, or else null.
@@ -45,7 +50,13 @@ def is_fault(reason: str) -> bool:
         SUPERSEDED,
         DELETED,
         PATIENT_SET_ASIDE,
-        ABSURD,  # one unlisted code's values must not stop a build. They get a warning of their own
+        GUESSED,
+        NOT_YET,
+        # These have findings of their own.
+        ABSURD,
+        RESCALED,
+        NO_CODE,
+        NO_CODE_LIKE_OUTCOME,
     )
     return reason not in harmless and not reason.startswith(BY_STEP)
 
@@ -66,7 +77,7 @@ def count_left_out(counts: Counts, source: str, why: str, count: int) -> None:
 def leave_out(shard: Shard, events: Table, types: Table, reasons: Mapping[str, str], **tables: Table) -> Table:
     """A view of the events that meet none of the SQL conditions in `reasons`.
 
-    The others are counted under the first reason whose condition they meet. Strays and absurd values are set aside.
+    The others are counted under the first reason whose condition they meet. Strays and odd values are set aside.
     The rest are valid, and are counted as not in the study.
     """
     tests = " ".join(f"WHEN {condition} THEN {number}" for number, condition in enumerate(reasons.values()))
@@ -79,7 +90,7 @@ def leave_out(shard: Shard, events: Table, types: Table, reasons: Mapping[str, s
         **tables,
     ):
         why = list(reasons)[number]
-        if why in (STRAY, ABSURD):
+        if why in (STRAY, ABSURD, RESCALED):
             shard.counts.add("set aside", source, name, why, count=count, origins=origins)
         else:
             count_left_out(shard.counts, source, why, count)

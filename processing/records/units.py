@@ -1,9 +1,10 @@
-"""Converting between units of measurement, in their many spellings."""
+"""Converting between units of measurement, in their many spellings. This one table serves every format."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import cache
+from typing import NamedTuple
 
 _PREFIXES = {"": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9, "p": 1e-12}
 # For each kind of quantity, the size of each unit. Spellings are as `_plain` leaves them.
@@ -39,6 +40,35 @@ _KINDS: dict[str, dict[str, float]] = {
     "filtration": dict.fromkeys(("ml/min", "ml/min/", "ml/min/1.73m2", "ml/min/1.73", "ml/min/1.73_m2"), 1),
     "share": {"%": 1, "/cent": 1, "pct": 1},
 }
+# Release 0.3 lacked the units from here to `_HBA1C`. Its models learnt without such values, and so still go without.
+_LATER_KINDS: dict[str, dict[str, float]] = {
+    "mass": {
+        **dict.fromkeys(("lb_us", "pound", "pounds"), 0.45359237),
+        **dict.fromkeys(("oz_av", "oz", "ounce", "ounces"), 0.45359237 / 16),
+    },
+    "filtration": {"ml/min/1.73.m2": 1, "ml/min/(173.10*-2.m2)": 1, "ml/s/(173.10*-2.m2)": 60, "ml/s/1.73m2": 60},
+    "equivalents per volume": {"meq/l": 1, "10*-3.eq/l": 1, "eq/l": 1e3, "ueq/l": 1e-3, "10*-6.eq/l": 1e-3},
+    "hormone activity": dict.fromkeys(("miu/l", "uiu/ml", "10*-3.iu/l", "10*-6.iu/ml"), 1),
+}
+# Scales whose zeros differ: each unit's size, and where its own zero lies.
+_TEMPERATURES: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(("cel", "degc", "°c", "c", "celsius"), (1, 0)),
+    **dict.fromkeys(("degf", "°f", "f", "fahrenheit"), (5 / 9, -32 * 5 / 9)),
+}
+_HBA1C_SCALES = {**dict.fromkeys(_KINDS["share"], (1.0, 0.0)), "mmol/mol": (0.09148, 2.152)}  # NGSP's master equation
+_HBA1C = ("4548-4", "4549-2", "17856-6", "59261-8")
+# The usual units' concept ids in OMOP's vocabulary.
+_OMOP_CONCEPTS = {
+    "8876": "mm[Hg]", "44777602": "kPa", "8541": "/min", "8483": "/min", "9531": "kg/m2", "8554": "%",
+    "9529": "kg", "8504": "g", "8739": "[lb_av]", "8582": "cm", "9546": "m", "8588": "mm", "9330": "[in_us]",
+    "9327": "[in_i]", "586323": "Cel", "9289": "[degF]", "8840": "mg/dL", "8713": "g/dL", "8636": "g/L",
+    "8751": "mg/L", "8837": "ug/dL", "8748": "ug/L", "8859": "ug/mL", "8842": "ng/mL", "8817": "ng/dL",
+    "8725": "ng/L", "8845": "pg/mL", "8753": "mmol/L", "8749": "umol/L", "8736": "nmol/L", "8729": "pmol/L",
+    "9557": "meq/L", "8645": "U/L", "8923": "IU/L", "8848": "10*3/uL", "8961": "10*3/uL", "8792": "10*3/uL",
+    "9444": "10*9/L", "8647": "/uL", "8784": "/uL", "8785": "/uL", "8815": "10*6/uL", "8734": "10*12/L",
+    "8795": "mL/min", "9117": "mL/min/1.73m2", "720870": "mL/min/1.73m2",
+    "9373": "[oz_av]", "9579": "mmol/mol", "44777620": "mmol/mol", "8653": "Cel", "9040": "mIU/L", "9093": "uIU/mL",
+}  # fmt: skip
 # How many mg/dL one mmol/L is, which is a tenth of the molar mass, by the analyte's LOINC codes.
 _MASSES = {
     38.67: "2093-3 14647-2 2085-9 14646-4 2089-1 13457-7 18262-6 22748-8 39469-2 43396-1 70204-3",  # cholesterol
@@ -70,6 +100,21 @@ _RESPELLINGS = (
 )
 
 
+class Conversion(NamedTuple):
+    """A value is multiplied by the factor, and then the intercept is added."""
+
+    factor: float
+    intercept: float = 0.0
+
+
+SAME = Conversion(1.0)
+
+
+def spelt(unit: str) -> str:
+    """A unit as written, or in letters if it is the id of one of OMOP's concepts."""
+    return _OMOP_CONCEPTS.get(unit.strip().removeprefix("concept "), unit.strip())
+
+
 @cache
 def _plain(unit: str) -> str:
     unit = unicodedata.normalize("NFKC", unit).lower()
@@ -78,29 +123,49 @@ def _plain(unit: str) -> str:
     return unit
 
 
-def factor(unit: str, wanted: str, codes: Iterable[str] = (), given: Mapping[str, float] | None = None) -> float | None:
-    """What a value in `unit` is multiplied by to give `wanted`, if we know.
+def conversion(
+    unit: str, wanted: str, codes: Iterable[str] = (), given: Mapping[str, float] | None = None, rules_version: int = 3
+) -> Conversion | None:
+    """How a value in `unit` is turned into one in `wanted`, if we know.
 
     `codes` may tell the analyte, and `given` holds the study's own factors.
+
+    >>> conversion("[lb_us]", "g"), conversion("Cel", "[degF]")
+    (Conversion(factor=453.59237, intercept=0.0), Conversion(factor=1.8, intercept=32.0))
     """
-    own = {_plain(name): size for name, size in (given or {}).items()}
-    if _plain(unit) in own:
-        return own[_plain(unit)]
+    own, is_current = {_plain(name): size for name, size in (given or {}).items()}, rules_version >= 3
+    written = _plain(unit)
+    if is_current or (rules_version == 2 and unit.isdigit()):  # release 0.3 knew the ids only in MEDS
+        unit, wanted = spelt(unit), spelt(wanted)
+    if size := own.get(written) or own.get(_plain(unit)):
+        return Conversion(size)
     # Giga per litre, usual in European blood counts, differs from grams per litre by its capital alone.
     if unit.strip() in ("G/L", "G/l") and _plain(wanted) in _KINDS["cells per volume"]:
         unit = "10*9/L"
     unit, wanted = _plain(unit), _plain(wanted)
     if unit == wanted:
-        return 1.0
-    kinds, amounts = list(_KINDS.values()), _KINDS["amount per volume"]
+        return SAME
+    for scale in _scales(tuple(codes), is_current):
+        if unit in scale and wanted in scale:
+            (size, zero), (wanted_size, wanted_zero) = scale[unit], scale[wanted]
+            return Conversion(*(float(f"{each / wanted_size:.12g}") for each in (size, zero - wanted_zero)))
+    return None
+
+
+def _scales(codes: tuple[str, ...], is_current: bool) -> list[Mapping[str, tuple[float, float]]]:
+    """The sets of units that convert to each other, for an analyte with these codes."""
+    later = _LATER_KINDS if is_current else {}
+    kinds = [_KINDS.get(name, {}) | later.get(name, {}) for name in _KINDS | later]
+    amounts = _KINDS["amount per volume"]
     for code in codes:
         for mass in (mass for mass, analyte in _MASSES.items() if code in analyte.split()):
             kinds.append(_KINDS["mass per volume"] | {name: size * mass for name, size in amounts.items()})
         if code in _MONOVALENT.split():
-            kinds.append(amounts | {"meq/l": 1})
-    ratios = (sizes[unit] / sizes[wanted] for sizes in kinds if unit in sizes and wanted in sizes)
-    return next((float(f"{ratio:.12g}") for ratio in ratios), None)
+            kinds.append(amounts | later.get("equivalents per volume", {"meq/l": 1}))
+    shifted = [_TEMPERATURES, *(_HBA1C_SCALES for code in codes if code in _HBA1C)] if is_current else []
+    return [*({name: (size, 0) for name, size in sizes.items()} for sizes in kinds), *shifted]
 
 
 def is_known(unit: str) -> bool:
-    return any(_plain(unit) in sizes for sizes in _KINDS.values())
+    tables: tuple[Mapping[str, object], ...] = (*_KINDS.values(), *_LATER_KINDS.values(), _TEMPERATURES, _HBA1C_SCALES)
+    return any(_plain(spelt(unit)) in table for table in tables)

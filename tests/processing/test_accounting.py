@@ -4,7 +4,7 @@ import pytest
 
 from heartline.common.errors import InputError
 from heartline.processing.records.codes import CodeBook
-from heartline.processing.records.units import factor
+from heartline.processing.records.units import conversion
 from heartline.processing.study import load_study
 from tests.processing import records as r
 
@@ -62,7 +62,7 @@ def test_each_fault_is_counted_with_its_line(build, new_folder):
     ],
 )
 def test_unit_factors(unit, wanted, expected):
-    assert factor(unit, wanted) == pytest.approx(expected)
+    assert conversion(unit, wanted) == (expected and pytest.approx((expected, 0)))
 
 
 CARBON, HYDROGEN, NITROGEN, OXYGEN = 12.011, 1.008, 14.007, 15.999
@@ -83,8 +83,8 @@ CARBON, HYDROGEN, NITROGEN, OXYGEN = 12.011, 1.008, 14.007, 15.999
     ],
 )
 def test_molar_factors_follow_from_the_analytes_formula(loinc, grams_per_mole):
-    assert factor("mmol/L", "mg/dL", [loinc]) == pytest.approx(grams_per_mole / 10, rel=5e-4)
-    assert factor("mg/dL", "µmol/L", [loinc]) == pytest.approx(10_000 / grams_per_mole, rel=5e-4)
+    assert conversion("mmol/L", "mg/dL", [loinc]).factor == pytest.approx(grams_per_mole / 10, rel=5e-4)
+    assert conversion("mg/dL", "µmol/L", [loinc]).factor == pytest.approx(10_000 / grams_per_mole, rel=5e-4)
 
 
 def test_the_range_includes_its_ends_and_holds_after_conversion_and_without_a_unit(build):

@@ -17,7 +17,7 @@ from pyarrow import parquet
 
 from heartline.common import rules
 from heartline.common.errors import InputError
-from heartline.common.findings import as_json, found
+from heartline.common.findings import as_json, found, settled
 from heartline.common.scratch import scratch_folder
 from heartline.processing.engine.repeating import RepeatingShard
 from heartline.processing.engine.shard import open_shard
@@ -55,10 +55,15 @@ _OFTEN_NULL = {"patients": ("DEATHDATE", "death|dead|dod|deceased|died"), "obser
 
 
 def holds_records(body: Any) -> bool:
-    """Whether a JSON body is tables or a bundle, and not rows of inputs."""
+    """Whether a JSON body has records, as tables or as FHIR, and not rows of inputs."""
     if not isinstance(body, dict):
         return False
-    return is_bundle(body) or any(key.lower() in _TABLES and isinstance(rows, list) for key, rows in body.items())
+    has_tables = any(key.lower() in _TABLES and isinstance(rows, list) for key, rows in body.items())
+    return has_tables or is_bundle(body) or _is_cds_hook(body)
+
+
+def _is_cds_hook(body: dict[str, Any]) -> bool:
+    return "hook" in body and any(isinstance(body.get(key), dict) for key in ("context", "prefetch"))
 
 
 def is_bundle(body: Any) -> bool:
@@ -81,6 +86,11 @@ class RecordScorer:
 
     def answer(self, body: dict[str, Any], text: str) -> dict[str, Any]:
         """`predictions` and `unscored` for a request's `body`, which was read from `text`, and any findings."""
+        if _is_cds_hook(body):
+            raise InputError(
+                "This is a CDS Hooks request, and the server is no CDS service. Send the resources of its `prefetch` "
+                "as one FHIR Bundle, with the Patient and every page of their records."
+            )
         with self._lock, scratch_folder() as folder:
             if is_bundle(body):
                 as_of = _day(body.get("timestamp"), "The bundle's timestamp")
@@ -99,7 +109,7 @@ class RecordScorer:
         ]
         answer = {"predictions": predictions, "unscored": built.unscored.to_dict("records")}
         if findings := built.findings if self._profile else [found(rules.NO_PROFILE), *built.findings]:
-            answer |= {key: value for key, value in as_json(findings).items() if value}
+            answer |= {key: value for key, value in as_json(settled(findings, self._study.accept)).items() if value}
         return answer
 
     def _rows(self, folder: Path, as_of: date) -> ScoringRows:
