@@ -4,8 +4,8 @@
 
 SHARED is the folder of reference data, with the made-up clinic in faults/feeds and the hospital simulator in bench/.
 `faults` breaks the clinic's export in many ways. `cohorts` scores each cohort's own records. `sound` scores exports of
-the three simulators, of many sizes and populations, each with a model that was trained on another seed. Models are
-kept in the folder that MODELS names, if it is set.
+the three simulators, of many sizes and populations, each with a model that was trained on another seed. Some have a
+new site, a holiday closure, or a change that training saw. Models are kept in the folder that MODELS names, if set.
 """
 
 import os
@@ -127,10 +127,62 @@ def other_faults(clinic: dict) -> dict[str, Callable[[Tables], Tables]]:
     }
 
 
+def site_faults(sites: dict) -> dict[str, Callable[[Tables], Tables]]:
+    cut, without, changes = sites["cut"], sites["south_without"], sites["south_changes"]
+
+    def scaled(code: str, since: str, factor: float) -> Callable[[Tables], Tables]:
+        return changes(code, since, VALUE=lambda rows: rows.VALUE * factor)
+
+    def only(name: str, is_kept: Callable[[pd.DataFrame], pd.Series]) -> Callable[[Tables], Tables]:
+        return lambda tables: tables | {name: tables[name][is_kept(tables[name])]}
+
+    def number(rows: pd.DataFrame) -> pd.Series:
+        return rows["PATIENT"].str.partition("p")[2].astype(int)
+
+    def in_an_order_of_its_own(tables: Tables) -> Tables:
+        events = {name: rows for name, rows in tables.items() if name != "patients"}
+        events = {name: rows.iloc[np.argsort(number(rows) * 7919 % 4001)] for name, rows in events.items()}
+        return tables | events | {"conditions": events["conditions"].head(len(events["conditions"]) * 7 // 10)}
+
+    def deaths_cut_off(tables: Tables) -> Tables:
+        people = tables["patients"]
+        return tables | {"patients": people.assign(DEATHDATE=people["DEATHDATE"].mask(people.index >= 2800, ""))}
+
+    return {
+        "diagnoses-cut-off": cut("conditions", 0.6),
+        "diagnoses-cut-at-95%": cut("conditions", 0.95),
+        "labs-cut-at-10%": cut("observations", 0.1),
+        "labs-cut-at-97%": cut("observations", 0.97),
+        "medicines-cut-off": cut("medications", 0.8),
+        "visits-cut-off": cut("encounters", 0.5),
+        "deaths-cut-off": deaths_cut_off,
+        "diagnoses-cut-in-the-other-tables-order": in_an_order_of_its_own,
+        "a-page-of-diagnoses-lost": only("conditions", lambda rows: ~number(rows).between(1000, 1400)),
+        "scattered-patients-lose-labs": only("observations", lambda rows: number(rows) % 5 < 3),
+        "older-diagnoses-lost": only("conditions", lambda rows: rows["START"] >= "2018"),
+        "south-has-no-diagnoses": without("conditions"),
+        "south-has-no-medicines": without("medications"),
+        "souths-diagnoses-stop": without("conditions", "2021-03"),
+        "south-always-had-another-code": changes("4548-4", "2012", CODE=lambda rows: "LAB18"),
+        "souths-hba1c-in-mmol": scaled("4548-4", "2021-09", 7.2),
+        "souths-systolic-falls": scaled("8480-6", "2021-02", 0.75),
+        "south-always-had-another-unit": scaled("2160-0", "2012", 0.6),
+    }
+
+
+def two_sites() -> dict:
+    sys.path.insert(0, str(SHARED / "faults/feeds"))
+    return runpy.run_path(str(SHARED / "faults/feeds/sites.py"))
+
+
 def faults() -> None:
     clinic = runpy.run_path(str(SHARED / "faults/feeds/clinic.py"))
     model, tables = trained("clinic", lambda: written(clinic["clinic"]())), clinic["clinic"](seed=2)
     for name, fault in ({"sound": dict} | clinic["FAULTS"] | other_faults(clinic)).items():
+        print(f"{name}:", *alarms(model, written(fault(tables))) or ["no alarm"], sep="\n    ", flush=True)
+    sites = two_sites()
+    model, tables = trained("sites", lambda: written(sites["two_sites"]())), sites["two_sites"](seed=2)
+    for name, fault in ({"two sound sites": dict} | sites["FAULTS"] | site_faults(sites)).items():
         print(f"{name}:", *alarms(model, written(fault(tables))) or ["no alarm"], sep="\n    ", flush=True)
 
 
@@ -156,12 +208,25 @@ def sound_exports(first_seed: int) -> Iterator[tuple[str, RiskModel, Path, date 
     of_world = trained("control", lambda: simulated(lambda out: simulate(SCENARIOS["control"], out)))
     hospital(WORK / "hospital", 5000)
     of_hospital = trained("hospital", lambda: WORK / "hospital/records", WORK / "hospital/study.toml")
+    sites = two_sites()
+    of_sites = trained("sites", lambda: written(sites["two_sites"]()))
+    # Changes in the training records, which are no news in a later export.
+    seen = {name: sites["FAULTS"][name] for name in ("coding-halves", "south-has-no-labs", "south-changes-code")}
+    after = {name: trained(name, partial(written, change(sites["two_sites"]()))) for name, change in seen.items()}
     for seed in range(first_seed, sys.maxsize):
         random = np.random.default_rng(seed)
         size = int(random.choice(SIZES))
-        if seed % 4 == 0:
+        if seed % 7 == 4:
+            yield f"new site {size}", of_sites, written(_with_a_new_site(sites["two_sites"](size, seed), random)), None
+        elif seed % 7 == 5:
+            tables = _with_a_holiday(sites["two_sites"](size, seed), random)
+            yield f"holiday {size}", of_sites, written(_varied(tables, random)), None
+        elif seed % 7 == 6:
+            name = random.choice(list(seen))
+            yield f"trained on {name} {size}", after[name], written(seen[name](sites["two_sites"](size, seed))), None
+        elif seed % 7 == 0:
             yield f"clinic {size}", of_clinic, written(_varied(clinic(size, seed), random)), None
-        elif seed % 4 == 1:
+        elif seed % 7 == 1:
             as_of = date(2017, 12, 31) if random.random() < 0.5 else None  # its index date, or the records' end
             yield f"hospital {size} {as_of}", of_hospital, simulated(partial(hospital, patients=size, seed=seed)), as_of
         else:
@@ -179,6 +244,32 @@ def _varied(tables: Tables, random: np.random.Generator) -> Tables:
     for name in tables.keys() - {"patients"}:
         days = pd.to_datetime(tables[name]["DATE" if name == "observations" else "START"])
         kept[name] = tables[name][days.between(first, last) & (has_weekends | (days.dt.day_of_week < 5))]
+    return kept
+
+
+def _with_a_new_site(tables: Tables, random: np.random.Generator) -> Tables:
+    """The last of the patients are of a site that joined lately, with all their history or only that since."""
+    people = tables["patients"]
+    is_new = people.index >= len(people) * random.uniform(0.6, 0.95)
+    joined = f"{pd.Timestamp('2021-12-31') - pd.Timedelta(days=int(random.choice([60, 200, 700, 4000]))):%F}"
+    people = people.assign(SITE=people["SITE"].mask(is_new, "east"))
+    kept = {"patients": people[~(is_new & people["DEATHDATE"].between("1", joined))]}
+    for name in tables.keys() - {"patients"}:
+        rows = tables[name]
+        kept[name] = rows[~rows["PATIENT"].isin(people["Id"][is_new]) | (rows.iloc[:, 0] >= joined)]
+    return kept
+
+
+def _with_a_holiday(tables: Tables, random: np.random.Generator) -> Tables:
+    """One site or both close for one to three weeks, each year or only once."""
+    first, days = int(random.choice([200, 215, 352])), int(random.choice([7, 14, 21]))
+    people, is_yearly = tables["patients"], random.random() < 0.5
+    affected = people["Id"][(people["SITE"] == "south") | (random.random() < 0.5)]
+    kept = {"patients": people}
+    for name in tables.keys() - {"patients"}:
+        since = pd.to_datetime(tables[name].iloc[:, 0]) - pd.Timedelta(days=first)
+        is_closed = (since.dt.day_of_year <= days) & (is_yearly | (since.dt.year == 2020))
+        kept[name] = tables[name][~(is_closed & tables[name]["PATIENT"].isin(affected))]
     return kept
 
 

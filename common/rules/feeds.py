@@ -1,6 +1,6 @@
 """The rules about feeds. Where Heartline mends a fault, or a model was trained on it, its finding is less grave."""
 
-from heartline.common.rules.register import ALARM, rule
+from heartline.common.rules.register import ALARM, CAUTION, NOTE, rule
 
 _ABOUT_A_FALL = (
     "{odd_readings:if}Some readings were set aside for their value or their unit, so check the unit.",
@@ -25,11 +25,41 @@ FEED_ABSENT = rule(
     "{expected:count} patients would have one.",
     "The last is of {day}.",
 )
+FEED_SCARCE = rule(
+    "feed-scarce",
+    ALARM,
+    "The {title} reach {share:.0%} of the patients seen in the last year, where in training they reached {usual:.0%}. "
+    "Check that the table is whole.",
+)
+FEED_MISSING = rule(
+    "feed-missing",
+    ALARM,
+    "The {title} are missing for a group of patients: of {patients:count}, {seen:count} have any, where about "
+    "{expected:count} would.",
+    "They lie together, from {start:.0%} to {end:.0%} of the way through the order of {order}, as when a file is cut "
+    "off or a page is lost.",
+    "{hides_outcomes:if}Those who had the outcome would pass for healthy.",
+)
+FEED_STARTS = rule(
+    "feed-starts",
+    ALARM,
+    "The {title} start only after {day}, later than the other records. The two years before have {seen:count} where "
+    "about {expected:count} were expected.",
+    "{hides_outcomes:if}Patients who had the outcome earlier may pass for healthy.",
+)
 UNIT_CHANGES = rule(
     "unit-changes",
     ALARM,
     "The values of {input} move to about {factor:.3g} times the earlier ones after {day}, as after a change of unit.",
-    "Absurd ones were set aside ({absurd:count}).",
+)
+UNIT_APART = rule(
+    "unit-apart", ALARM, "The values of {input} are about {factor:.3g} times the usual ones. Check their unit."
+)
+VALUES_RESCALED = rule(
+    "values-rescaled",
+    CAUTION,
+    "Values of {inputs:titles} that seem to be in another unit were set aside ({values:count}).",
+    "{can_keep:if}If they are right as they are, accepting their alarm keeps them.",
 )
 VALUES_ABSURD = rule(
     "values-absurd",
@@ -38,7 +68,9 @@ VALUES_ABSURD = rule(
     "unit.",
 )
 UNIT_DIFFERS = rule(
-    "unit-differs", ALARM, "The values of {input} are about {factor:.2g} times those in training. Check their unit."
+    "unit-differs",
+    ALARM,
+    "The values of {input} are about {factor:.2g} times those in training. Check their unit.",
 )
 COLUMN_BLANK = rule(
     "column-blank",
@@ -47,3 +79,6 @@ COLUMN_BLANK = rule(
     "how its values are spelt.",
 )
 NOBODY_SCORED = rule("nobody-scored", ALARM, "No patient could be scored.")
+ACCEPT_UNMATCHED = rule(
+    "accept-unmatched", NOTE, "These accepted ids match no alarm: {ids:list}. Check their spelling."
+)

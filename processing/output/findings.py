@@ -1,6 +1,6 @@
 """The findings of a build from records, apart from those about feeds: what it decided, and what a user should check."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -12,16 +12,19 @@ from heartline.processing.engine.counts import Counts
 from heartline.processing.features.follow_up_effects import ASSUMED, INFERRED, outcome_rate
 from heartline.processing.features.precursors import WITHIN_DAYS
 from heartline.processing.features.vocabulary import CodeChoices
+from heartline.processing.readers.codings import MEDICINE, Coding
 from heartline.processing.readers.events import ROWS_IN_TEXTS
+from heartline.processing.readers.fhir_completeness import SUPPRESSED
 from heartline.processing.readers.source import Source
 from heartline.processing.records.codes import listed_codes
 from heartline.processing.records.coverage import STRAY_GAP_DAYS
 from heartline.processing.records.event_types import UNUSUAL_UNIT, EventTypes
 from heartline.processing.records.events import BAD_END
 from heartline.processing.records.follow_up import FollowUp
-from heartline.processing.records.ingest import Survey
+from heartline.processing.records.ingest import NO_KNOWN_CODE, Survey
 from heartline.processing.records.lookalikes import like_the_outcome
-from heartline.processing.records.reasons import ABSURD, NO_VALUE, is_fault
+from heartline.processing.records.naming import shared
+from heartline.processing.records.reasons import ABSURD, NO_CODE, NO_CODE_LIKE_OUTCOME, NO_VALUE, is_fault
 from heartline.processing.study import Study
 from heartline.processing.study.files import default_study
 from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Concept
@@ -29,6 +32,7 @@ from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Concept
 # Discarded outcomes are an alarm from this share of the recorded ones, and this number.
 MANY_DISCARDED, FEWEST_DISCARDED = 0.1, 5
 NOTABLE_CHANGE = 0.1  # in the outcome's rate, by inferring who left
+MANY_UNUSED = 0.1  # of an input's values
 
 
 def on_records(
@@ -36,6 +40,8 @@ def on_records(
 ) -> Iterator[Finding]:
     """About any records, for training or for scoring. Those that bear on the labels come first."""
     yield from _on_the_outcome(source, counts, survey, study)
+    yield from _on_what_is_lacking(counts)
+    yield from _on_unused_values(survey)
     yield from _on_tables(quality["tables"], counts, survey.types, study)
     if absurd := quality["absurd_values"]:
         codes = sorted(absurd, key=absurd.__getitem__, reverse=True)
@@ -87,6 +93,9 @@ def _on_follow_up(counts: Counts, follow_up: FollowUp, study: Study) -> Iterator
 
 def on_a_request(counts: Counts) -> Iterator[Finding]:
     """For the server, whose callers get no `quality.json`: each fault for which rows or values went unused."""
+    if counts.total(NO_KNOWN_CODE):
+        yield found(rules.NO_KNOWN_CODE)
+    yield from _on_what_is_lacking(counts)
     faults = Counter[tuple[str, str]]()
     for (table, _, reason), count in counts.under("set aside").items():
         if is_fault(reason) or reason == ABSURD:
@@ -95,6 +104,37 @@ def on_a_request(counts: Counts) -> Iterator[Finding]:
     for table in sorted({table for table, _ in faults}):
         reasons = {reason: count for (own, reason), count in sorted(faults.items()) if own == table}
         yield found(rules.ROWS_SET_ASIDE, table, table=table, reasons=reasons, has_lines=False)
+
+
+def _on_what_is_lacking(counts: Counts) -> Iterator[Finding]:
+    """Diagnoses with no code, and records that a FHIR server withheld."""
+    reasons = Counter[str]()
+    for (_, _, reason), count in counts.under("set aside").items():
+        reasons[reason] += count
+    if rows := reasons[NO_CODE_LIKE_OUTCOME]:  # which stops a build, unless it was accepted
+        yield found(rules.OUTCOME_UNCODED, rows=rows)
+    if rows := reasons[NO_CODE]:
+        yield found(rules.DIAGNOSES_UNCODED, rows=rows)
+    if messages := counts.total(SUPPRESSED):
+        yield found(rules.RECORDS_SUPPRESSED, messages=messages)
+
+
+def _on_unused_values(survey: Survey) -> Iterator[Finding]:
+    """The inputs that go without many of their values, and without those of ten patients, for their unit."""
+    usable, unused = Counter[str](), defaultdict[str, list[Coding]](list)
+    for coding in survey.types.codings:
+        own = survey.types.by_coding.get(coding.id)
+        # A medicine's number is a dose, whose unit rightly varies.
+        if not (own and own.code and own.inputs) or own.fault or own.measurement or own.domain == MEDICINE:
+            continue
+        if own.factor is not None:
+            usable[own.code] += coding.rows
+        elif not survey.trained or own.code in survey.trained.units:
+            unused[own.code].append(coding)
+    common = shared((code, each.patients) for code, codings in unused.items() for each in codings)
+    rows = Counter({code: sum(each.rows for each in unused[code]) for code in sorted(common)})
+    if many := {code: count for code, count in rows.most_common() if count >= MANY_UNUSED * (count + usable[code])}:
+        yield found(rules.VALUES_UNUSED, inputs=many)
 
 
 def _on_the_index_file(quality: dict[str, Any], question: Question) -> Iterator[Finding]:

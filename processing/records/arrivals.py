@@ -4,10 +4,11 @@ A feed is a kind of record, the deaths, the records behind one input, or their v
 Training stores each feed's share of the patients in the model's profile.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,12 @@ KIND, RECORDS, VALUES = "kind", "records", "values"
 YEAR = 365
 DAYS_WATCHED = 20 * YEAR
 _FOLLOWED = "followed"
+# Training follows at most so many pairs of a site and an input, since each takes time and memory.
+_MOST_PAIRS, _FEWEST_BY_SITE = 2000, 20
+# SQL for each type of event with the `name` of each input that it feeds.
+INPUTS_OF_TYPES = """SELECT type_id,
+        unnest(inputs || [measurement] || list_transform(concepts, lambda concept: 'has_' || concept)) AS name
+    FROM types WHERE NOT is_excluded"""
 
 
 class Feed(NamedTuple):
@@ -60,6 +67,8 @@ class Watched(NamedTuple):
 
     names: list[str]
     days: int
+    by_site: Collection[str] = ()  # those that are also counted at each of the `sites`
+    sites: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -69,13 +78,13 @@ class Arrivals:
     last_day: date
     watched: Watched
     feeds: dict[Feed, list[Counted]]
-    log_sums: dict[str, list[Counted]]
+    log_sums: dict[Feed, list[Counted]]
     kinds: dict[str, set[str]]  # by input: the kinds of record that feed it in this export
 
     def day(self, position: int) -> date:
         return self.last_day - timedelta(DAYS_WATCHED - 1 - position)
 
-    @property
+    @cached_property
     def sites(self) -> list[str]:
         """Those with ten patients. A smaller one counts only in the total."""
         followed = (feed for feed in self.feeds if feed.part == _FOLLOWED)
@@ -88,15 +97,21 @@ class Arrivals:
         """The patients who had not died or left, on each day."""
         return np.cumsum(self.tally(Feed(_FOLLOWED, "", site)).daily[::-1])[::-1]
 
-    def log_values(self, name: str) -> np.ndarray:
+    def log_values(self, feed: Feed) -> np.ndarray:
         """For each day, the number, the sum and the sum of squares of an input's patients' mean log2 values."""
-        return _by_day(self.log_sums.get(name, ()), 3)
+        return _by_day(self.log_sums.get(feed, ()), 3)
 
-    def usual_shares(self) -> dict[str, dict[str, float]]:
+    def patients_with_values(self, feed: Feed) -> int:
+        return sum(each.totals[0] for each in self.log_sums.get(feed, ()))
+
+    def patients_last_year(self, site: str | None = None) -> int:
+        return self._totals(EVERYTHING._replace(site=site))[-1]
+
+    def usual_shares(self, site: str | None = None) -> dict[str, dict[str, float]]:
         """Each feed's share of the patients seen in the last year, by part and name. A feed needs ten patients."""
         shares: dict[str, dict[str, float]] = defaultdict(dict)
-        everyone = self._totals(EVERYTHING)[-1]
-        for feed in sorted(feed for feed in self.feeds if not feed.site and feed.part != _FOLLOWED):
+        everyone = self.patients_last_year(site)
+        for feed in sorted(feed for feed in self.feeds if feed.site == site and feed.part != _FOLLOWED):
             if min(patients := self._totals(feed)[-1], everyone) >= MIN_PATIENTS:
                 shares[feed.part][feed.name] = float(f"{patients / everyone:.2g}")
         return dict(shares)
@@ -123,16 +138,41 @@ def common_inputs(types: EventTypes) -> list[str]:
     return sorted(shared((name, patients) for event_type, patients in used for name in _inputs_of(event_type)))
 
 
-def _numbered_inputs(shard: Shard, types: Table, watched: Watched) -> Table:
-    """Each type of event with the `input` that it feeds, as a place in the list: numbers are quicker to group by."""
-    return shard.make(
-        """SELECT DISTINCT type_id, input FROM (
-            SELECT type_id,
-                unnest(inputs || [measurement] || list_transform(concepts, lambda concept: 'has_' || concept)) AS name
-            FROM types WHERE NOT is_excluded) JOIN names USING (name)""",
+def inputs_to_follow_by_site(names: Collection[str], types: EventTypes, sites: int) -> set[str]:
+    """As many of these inputs as is affordable: the listed ones, and then those with the most records."""
+    rows = Counter[str]()
+    for coding in types.codings:
+        if coding.id in types.by_coding:
+            rows.update(dict.fromkeys(_inputs_of(types.by_coding[coding.id]), coding.rows))
+    ranked = sorted(names, key=lambda name: ("/" in name, -rows[name], name))
+    return set(ranked[: max(_MOST_PAIRS // sites, _FEWEST_BY_SITE)])
+
+
+def count_sites(shard: Shard, patients: Table) -> Counter[str | None]:
+    return Counter(dict(shard.run("SELECT site, count(*) FROM patients GROUP BY ALL", patients=patients)))
+
+
+def _numbered(shard: Shard, types: Table, patients: Table, watched: Watched) -> dict[str, Table]:
+    """Each type of event's `inputs` and each patient's site, as places in lists: numbers are quicker to group by."""
+    names = [(place, name, name in watched.by_site) for place, name in enumerate(watched.names)]
+    inputs = shard.make(
+        f"SELECT DISTINCT type_id, input, by_site FROM ({INPUTS_OF_TYPES}) JOIN names USING (name)",
         types=types,
-        names=shard.make_from({"input": "INTEGER", "name": "VARCHAR"}, list(enumerate(watched.names))),
+        names=shard.make_from({"input": "INTEGER", "name": "VARCHAR", "by_site": "BOOLEAN"}, names),
     )
+    sites = shard.make(
+        "SELECT patient, list_position($sites::VARCHAR[], site) AS place FROM patients WHERE place IS NOT NULL",
+        patients=patients,
+        sites=list(watched.sites),
+    )
+    return {"inputs": inputs, "sites": sites}
+
+
+_SITE = "if(by_site, coalesce(place, 0), 0) AS site"  # counted from 1, with 0 for all the others
+
+
+def _feed(part: str, watched: Watched, input: pa.Scalar, site: pa.Scalar) -> Feed:
+    return Feed(part, watched.names[input.as_py()], watched.sites[site.as_py() - 1] if site.as_py() else None)
 
 
 def _tallies(keys: str) -> str:
@@ -177,60 +217,77 @@ def count_kinds(
     }
 
 
-def count_inputs(shard: Shard, events: Table, types: Table, watched: Watched, last_day: date) -> dict[Feed, Counted]:
-    """Count the records and the values of the watched inputs, over all sites."""
+def count_inputs(
+    shard: Shard, events: Table, types: Table, patients: Table, watched: Watched, last_day: date
+) -> dict[Feed, Counted]:
+    """Count the records and the values of the watched inputs."""
     found = shard.arrow(
         f"""WITH patient_days AS MATERIALIZED (
-            -- Some systems write 0 for a result that they have lost.
-            SELECT input, patient, $last - time::DATE AS ago, bool_or(coalesce(value <> 0, false)) AS has_value
-            FROM events JOIN inputs USING (type_id) WHERE ago BETWEEN 0 AND {watched.days - 1} GROUP BY ALL),
+            SELECT input, {_SITE}, patient, ago, has_value FROM (
+                -- Some systems write 0 for a result that they have lost.
+                SELECT input, by_site, patient, $last - time::DATE AS ago,
+                    bool_or(coalesce(value <> 0, false)) AS has_value
+                FROM events JOIN inputs USING (type_id) WHERE ago BETWEEN 0 AND {watched.days - 1} GROUP BY ALL)
+            LEFT JOIN sites USING (patient)),
         seen AS NOT MATERIALIZED (
             SELECT false AS of_values, * FROM patient_days UNION ALL SELECT true, * FROM patient_days WHERE has_value)
-        {_tallies("of_values, input")}""",
+        {_tallies("of_values, input, site")}""",
         events=events,
-        inputs=_numbered_inputs(shard, types, watched),
         last=last_day,
+        **_numbered(shard, types, patients, watched),
     )
     return {
-        Feed(VALUES if of_values.as_py() else RECORDS, watched.names[place.as_py()]): _counted(ago, [count], totals)
-        for of_values, place, ago, count, *totals in zip(*found.columns, strict=True)
+        _feed(VALUES if of_values.as_py() else RECORDS, watched, input, site): _counted(ago, [count], totals)
+        for of_values, input, site, ago, count, *totals in zip(*found.columns, strict=True)
     }
 
 
-def sum_log_values(shard: Shard, events: Table, types: Table, watched: Watched, last_day: date) -> dict[str, Counted]:
+def sum_log_values(
+    shard: Shard, events: Table, types: Table, patients: Table, watched: Watched, last_day: date
+) -> dict[Feed, Counted]:
     """Daily sums of each watched input's log values, in which a change of unit shows as a shift."""
     found = shard.arrow(
-        f"""SELECT input, list(ago), list(count), list(total), list(squares) FROM (
-            SELECT input, ago, count(*) AS count, sum(size) AS total, sum(size * size) AS squares FROM (
-                SELECT input, patient, $last - time::DATE AS ago, avg(log2(value)) AS size
+        f"""WITH sizes AS MATERIALIZED (
+            SELECT input, {_SITE}, patient, ago, size FROM (
+                SELECT input, by_site, patient, $last - time::DATE AS ago, avg(log2(value)) AS size
                 FROM events JOIN inputs USING (type_id)
                 WHERE ago BETWEEN 0 AND {watched.days - 1} AND value > 0 AND NOT {IS_PLACEHOLDER} GROUP BY ALL)
-            GROUP BY ALL)
-        GROUP BY ALL""",
+            LEFT JOIN sites USING (patient))
+        FROM (SELECT input, site, count(DISTINCT patient) AS patients FROM sizes GROUP BY ALL) JOIN (
+            SELECT input, site, list(ago), list(count), list(total), list(squares) FROM (
+                SELECT input, site, ago, count(*) AS count, sum(size) AS total, sum(size * size) AS squares
+                FROM sizes GROUP BY ALL)
+            GROUP BY ALL) USING (input, site)""",
         events=events,
-        inputs=_numbered_inputs(shard, types, watched),
         last=last_day,
+        **_numbered(shard, types, patients, watched),
     )
-    return {watched.names[place.as_py()]: _counted(ago, sums) for place, ago, *sums in zip(*found.columns, strict=True)}
+    return {
+        _feed(RECORDS, watched, input, site): _counted(ago, sums, [patients])
+        for input, site, patients, ago, *sums in zip(*found.columns, strict=True)
+    }
 
 
 def gather_arrivals(
     counted: Iterable[dict[Feed, Counted]],
-    log_sums: Iterable[dict[str, Counted]],
+    log_sums: Iterable[dict[Feed, Counted]],
     types: EventTypes,
     watched: Watched,
     last_day: date,
 ) -> Arrivals:
     """Put the shards' counts together."""
-    feeds, sums, kinds = defaultdict(list), defaultdict(list), defaultdict(set)
-    for by_feed in counted:
-        for feed, part in by_feed.items():
-            for key in {feed, feed._replace(site=None)}:
-                feeds[key].append(part)
-    for by_input in log_sums:
-        for name, part in by_input.items():
-            sums[name].append(part)
+    kinds = defaultdict(set)
     for each in types.by_coding.values():
         for name in _inputs_of(each):
             kinds[name].add(each.domain)
-    return Arrivals(last_day, watched, dict(feeds), dict(sums), dict(kinds))
+    return Arrivals(last_day, watched, _with_totals(counted), _with_totals(log_sums), dict(kinds))
+
+
+def _with_totals(by_shard: Iterable[dict[Feed, Counted]]) -> dict[Feed, list[Counted]]:
+    """Each site's parts also count in the feed of all the sites."""
+    feeds = defaultdict(list)
+    for by_feed in by_shard:
+        for feed, part in by_feed.items():
+            for key in {feed, feed._replace(site=None)}:
+                feeds[key].append(part)
+    return dict(feeds)

@@ -315,23 +315,32 @@ def _least_ratio(later: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(ratios), ratios, 0)
 
 
-def find_rescalings(log_values: np.ndarray, tally: Tally) -> list[Rescaling]:
+def find_rescalings(log_values: np.ndarray, tally: Tally, least_evidence: float = LEAST_EVIDENCE) -> list[Rescaling]:
     """Each day from which a test's values are some factor off those before, in their order, by binary segmentation.
 
     Args:
         log_values: For each day, the number of values, the sum of their log2, and the sum of its squares.
         tally: The test's patients, whose repeated values are not independent.
+        least_evidence: The log likelihood ratio that a change must reach.
     """
     repeats = tally.daily.sum() / tally.patient_years if tally.patient_years else 1
 
     def between(first: int, end: int) -> list[Rescaling]:
-        found = _clearest_rescaling(log_values[:, first:end], LEAST_EVIDENCE * repeats)
+        found = _clearest_rescaling(log_values[:, first:end], least_evidence * repeats)
         if not found:
             return []
         start = first + found.start
         return [*between(first, start), Rescaling(start, found.factor), *between(start, end)]
 
     return between(0, log_values.shape[1])
+
+
+def least_shift(spread: float) -> float:
+    """The least move in the mean of a test's log2 values that counts, given their standard deviation.
+
+    A test with widely spread values, such as CRP, moves far with the mix of patients. A steady one does not.
+    """
+    return min(max(np.log2(LEAST_FACTOR), spread), max(np.log2(LEAST_STEADY_FACTOR), 1.5 * spread))
 
 
 def _clearest_rescaling(log_values: np.ndarray, least_evidence: float) -> Rescaling | None:
@@ -349,9 +358,7 @@ def _clearest_rescaling(log_values: np.ndarray, least_evidence: float) -> Rescal
     variance = np.maximum((squares[0] + squares[1]) / (before[0] + after[0]), 1e-4)
     evidence = shift**2 / variance / (1 / before[0] + 1 / after[0]) / 2
     best = int(evidence.argmax())
-    # A test with widely spread values, such as CRP, moves far with the mix of patients. A steady one does not.
     spread = np.sqrt(max(squares[0][best], 0) / before[0, best])
-    least_shift = min(max(np.log2(LEAST_FACTOR), spread), max(np.log2(LEAST_STEADY_FACTOR), 1.5 * spread))
-    if abs(shift[best]) < least_shift or evidence[best] < least_evidence:
+    if abs(shift[best]) < least_shift(spread) or evidence[best] < least_evidence:
         return None
     return Rescaling(int(starts[best]), float(2 ** shift[best]))

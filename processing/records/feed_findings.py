@@ -10,8 +10,6 @@ from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from heartline.common import rules
 from heartline.common.findings import Finding, at_level, found, id_of, named_in, with_earlier_ids
 from heartline.common.rules import ALARM, CAUTION, NOTE, Level, Rule
@@ -19,19 +17,21 @@ from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.counts import Counts
 from heartline.processing.readers.codings import DOMAINS, VISIT
 from heartline.processing.records.arrivals import DAYS_WATCHED, EVERYTHING, KIND, RECORDS, VALUES, YEAR, Arrivals, Feed
-from heartline.processing.records.change_points import ONE_THINNING_DAYS, Shortfall, find_rescalings
+from heartline.processing.records.change_points import ONE_THINNING_DAYS, Shortfall
 from heartline.processing.records.days import ADMISSION, ALL, DEATH
-from heartline.processing.records.feeds import KINDS, EarlyEnd, Feeds, last_whole_day, shortfalls_of
+from heartline.processing.records.feed_ids import dated_ids, subject
+from heartline.processing.records.feeds import KINDS, EarlyEnd, Feeds, last_whole_day, late_start, shortfalls_of
+from heartline.processing.records.holes import Hole
 from heartline.processing.records.profile import Profile
-from heartline.processing.records.reasons import ABSURD
+from heartline.processing.records.reasons import ABSURD, RESCALED
+from heartline.processing.records.shares import FEWEST_EXPECTED as FEWEST_EXPECTED
+from heartline.processing.records.shares import VANISHED as VANISHED
+from heartline.processing.records.shares import Shares
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME
 
-# A feed has vanished if at least so many patients were expected to have it, and under this share of them do.
-FEWEST_EXPECTED, VANISHED = 20, 0.05
-SURELY_A_UNIT = 8  # values that change by this factor have another unit, since no change in the patients does that
-_DOUBT_DAYS = 15
-
+_NEARLY_AS_MUCH = 0.75
+_LONGEST_CLOSURE_DAYS = 28  # a shorter gap in all the records at once is taken for a holiday
 _KINDS_IN_WORDS = {
     ALL: "records",
     "condition": "diagnoses (conditions)",
@@ -62,16 +62,29 @@ class FeedChecks:
     def findings(self) -> list[Finding]:
         if EVERYTHING not in self.arrivals.feeds:
             return []
-        of_kinds, lost = list[Finding](), set[str]()
+        findings, lost = list[Finding](), set[Feed]()
         for feed, shortfalls in self.feeds.shortfalls.items():
-            of_kinds += self._of_shortfalls(feed, shortfalls)
-        for feed in (Feed(KIND, kind) for kind in self._kinds):
-            if _has_stopped(self.feeds.shortfalls.get(feed, [])):
-                lost.add(feed.name)
-            elif not self._is_part_of(lost, f"has_{feed.name}") and (absent := self._absent(feed)):
-                lost.add(feed.name)
-                of_kinds.append(absent)
-        return [*of_kinds, *self._of_inputs(lost)]
+            findings += self._of_shortfalls(feed, shortfalls)
+            lost.update([feed] if _has_stopped(shortfalls) else [])
+        for hole in self.feeds.holes:
+            findings.append(self._of_hole(hole))
+            lost.update([hole.feed] if hole.feed.site else [])
+        for feed in (Feed(KIND, kind, site) for site in (None, *self._sites) for kind in self._kinds):
+            if not self._is_lost(feed, lost) and (absent := self._absent(feed)):
+                lost.add(feed)
+                findings.append(absent)
+        for kind in (kind for kind in self._kinds if kind in DOMAINS):
+            findings += [*self._of_scarcity(kind, lost), *self._of_a_late_start(kind)]
+        findings += [*self._of_inputs(lost), *self._of_rescaled_values()]
+        return [*findings, *self._of_unmatched_ids(findings)]
+
+    @property
+    def _sites(self) -> Collection[str]:
+        return self.arrivals.watched.sites
+
+    @cached_property
+    def _shares(self) -> Shares:
+        return Shares(self.arrivals, self._profile)
 
     @cached_property
     def _kinds(self) -> list[str]:
@@ -97,43 +110,56 @@ class FeedChecks:
         """A list for a day long past is made from older records than those that the profile describes."""
         return self.arrivals.last_day < self.feeds.data_end - timedelta(YEAR)
 
-    def _is_part_of(self, kinds: set[str], name: str) -> bool:
-        own = self.arrivals.kinds.get(name)
-        return bool(own and own <= kinds)
+    def _is_lost(self, feed: Feed, lost: set[Feed]) -> bool:
+        """Whether a feed is among those that are `lost`, or is a part of them."""
+        wholes = {Feed(KIND, ALL, feed.site)} if feed.site and feed.name != DEATH else set()
+        if not lost.isdisjoint({feed, feed._replace(site=None), *wholes}):
+            return True
+        kinds = self.arrivals.kinds.get(f"has_{feed.name}" if feed.part == KIND else feed.name, ())
+        return bool(kinds) and all(lost & {Feed(KIND, kind), Feed(KIND, kind, feed.site)} for kind in kinds)
 
-    def _of_inputs(self, lost: set[str]) -> Iterator[Finding]:
+    def _of_inputs(self, lost: set[Feed]) -> Iterator[Finding]:
         """Inputs whose records or values are broken, unless their whole kind of record is `lost`."""
         reported = set[bytes]()
-        has_lost_a_table = any(kind in DOMAINS and Feed(KIND, kind) not in self.arrivals.feeds for kind in lost)
+        has_lost_a_table = any(
+            feed.name in DOMAINS and not feed.site and feed not in self.arrivals.feeds for feed in lost
+        )
         for name in self.inputs:
-            tally = self.arrivals.tally(Feed(RECORDS, name))
+            whole = Feed(RECORDS, name)
+            tally = self.arrivals.tally(whole)
             # A measurement and its code, or a code and its group, may be the very same records.
             identity = tally.daily.tobytes() if tally.patients else name.encode()
-            if identity in reported:
-                continue
             findings = list(self._of_units(name))
             # Absurd values are set aside, which leaves a fall in their records that is no second fault.
             is_explained = any(each.level == ALARM and each.data["absurd"] for each in findings)
-            is_explained |= self._is_part_of(lost, name) if name in self.arrivals.kinds else has_lost_a_table
-            if not is_explained:
-                findings += self._of_records_and_values(name)
+            is_explained |= self._is_lost(whole, lost) if name in self.arrivals.kinds else has_lost_a_table
+            if not is_explained and identity not in reported:
+                findings += self._of_records_and_values(name, lost)
             if findings:
                 reported.add(identity)
                 yield from findings
 
-    def _of_records_and_values(self, name: str) -> Iterator[Finding]:
+    def _of_records_and_values(self, name: str, lost: set[Feed]) -> Iterator[Finding]:
         broken = dict(self.feeds.shortfalls)
-        for feed in (Feed(RECORDS, name), Feed(VALUES, name)):
-            shortfalls = shortfalls_of(feed, self.arrivals, broken)
-            # No row that a model learns from has records from after the end of follow-up.
-            last = date.max if self.is_scoring else self.feeds.outcomes_end()
-            yield from self._of_shortfalls(feed, [each for each in shortfalls if self.arrivals.day(each.start) <= last])
-            if _has_stopped(shortfalls):
-                return
-            if absent := self._absent(feed):
-                yield absent
-                return
-            broken[feed] = shortfalls
+        sites = self._sites if name in self.arrivals.watched.by_site else ()
+        sites = [site for site in sites if not self._is_lost(Feed(RECORDS, name, site), lost)]
+        # No row that a model learns from has records from after the end of follow-up.
+        last = date.max if self.is_scoring else self.feeds.outcomes_end()
+        for whole in (Feed(RECORDS, name), Feed(VALUES, name)):
+            # A fall at one site also shows in the total, so the sites come first.
+            for feed in (whole._replace(site=site) for site in (*sites, None)):
+                shortfalls = shortfalls_of(feed, self.arrivals, broken)
+                in_time = [each for each in shortfalls if self.arrivals.day(each.start) <= last]
+                yield from self._of_shortfalls(feed, in_time)
+                broken |= {feed: shortfalls} if shortfalls else {}
+            for feed in (whole._replace(site=site) for site in (None, *sites)):
+                has_stopped = _has_stopped(broken.get(feed, []))
+                if absent := not has_stopped and self._absent(feed):
+                    yield absent
+                if has_stopped or absent:
+                    if not feed.site:
+                        return
+                    sites.remove(feed.site)
 
     def _of_shortfalls(self, feed: Feed, shortfalls: list[Shortfall]) -> Iterator[Finding]:
         for shortfall in shortfalls:
@@ -162,6 +188,8 @@ class FeedChecks:
         finding = self._dated(rule, feed, shortfall.start, **facts, trained_on=False)
         if feed.part == KIND and feed.name not in self._kinds:
             return at_level(finding, NOTE)
+        if is_gap and feed.name == ALL and shortfall.end - shortfall.start < _LONGEST_CLOSURE_DAYS:
+            return at_level(finding, CAUTION if shortfall.end > DAYS_WATCHED - YEAR else NOTE)
         level = _level_in_training(feed, shortfall)
         if named_in(finding, self._profile.changes) or (not is_gap and self._was_so_in_training(feed, shortfall.start)):
             finding = self._dated(rule, feed, shortfall.start, **facts, trained_on=True)
@@ -177,14 +205,9 @@ class FeedChecks:
         return ending if ending in self.feeds.early_ends else None
 
     def _dated(self, rule: Rule, feed: Feed, start: int, **facts: Any) -> Finding:
-        """A finding whose id has the month in which the change began, so that accepting it hides no later one."""
-        doubt = ONE_THINNING_DAYS // 2 if rule is rules.FEED_THINS else _DOUBT_DAYS  # about the day that it began
-        months = [f"{self.arrivals.day(start + days):%Y-%m}" for days in (0, *range(-doubt, doubt + 1, _DOUBT_DAYS))]
-        # A gap was a stop until the feed came back.
-        earlier_rules = (rule, rules.FEED_STOPS) if rule is rules.FEED_GAP else (rule,)
-        earlier_ids = [id_of(each, _subject(feed), month) for each in earlier_rules for month in months]
-        finding = found(rule, _subject(feed), months[0], **self._about(feed), day=self.arrivals.day(start - 1), **facts)
-        return with_earlier_ids(finding, earlier_ids)
+        own, *earlier = dated_ids(rule, feed, self.arrivals.day(start))
+        finding = found(rule, own.partition(":")[2], **self._about(feed), day=self.arrivals.day(start - 1), **facts)
+        return with_earlier_ids(finding, earlier)
 
     def _about(self, feed: Feed) -> dict[str, Any]:
         if feed.part == KIND:
@@ -203,68 +226,125 @@ class FeedChecks:
             return False
         if start > DAYS_WATCHED - YEAR and not self._is_past:  # the last year's share would hide most of the fall
             return False
-        if feed.site:  # the profile knows only which feeds of a site had ended
+        if feed.site and feed.part == KIND:
             return bool({ALL, feed.name}.intersection(self._profile.ended_at_sites.get(feed.site, ())))
-        own, everyone = self.arrivals.tally(feed), self.arrivals.tally(EVERYTHING)
-        return own.patients_last_year >= 0.75 * self._usual_share(feed) * everyone.patients_last_year
+        if feed.site and self._profile.patients_last_year is None:  # an earlier release did not look
+            return True
+        expected = self._shares.usual(feed) * self.arrivals.patients_last_year(feed.site)
+        return self.arrivals.tally(feed).patients_last_year >= _NEARLY_AS_MUCH * expected
 
     def _is_before_the_profiles_year(self, start: int) -> bool:
         last = self._profile.last_day
         return last is not None and self.arrivals.day(start) <= last - timedelta(YEAR)
 
-    def _usual_share(self, feed: Feed) -> float:
-        return self._profile.arrivals.get(feed.part, {}).get(feed.name, 0)
-
     def _absent(self, feed: Feed) -> Finding | None:
-        """Whether a feed that training had is all but absent: in the last year, or for rarer ones in every year."""
-        usual, last_day = self._usual_share(feed), self.arrivals.last_day
-        # If most of the patients seen in training's last year had the outcome or died, then little else was recorded
-        # in that year, and their share is no guide to another export.
-        if not self.is_scoring or self._is_past or not usual or (feed.name in (DEATH, OUTCOME) and usual > 0.5):
+        if not self.is_scoring or self._is_past or not (facts := self._shares.absence(feed)):
             return None
-        own, everyone = self.arrivals.tally(feed), self.arrivals.tally(EVERYTHING)
-        # An export of a few months gives each patient less time to have the record.
-        days = np.flatnonzero(everyone.daily[-YEAR:])
-        covered = min(1, (YEAR - days[0]) / self._profile.days_in_last_year) if len(days) else 0
-        expected = usual * covered * everyone.patients_last_year
-        is_gone = expected >= FEWEST_EXPECTED and own.patients_last_year <= VANISHED * expected
-        if feed.name in (DEATH, OUTCOME) and not own.patients:
-            is_gone |= expected >= 3 and usual * covered * everyone.patient_years >= 2 * FEWEST_EXPECTED
-        if not is_gone:
-            return None
-        day: date | None = self.arrivals.day(int(np.flatnonzero(own.daily)[-1])) if own.patients else None
-        numbers = {"seen": own.patients_last_year, "expected": round(expected), "day": day, "last_day": last_day}
-        return found(rules.FEED_ABSENT, _subject(feed), **self._about(feed), **numbers)
+        return found(rules.FEED_ABSENT, subject(feed), **self._about(feed), **facts, last_day=self.arrivals.last_day)
+
+    def _of_scarcity(self, kind: str, lost: set[Feed]) -> Iterator[Finding]:
+        """Too few patients with a kind of record, where no other finding says who or since when."""
+        if not self.is_scoring or self._is_past:
+            return
+        recent = (feed for feed, falls in self.feeds.shortfalls.items() if falls[-1].end > DAYS_WATCHED - YEAR)
+        broken = {*lost, *recent, *(hole.feed for hole in self.feeds.holes)}
+        broken_sites = {feed.site for feed in broken if feed.name in (kind, ALL)}
+        if None in broken_sites:
+            return
+        feeds = (Feed(KIND, kind, site) for site in (None, *self._sites) if site not in broken_sites)
+        scarce = {feed: facts for feed in feeds if (facts := self._shares.scarcity(feed))}
+        whole = Feed(KIND, kind)
+        # One site's fault also lowers the share of all.
+        if whole in scarce and not broken_sites and (len(scarce) == 1 or 2 * (len(scarce) - 1) > len(self._sites)):
+            scarce = {whole: scarce[whole]}
+        else:
+            scarce.pop(whole, None)
+        for feed, facts in scarce.items():
+            yield found(rules.FEED_SCARCE, subject(feed), **self._about(feed), **facts, day=None)
+
+    def _of_hole(self, hole: Hole) -> Finding:
+        feed = hole.feed
+        # A stretch's id has its start, to the nearest twentieth, so that accepting it hides no other.
+        places = [[]] if feed.site else [[f"{5 * (round(20 * hole.start) + step)}%"] for step in (0, -1, 1)]
+        hides_outcomes = feed.name in self.feeds.of_the_outcome and self.study.outcome.event != "given"
+        # A model can learn that a site has no lab results, but not that it has no outcomes.
+        can_be_learnt = bool(feed.site) and not hides_outcomes and feed.name != DEATH
+        order = {"ids": "their ids", "patients": "the table of patients"}.get(hole.order or "")
+        finding = found(
+            rules.FEED_MISSING,
+            subject(feed),
+            *places[0],
+            **self._about(feed),
+            **{name: getattr(hole, name) for name in ("patients", "seen", "expected")},
+            order=hole.order and (order or f"the {_KINDS_IN_WORDS[hole.order]}"),
+            start=round(hole.start, 2),
+            end=round(hole.end, 2),
+            hides_outcomes=hides_outcomes,
+            can_be_learnt=can_be_learnt,
+        )
+        finding = with_earlier_ids(finding, (id_of(rules.FEED_MISSING, subject(feed), *each) for each in places[1:]))
+        if feed.name not in self._kinds or named_in(finding, self._profile.changes):
+            return at_level(finding, NOTE)
+        return at_level(finding, CAUTION) if feed.site and not hides_outcomes and not self.is_scoring else finding
+
+    def _of_a_late_start(self, kind: str) -> Iterator[Finding]:
+        if not (before := late_start(kind, self.arrivals)):
+            return
+        counts = {"seen": round(before.seen), "expected": round(before.expected)}
+        hides_outcomes = kind in self.feeds.of_the_outcome
+        finding = self._dated(rules.FEED_STARTS, Feed(KIND, kind), before.end, **counts, hides_outcomes=hides_outcomes)
+        first_day, usual = self.arrivals.day(before.end), self._profile.feed_starts.get(kind)
+        if not self.is_scoring:
+            yield at_level(finding, CAUTION if hides_outcomes else NOTE)
+        elif usual and self._profile.last_day and (first_day - usual).days > ONE_THINNING_DAYS:
+            is_shorter = self.arrivals.last_day - first_day < _NEARLY_AS_MUCH * (self._profile.last_day - usual)
+            yield finding if is_shorter else at_level(finding, NOTE)
+        else:
+            yield at_level(finding, NOTE)
 
     def _of_units(self, name: str) -> Iterator[Finding]:
-        feed, absurd, has_changed = Feed(RECORDS, name), self.counts[ABSURD, name], False
-        changes = find_rescalings(self.arrivals.log_values(name), self.arrivals.tally(feed))
-        for change in changes:
-            is_surely_a_unit = max(change.factor, 1 / change.factor) >= SURELY_A_UNIT
-            facts = {"input": self.inputs[name], "factor": float(f"{change.factor:.3g}"), "absurd": absurd or None}
-            # If the model has not learnt from both sorts of values, the check of its inputs' values tells.
-            is_old = self._is_before_the_profiles_year(change.start) and not is_surely_a_unit
-            # Values that move to and fro follow the patients who are tested, as in an epidemic.
-            is_passing = not self.is_scoring and len(changes) > 1 and not is_surely_a_unit
-            finding = self._dated(rules.UNIT_CHANGES, feed, change.start, **facts, can_be_learnt=True)
-            if is_old or is_passing or named_in(finding, self._profile.changes):
-                yield at_level(finding, NOTE)
-            else:
-                has_changed = True
-                yield finding
+        absurd = self.counts[ABSURD, name]
+        changes = [each for each in self.feeds.units.changes if each.feed.name == name]
+        has_changed = any(each.is_grave and (each.first_day or each.feed.site) for each in changes)
         usable = self.arrivals.tally(Feed(VALUES, name)).daily.sum()
         if self.trained and not has_changed and absurd > max(MIN_PATIENTS, usable):
             yield found(rules.VALUES_ABSURD, name, feed=name, input=self.inputs[name], absurd=absurd)
+            changes = [each for each in changes if each.first_day]
+        for change in changes:
+            site, (own, *earlier) = change.feed.site, change.ids
+            rule, _, about = own.partition(":")
+            finding = found(
+                rules.RULES[rule],
+                about,
+                **self._about(change.feed),
+                input=f"{self.inputs[name]} at the site {site}" if site else self.inputs[name],
+                factor=change.factor,
+                day=change.first_day and change.first_day - timedelta(1),
+                absurd=absurd or None,
+                set_aside=change.is_set_aside,
+            )
+            finding = with_earlier_ids(finding, earlier)
+            yield finding if change.is_grave else at_level(finding, NOTE)
+
+    def _of_rescaled_values(self) -> Iterator[Finding]:
+        names = dict.fromkeys(span.name for span in self.feeds.units.spans)
+        values = sum(count for key, count in self.counts.under("set aside").items() if key[2] == RESCALED)
+        if values and (titles := [self.inputs[name] for name in names if name in self.inputs]):
+            yield found(rules.VALUES_RESCALED, inputs=titles, values=values, can_keep=not self.trained)
+
+    def _of_unmatched_ids(self, findings: list[Finding]) -> Iterator[Finding]:
+        """A mistyped id names no rule, or names none of its rule's findings while an alarm still stands."""
+        accept = self.study.accept
+        standing = {each.rule for each in findings if each.level == ALARM and not named_in(each, accept)}
+        unused = (each for each in accept if not any(named_in(finding, [each]) for finding in findings))
+        if ids := [
+            each for each in unused if each.partition(":")[0] in standing or each.partition(":")[0] not in rules.RULES
+        ]:
+            yield found(rules.ACCEPT_UNMATCHED, ids=ids)
 
 
 def _has_stopped(shortfalls: list[Shortfall]) -> bool:
     return any(each.is_stop for each in shortfalls)
-
-
-def _subject(feed: Feed) -> str:
-    """A feed as ids name it, such as `reading`, `reading@north` or `loinc/2160-0:values`."""
-    name = f"{feed.name}:{VALUES}" if feed.part == VALUES else feed.name
-    return f"{name}@{feed.site}" if feed.site else name
 
 
 def _level_in_training(feed: Feed, shortfall: Shortfall) -> Level:

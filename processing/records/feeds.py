@@ -17,19 +17,24 @@ from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.codings import CONDITION, DOMAINS, VISIT
 from heartline.processing.records.arrivals import DAYS_WATCHED, EVERYTHING, KIND, RECORDS, YEAR, Arrivals, Feed
 from heartline.processing.records.change_points import (
+    IN_A_GAP,
     LEAST_EVIDENCE,
     LOOK_BACK_DAYS,
     STOPPED,
     Shortfall,
     find_shortfalls,
 )
+from heartline.processing.records.coverage import CONTACTS
 from heartline.processing.records.days import ADMISSION, ALL, DEATH
 from heartline.processing.records.event_types import EventTypes
+from heartline.processing.records.holes import Hole
+from heartline.processing.records.unit_changes import UnitChanges
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME
 
 KINDS = (ALL, *DOMAINS, ADMISSION, OUTCOME, DEATH)  # a kind comes after those that it is a part of
 LONGEST_DELAY_DAYS = 540  # the longest that records take to arrive. A longer decline is a real one
+_BACKDATED, _FEWEST_BEFORE_A_START = 0.005, 100
 
 
 class EarlyEnd(NamedTuple):
@@ -48,6 +53,8 @@ class Feeds:
     early_ends: list[EarlyEnd] = field(default_factory=list)
     shortfalls: dict[Feed, list[Shortfall]] = field(default_factory=dict)
     of_the_outcome: Collection[str] = ()  # the kinds of record that carry it
+    holes: list[Hole] = field(default_factory=list)
+    units: UnitChanges = field(default_factory=UnitChanges)
 
     @property
     def ended_at_sites(self) -> dict[str, list[str]]:
@@ -89,20 +96,15 @@ class Feeds:
 def find_breaks(arrivals: Arrivals, data_end: date, types: EventTypes, study: Study) -> Feeds:
     """The shortfalls of each kind of record: first those of single sites, and then what is left over all sites."""
     shortfalls: dict[Feed, list[Shortfall]] = {}
-    sites = arrivals.sites
-    for site in (*sites, None):
-        # A Bonferroni correction, for testing every site.
-        least_evidence = LEAST_EVIDENCE + (math.log(len(sites)) if site else 0)
+    for site in (*arrivals.sites, None):
         for feed in (Feed(KIND, kind, site) for kind in KINDS):
-            if found := shortfalls_of(feed, arrivals, shortfalls, least_evidence):
+            if found := shortfalls_of(feed, arrivals, shortfalls):
                 shortfalls[feed] = found
     of_the_outcome = _outcome_feeds(types, study)
     return Feeds(data_end, list(_early_ends(shortfalls, arrivals, of_the_outcome, study)), shortfalls, of_the_outcome)
 
 
-def shortfalls_of(
-    feed: Feed, arrivals: Arrivals, broken: Mapping[Feed, list[Shortfall]], least_evidence: float = LEAST_EVIDENCE
-) -> list[Shortfall]:
+def shortfalls_of(feed: Feed, arrivals: Arrivals, broken: Mapping[Feed, list[Shortfall]]) -> list[Shortfall]:
     """A feed's own shortfalls: those that fewer patients, other records or a `broken` feed do not explain."""
     if feed not in arrivals.feeds:
         return []
@@ -125,11 +127,14 @@ def shortfalls_of(
         since=0 if feed.part == KIND else DAYS_WATCHED - arrivals.watched.days,
         # Single codes come and go with practice, so only their recent gaps and thinnings count.
         gaps_since=0 if feed.part == KIND else DAYS_WATCHED - YEAR,
-        least_evidence=least_evidence,
+        # A Bonferroni correction, for testing every site.
+        least_evidence=LEAST_EVIDENCE + (math.log(len(arrivals.sites)) if feed.site else 0),
     )
 
     def counts(each: Shortfall) -> bool:
         if feed.part != KIND and each.share > STOPPED and each.start < DAYS_WATCHED - LOOK_BACK_DAYS:
+            return False
+        if feed.part != KIND and feed.site and each.share > IN_A_GAP:  # one clinician's habits can do that much
             return False
         if each.is_gap:  # over many years, a lockdown or a few frequent attenders can cause a shallow gap
             return each.share <= STOPPED or each.end >= DAYS_WATCHED - YEAR
@@ -140,6 +145,24 @@ def shortfalls_of(
         return activity[-YEAR:].sum() >= year_before / 4
 
     return list(filter(counts, found))
+
+
+def first_day_of(kind: str, arrivals: Arrivals) -> int:
+    """The position of the day from which a kind of record arrives. A few older ones may have been backdated."""
+    so_far = np.cumsum(arrivals.tally(Feed(KIND, kind)).daily)
+    return int(np.argmax(so_far > _BACKDATED * so_far[-1]))
+
+
+def late_start(kind: str, arrivals: Arrivals) -> Shortfall | None:
+    """The time before a kind of record starts, if patients had other contacts then, as after losing its older part."""
+    own, start = arrivals.tally(Feed(KIND, kind)).daily, first_day_of(kind, arrivals)
+    contacts = np.sum([arrivals.tally(Feed(KIND, each)).daily for each in CONTACTS if each != kind], axis=0)
+    before, after = slice(max(start - LOOK_BACK_DAYS, 0), start), slice(start, start + LOOK_BACK_DAYS)
+    if not contacts[after].any() or contacts[before].sum() < YEAR * contacts[after].mean() / 2:
+        return None
+    seen, expected = own[before].sum(), contacts[before].sum() * own[after].sum() / contacts[after].sum()
+    is_clear = expected >= _FEWEST_BEFORE_A_START and seen <= IN_A_GAP * expected
+    return Shortfall(before.start, start, float(seen), float(expected)) if is_clear else None
 
 
 def _related(feed: Feed, arrivals: Arrivals) -> list[Feed]:

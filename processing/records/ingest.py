@@ -9,14 +9,18 @@ from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import partial, reduce
 from operator import add
+from typing import Any
 
+import pyarrow as pa
+
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.counts import Counts, summed
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
-from heartline.processing.readers.codings import Coding
+from heartline.processing.readers.codings import DOMAINS, VISIT, Coding
 from heartline.processing.readers.source import Source
-from heartline.processing.records import absurd_values, arrivals, follow_up, known_times, limits, midnights
-from heartline.processing.records.arrivals import DAYS_WATCHED, YEAR, Arrivals, Counted, Watched
+from heartline.processing.records import absurd_values, arrivals, follow_up, holes, known_times, limits, midnights
+from heartline.processing.records.arrivals import DAYS_WATCHED, YEAR, Arrivals, Counted, Feed, Watched
 from heartline.processing.records.change_points import LOOK_BACK_DAYS
 from heartline.processing.records.conventions import Conventions, decide_conventions, find_evidence
 from heartline.processing.records.coverage import (
@@ -32,15 +36,18 @@ from heartline.processing.records.days import record_days
 from heartline.processing.records.episodes import episodes
 from heartline.processing.records.event_types import EventTypes, find_event_types
 from heartline.processing.records.events import check_events
-from heartline.processing.records.feeds import Feeds, find_breaks
+from heartline.processing.records.feeds import Feeds, find_breaks, first_day_of
 from heartline.processing.records.follow_up import FollowUp
 from heartline.processing.records.loading import RawTables
 from heartline.processing.records.patients import People, check_patients
-from heartline.processing.records.profile import Profile
+from heartline.processing.records.profile import Profile, SiteProfile
 from heartline.processing.records.reasons import ABSURD, STRAY, leave_out
 from heartline.processing.records.stays import make_stays
+from heartline.processing.records.unit_changes import Span, find_unit_changes, without_rescaled
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME
+
+NO_KNOWN_CODE = "no known code"  # counted for a request
 
 
 @dataclass(frozen=True)
@@ -119,11 +126,10 @@ def ingest(
     coverage = find_coverage(days, study, trained, scoring=bool(scoring), as_of=as_of)
     last_day = min(as_of or date.max, coverage.end, coverage.last_record)
     profile = trained or _survey(checked, types, coverage, study)
-    # Training does not know yet which inputs the model will use, so it counts them all. It needs only their last year,
-    # with the time before to compare that with: the profile's shares show what had changed earlier.
-    watched = Watched(arrivals.common_inputs(types), YEAR + LOOK_BACK_DAYS)
-    if scoring:
-        watched = Watched(list(scoring.watched), DAYS_WATCHED)
+    patients = reduce(add, checked.collect(lambda shard, state: arrivals.count_sites(shard, state.people.patients)))
+    watched = _watched(types, patients, trained, scoring)
+    # This takes in the records after the scoring date, since patients who came later would all seem to have none.
+    samples = checked.collect(partial(_sample_patients, everyone=patients.total(), day=coverage.last_record))
     # These are summed before absurd values are set aside, since a changed unit makes values look absurd.
     log_sums = checked.collect(partial(_sum_log_values, watched=watched, last_day=last_day))
     covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, scoring=scoring)).persist()
@@ -136,7 +142,11 @@ def ingest(
         partial(_count_feeds, watched=watched, last_day=last_day, periods_are_real=not ends_on_records)
     )
     arrived = arrivals.gather_arrivals(counted, log_sums, types, watched, last_day)
-    feeds = find_breaks(arrived, coverage.end, types, study)
+    units = find_unit_changes(arrived, trained, study, is_scoring=bool(scoring))
+    if units.spans:
+        covered = covered.map(partial(_without_rescaled, spans=units.spans))
+    found_holes = holes.find_holes(samples, watched.sites, patients.total())
+    feeds = replace(find_breaks(arrived, coverage.end, types, study), holes=found_holes, units=units)
     records, followed = _follow(covered, feeds, coverage, study, ends_on_records, known.diagnoses_are_contacts)
     if not (trained or scoring):
         year = [day for day in coverage.days if last_day - timedelta(YEAR) < day]
@@ -144,12 +154,9 @@ def ingest(
             "stay_classes": sorted(name for (name,) in so_far.under("stay class")),
             "periods_end_on_records": followed.ends_on_records,
             "diagnoses_are_contacts": followed.diagnoses_are_contacts,
-            "last_day": last_day,
             "days_in_last_year": (last_day - year[0]).days + 1 if year else YEAR,
-            "arrivals": arrived.usual_shares(),
-            "ended_at_sites": feeds.ended_at_sites,
         }
-        profile = profile.model_copy(update=found)
+        profile = profile.model_copy(update=found | _about_feeds(arrived, feeds))
     return records, Survey(types, coverage, feeds, followed, profile, trained, counts, conventions, arrived)
 
 
@@ -165,6 +172,8 @@ def ingest_request(
     profile = trained or Profile()
     checked, types, counts, conventions = _typed(source, loaded, study, trained, known_units)
     limits.check_request(source, summed([counts, checked.counts()]), study)
+    if trained and _has_no_known_code(types, trained):
+        counts.add(NO_KNOWN_CODE)
     coverage = request_coverage(as_of, study, trained)
     covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, scoring=ScoringTerms(as_of)))
     feeds = Feeds(coverage.end)
@@ -175,6 +184,54 @@ def ingest_request(
     seen = covered.map(partial(_with_contacts, feeds=feeds, coverage=coverage, study=study))
     records = seen.map(partial(_with_spells, decided=followed, end=coverage.end))
     return records, Survey(types, coverage, feeds, followed, profile, trained, counts, conventions)
+
+
+def _has_no_known_code(types: EventTypes, trained: Profile) -> bool:
+    """Whether there are records, of which the model can use none. A visit has only its class, which says little."""
+    coded = [types.by_coding.get(each.id) for each in types.codings if each.domain != VISIT]
+    return bool(coded) and not any(
+        each and (each.measurement or each.concepts or not trained.units.keys().isdisjoint(each.inputs))
+        for each in coded
+    )
+
+
+def _watched(
+    types: EventTypes, patients: Counter[str | None], trained: Profile | None, scoring: ScoringTerms | None
+) -> Watched:
+    # Training does not know yet which inputs the model will use, so it counts them all. It needs only their last year,
+    # with the time before to compare that with: the profile's shares show what had changed earlier.
+    names = list(scoring.watched) if scoring else arrivals.common_inputs(types)
+    watched = Watched(names, DAYS_WATCHED if scoring else YEAR + LOOK_BACK_DAYS)
+    sites = sorted(site for site, count in patients.items() if site and count >= MIN_PATIENTS)
+    if len(patients) < 2 or not sites:
+        return watched
+    if trained and trained.sites:  # of other inputs, it is not known what the model has already seen at each site
+        by_site = {name for site in trained.sites.values() for name in site.arrivals.get(arrivals.RECORDS, ())}
+    else:
+        by_site = arrivals.inputs_to_follow_by_site(names, types, len(sites))
+    return watched._replace(by_site=by_site, sites=sites)
+
+
+def _about_feeds(arrived: Arrivals, feeds: Feeds) -> dict[str, Any]:
+    """The parts of the profile against which later exports are held."""
+
+    def at(site: str | None) -> dict[str, Any]:
+        patients = arrived.patients_last_year(site)
+        return {
+            "patients_last_year": patients - patients % 10,
+            "arrivals": arrived.usual_shares(site),
+            "levels": feeds.units.levels_at(site),
+        }
+
+    sites = [site for site in arrived.watched.sites if arrived.patients_last_year(site) >= MIN_PATIENTS]
+    kinds = [kind for kind in DOMAINS if arrived.tally(Feed(arrivals.KIND, kind)).patients >= MIN_PATIENTS]
+    return at(None) | {
+        "last_day": arrived.last_day,
+        "sites": {site: SiteProfile(**at(site)) for site in sites},
+        "feed_starts": {kind: arrived.day(first_day_of(kind, arrived)).replace(day=1) for kind in kinds},
+        "rescalings": {each.ids[0]: each.is_set_aside for each in feeds.units.changes},
+        "ended_at_sites": feeds.ended_at_sites,
+    }
 
 
 def _typed(
@@ -232,15 +289,23 @@ def _count_days(shard: Shard, state: Checked, ignored_codings: list[int]) -> dic
     return count_days(shard, state.people.patients, state.people.periods, days)
 
 
-def _sum_log_values(shard: Shard, state: Checked, watched: Watched, last_day: date) -> dict[str, Counted]:
-    return arrivals.sum_log_values(shard, state.events, state.types, watched, last_day)
+def _sum_log_values(shard: Shard, state: Checked, watched: Watched, last_day: date) -> dict[Feed, Counted]:
+    return arrivals.sum_log_values(shard, state.events, state.types, state.people.patients, watched, last_day)
+
+
+def _sample_patients(shard: Shard, state: Checked, everyone: int, day: date) -> pa.Table:
+    return holes.sample_patients(shard, state.people.patients, state.events, state.types, everyone, day)
+
+
+def _without_rescaled(shard: Shard, state: Covered, spans: list[Span]) -> Covered:
+    return replace(state, events=without_rescaled(shard, state.events, state.types, state.people.patients, spans))
 
 
 def _count_feeds(
     shard: Shard, state: Covered, watched: Watched, last_day: date, periods_are_real: bool
-) -> dict[arrivals.Feed, Counted]:
+) -> dict[Feed, Counted]:
     kinds = arrivals.count_kinds(shard, state.people, state.days, last_day, periods_are_real)
-    return kinds | arrivals.count_inputs(shard, state.events, state.types, watched, last_day)
+    return kinds | arrivals.count_inputs(shard, state.events, state.types, state.people.patients, watched, last_day)
 
 
 def _end_on_records(covered: Shards[Covered], end: date) -> bool:

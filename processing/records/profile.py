@@ -22,6 +22,25 @@ class ValueLimits(BaseModel):
     placeholder: float  # for a value such as 999
 
 
+class Level(BaseModel):
+    """The mean and the standard deviation of the log2 of an input's values."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    mean: float
+    spread: float
+
+
+class SiteProfile(BaseModel):
+    """A site with ten patients in the last year. Its fields are those of `Profile`, for this site alone."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    patients_last_year: int
+    arrivals: dict[str, dict[str, float]]
+    levels: dict[str, Level]
+
+
 class Profile(BaseModel):
     """A later release may add a field with a default. Any other change needs a new version, and a migration."""
 
@@ -45,6 +64,11 @@ class Profile(BaseModel):
     last_day: date | None = None
     days_in_last_year: int = 365  # fewer, if the records span less
     arrivals: dict[str, dict[str, float]] = Field(default_factory=dict)
+    patients_last_year: int | None = None  # rounded down. None in the profiles of release 0.3
+    feed_starts: dict[str, date] = Field(default_factory=dict)  # by kind of record: the month from which it arrives
+    levels: dict[str, Level] = Field(default_factory=dict)  # by input
+    rescalings: dict[str, bool] = Field(default_factory=dict)  # by id: whether a change of unit had values set aside
+    sites: dict[str, SiteProfile] = Field(default_factory=dict)
     ended_at_sites: dict[str, list[str]] = Field(default_factory=dict)  # by site: the feeds that ended early
     changes: list[str] = Field(default_factory=list)  # the ids of the changes in its feeds: see `changes_learnt`
 

@@ -4,13 +4,14 @@ A path takes the sound records, their model and a folder. It loses something, an
 with their alarms. A stop counts as an alarm.
 """
 
+import json
 from contextlib import suppress
 
 import pytest
 
 import heartline
 from tests.laws import cohorts as c
-from tests.processing.records import write_synthea
+from tests.processing.records import fhir_resources, write_synthea
 
 FLAGS_THAT_MAY_CHANGE = 0.05  # of the flagged, since some risks always lie right at the threshold
 
@@ -27,6 +28,14 @@ def scoring_without(table, is_lost):
         return model.score(write_synthea(c.changed(records, lose), folder), quiet=True)
 
     return path
+
+
+def scoring_without_a_fhir_page(records, model, folder):
+    resources = [each for own in fhir_resources(records).values() for each in own]
+    resources.sort(key=lambda each: each["resourceType"] == "Condition")
+    entries = [{"resource": each} for each in resources[:-50]]
+    (folder / "a.json").write_text(json.dumps({"resourceType": "Bundle", "total": len(resources), "entry": entries}))
+    return model.score(folder, quiet=True)
 
 
 def in_year(year):
@@ -53,6 +62,11 @@ PATHS = {
     "scoring, an earlier year of diagnoses": scoring_without("conditions", in_year(2020)),
     "scoring, all readings": scoring_without("observations", anywhere),
     "scoring, all diagnoses": scoring_without("conditions", anywhere),
+    "scoring, a site's readings": scoring_without("observations", at_one_site),
+    "scoring, a site's diagnoses": scoring_without("conditions", at_one_site),
+    "scoring, a page of readings": scoring_without("observations", on_the_last_page),
+    "scoring, a page of diagnoses": scoring_without("conditions", on_the_last_page),
+    "scoring, a page of a FHIR search": scoring_without_a_fhir_page,
     "scoring, a site's patients": scoring_without("patients", at_one_site),
     "scoring, a page of patients": scoring_without("patients", on_the_last_page),
 }
@@ -78,6 +92,15 @@ def sound(of_records, records, tmp_path_factory):
     return of_records.model.score(write_synthea(records, tmp_path_factory.mktemp("sound")), quiet=True)
 
 
+@pytest.fixture(scope="module")
+def sound_rows(records, tmp_path_factory):
+    return heartline.features(write_synthea(records, tmp_path_factory.mktemp("rows")), quiet=True)
+
+
+def rate(rows):
+    return (rows.event == "outcome").sum() / rows.days.sum()
+
+
 def test_sound_records_raise_no_alarm(sound):
     assert sound.alarms == [] and len(flagged(sound)) >= 10
 
@@ -91,20 +114,28 @@ def test_a_loss_leaves_the_list_as_it_was_or_raises_an_alarm(of_records, records
             assert len(flagged(scores) ^ flagged(sound)) <= FLAGS_THAT_MAY_CHANGE * len(flagged(sound))
 
 
-@pytest.mark.parametrize(("table", "year"), [("conditions", 2016), ("observations", 2018), ("conditions", 2021)])
+@pytest.mark.parametrize(
+    ("table", "is_lost"),
+    [
+        ("conditions", in_year(2016)),
+        ("observations", in_year(2018)),
+        ("conditions", in_year(2021)),
+        ("conditions", at_one_site),
+        ("conditions", on_the_last_page),
+    ],
+)
 def test_a_year_lost_from_the_training_records_keeps_the_outcomes_rate_or_raises_an_alarm(
-    records, table, year, tmp_path
+    records, sound_rows, table, is_lost, tmp_path
 ):
-    def rate(rows):
-        return (rows.event == "outcome").sum() / rows.days.sum()
+    """And so does a site's table, or a page."""
+    patients = {row["Id"]: row for row in records.patients}
 
     def lose(name, rows):
-        return [row for row in rows if name != table or not in_year(year)(row, None)]
+        return [row for row in rows if name != table or not is_lost(row, patients[c.patient_of(row)])]
 
-    sound = heartline.features(write_synthea(records, tmp_path), quiet=True)
     rows = heartline.features(write_synthea(c.changed(records, lose), tmp_path), quiet=True)
-    assert sound.attrs["quality"]["alarms"] == []
-    assert rows.attrs["quality"]["alarms"] or rate(rows) == pytest.approx(rate(sound), rel=0.05)
+    assert sound_rows.attrs["quality"]["alarms"] == []
+    assert rows.attrs["quality"]["alarms"] or rate(rows) == pytest.approx(rate(sound_rows), rel=0.05)
 
 
 @c.on_one_table

@@ -17,6 +17,7 @@ def reading(day="2021-06-01", value=140, unit="mm[Hg]"):
 
 
 HEALTHY = {"as_of": DAY, "patients": [BORN], "observations": [reading("2019-01-01"), reading()]}
+NOTHING_ELSE = {"conditions": [], "medications": [], "encounters": []}
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +125,20 @@ def test_faulty_records_get_their_reason_and_no_value_back(post, change, message
 def test_fhir_must_be_a_bundle_with_a_patient(post, body, message):
     reply = post(body, FHIR)
     assert reply.status_code == 400 and message in reply.json["error"]
+
+
+def test_one_page_of_several_and_a_cds_hook_are_told_what_to_send(post):
+    whole = as_bundle(HEALTHY | {"patients": [BORN | {"DEATHDATE": ""}]} | NOTHING_ELSE)
+    assert post(whole, FHIR).json.keys() == {"predictions", "unscored"}
+    paged = post(whole | {"link": [{"relation": "next", "url": "https://fhir.invalid/?name=Jane"}]}, FHIR)
+    assert paged.status_code == 400 and "The bundle has one page of several" in paged.text and "Jane" not in paged.text
+    hook = post({"hook": "patient-view", "context": {"patientId": "a"}, "prefetch": {"all": whole}})
+    assert hook.status_code == 400 and "`prefetch` as one FHIR Bundle" in hook.text
+
+
+def test_records_with_none_of_the_models_codes_get_a_warning(post):
+    local = [each | {"CODE": "SBP"} for each in HEALTHY["observations"]]
+    assert [each["id"] for each in post(HEALTHY | {"observations": local}).json["findings"]] == ["no-known-code"]
 
 
 def test_features_for_a_model_writes_rows_that_the_server_takes(clinic, model, post, heartline, tmp_path):

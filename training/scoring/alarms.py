@@ -12,7 +12,8 @@ from heartline.common import rules
 from heartline.common.findings import Finding, found
 from heartline.processing.jobs import ScoringRows
 from heartline.processing.records.change_points import LEAST_FACTOR
-from heartline.processing.records.feed_findings import FEWEST_EXPECTED, SURELY_A_UNIT, VANISHED
+from heartline.processing.records.shares import FEWEST_EXPECTED, VANISHED
+from heartline.processing.records.unit_changes import SURELY_A_UNIT
 from heartline.processing.study import Study
 from heartline.training.estimators.encoding import numbers
 from heartline.training.input_names import Subjects, code_of, summary_of
@@ -36,7 +37,7 @@ def watched_inputs(model: RiskModel, study: Study) -> dict[str, str]:
 
 def on_inputs(model: RiskModel, built: ScoringRows, rows: Rows) -> Iterator[Finding]:
     """The alarms about the values in `rows`, which are those of `built` with their inputs from codes."""
-    unit_rules = (rules.UNIT_CHANGES.name, rules.VALUES_ABSURD.name)
+    unit_rules = (rules.UNIT_CHANGES.name, rules.UNIT_APART.name, rules.VALUES_ABSURD.name)
     known = {each.data["feed"] for each in built.findings if each.rule in unit_rules and each.level == rules.ALARM}
     yield from (each for each in _changed_units(model, rows) if each.data["feed"] not in known)
     if not built.has_feeds:
