@@ -361,4 +361,7 @@ def _clearest_rescaling(log_values: np.ndarray, least_evidence: float) -> Rescal
     spread = np.sqrt(max(squares[0][best], 0) / before[0, best])
     if abs(shift[best]) < least_shift(spread) or evidence[best] < least_evidence:
         return None
+    # A few days' patients, as at a screening, can differ from the usual ones by a small factor.
+    if abs(shift[best]) < np.log2(LEAST_FACTOR) and np.count_nonzero(log_values[0, starts[best] :]) < _FEWEST_DAYS:
+        return None
     return Rescaling(int(starts[best]), float(2 ** shift[best]))
