@@ -8,11 +8,12 @@ Every row of every table passes through a view, and every date through `as_time`
 
 import argparse
 import json
+import sys
 import tempfile
 from pathlib import Path
 
 import duckdb
-from processes import HEARTLINE, measure
+from processes import measure
 
 STUDY = '''[views]
 patients = """SELECT Id, as_date(BIRTHDATE) AS BIRTHDATE, as_date(DEATHDATE) AS DEATHDATE, GENDER, MARITAL, RACE,
@@ -21,6 +22,8 @@ conditions = "SELECT as_date(START) AS START, PATIENT, CODE, DESCRIPTION FROM ra
 observations = """SELECT as_time(DATE) AS DATE, PATIENT, CODE, DESCRIPTION, VALUE, UNITS
     FROM raw.observations JOIN raw.patients ON PATIENT = Id"""
 '''
+# The command would exit with 1, since copies of a patient make any chance change in a rare test look real.
+BUILD = "import sys, heartline; heartline.write_features(*sys.argv[1:3], study=sys.argv[3] or None)"
 
 
 def main(folder: Path, times: int) -> None:
@@ -36,9 +39,9 @@ def main(folder: Path, times: int) -> None:
                         FROM read_csv($source, all_varchar = true)) TO $target""",
                         {"source": f"{folder}/{table}.csv*", "target": str(data / f"{table}_{copy}.csv")},
                     )
-        for name, options in {"Through views": ["--study", study], "Without": []}.items():
+        for name, file in {"Through views": str(study), "Without": ""}.items():
             out = Path(scratch, name)
-            cost = measure([*HEARTLINE, "features", data, "--out", out, *options])
+            cost = measure([sys.executable, "-P", "-c", BUILD, data, out, file])
             rows = json.loads((out / "quality.json").read_text())["result"]["rows"]
             print(
                 f"{name}: {cost.seconds:.0f} s, {cost.cpu_seconds:.0f} CPU s, {cost.mebibytes:,.0f} MiB, {rows:,} rows"

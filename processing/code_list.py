@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
 
@@ -20,7 +19,7 @@ from heartline.processing.records.event_types import EventTypes, find_event_type
 from heartline.processing.records.loading import list_codings, merge_codings, with_hashes
 from heartline.processing.records.lookalikes import like_the_outcome
 from heartline.processing.records.naming import is_standard
-from heartline.processing.sources import open_source
+from heartline.processing.sources import Data, open_source
 from heartline.processing.study import Study
 from heartline.processing.study.index_kinds import INDEX
 from heartline.processing.study.schema import OUTCOME
@@ -28,7 +27,7 @@ from heartline.processing.study.schema import OUTCOME
 COLUMNS = ["code", "description", "domain", "units", "patients", "use"]
 
 
-def list_codes(data: Path | str, study: Study, words: Sequence[str] = ()) -> pd.DataFrame:
+def list_codes(data: Data, study: Study, words: Sequence[str] = ()) -> pd.DataFrame:
     """A row for each code whose name, description or use has all the `words`, those with the most patients first.
 
     `patients` is null below ten. Text that so few patients share could be a clinician's note, so three things are then

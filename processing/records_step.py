@@ -35,7 +35,7 @@ from heartline.processing.records.limits import check_some_stays
 from heartline.processing.records.loading import load
 from heartline.processing.records.profile import Profile
 from heartline.processing.sampling import take_sample
-from heartline.processing.sources import open_source
+from heartline.processing.sources import Data, open_source
 from heartline.processing.staging import stage as stage
 from heartline.processing.study import Study
 
@@ -112,7 +112,7 @@ def scoring_rows(job: Job) -> ScoringRows:
 
 def requested_rows(
     shard: Shard,
-    data: Path,
+    data: Data,
     study: Study,
     as_of: date,
     vocabulary: list[Term],

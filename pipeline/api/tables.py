@@ -28,7 +28,7 @@ def codes(data: Data, *words: str, study: StudyKeys | Study = None) -> pd.DataFr
     """
     settings = load_study(study)
     with showing_progress(), local_folder(data, settings) as folder, viewed(folder, settings, is_scoring=True) as views:
-        return list_codes(views.data, views.study, words)  # type: ignore[arg-type]
+        return list_codes(views.data, views.study, words)
 
 
 def features(

@@ -211,7 +211,7 @@ class Matcher:
     """Matches codings to all of a study's codes, each only in the kinds of record where it can occur."""
 
     def __init__(self, study: Study) -> None:
-        conditions: dict[str, CodedFinding] = {OUTCOME: study.outcome, **study.conditions}
+        conditions: dict[str, CodedFinding] = {OUTCOME: study.outcome, **study.conditions, **study.comorbidities}
         for name, each in study.conditions.items():
             if any(each.ended_by.values()):
                 conditions[ENDS + name] = Condition(codes=each.ended_by, answer_to=each.answer_to)
@@ -222,7 +222,8 @@ class Matcher:
             (name, Concept(codes=each.answer_to)) for name, each in conditions.items() if any(each.answer_to.values())
         )
         self._index = CodeBook([(INDEX, study.index)], version)
-        self._admissions = CodeBook([(OUTCOME, study.outcome)] if study.outcome.event == "admission" else [], version)
+        admissions = [(OUTCOME, study.outcome)] if "admission" in study.outcome.events else []
+        self._admissions = CodeBook(admissions, version)
         self._known: dict[str, bool] = {}
 
     def could_match(self, code: str) -> bool:

@@ -197,8 +197,9 @@ def _share_left(feed: Feed, arrivals: Arrivals, broken: Mapping[Feed, list[Short
 def _early_ends(
     shortfalls: dict[Feed, list[Shortfall]], arrivals: Arrivals, of_the_outcome: set[str], study: Study
 ) -> Iterator[EarlyEnd]:
-    outcome_kind = {"admission": ADMISSION, "death": DEATH}.get(study.outcome.event, OUTCOME)
+    kinds = [{"admission": ADMISSION, "death": DEATH}.get(event, OUTCOME) for event in study.outcome.events]
     for feed, found in shortfalls.items():
+        outcome_kind = feed.name if feed.name in kinds else kinds[0]
         own, outcomes = (arrivals.tally(each).daily for each in (feed, feed._replace(name=outcome_kind)))
         # A study's `data_end` says that the feeds are complete until then, but a single site may still end earlier.
         can_end_follow_up = feed.name in of_the_outcome and (feed.site is not None or study.data_end is None)
@@ -224,17 +225,14 @@ def last_whole_day(shortfall: Shortfall) -> int | None:
 
 def _outcome_feeds(types: EventTypes, study: Study) -> set[str]:
     """The kinds of record that carry the outcome."""
-    if study.outcome.event == "death":
-        return {ALL, DEATH}
     rows = Counter[str]()
     for coding in types.codings:
         if coding.id in types.by_coding and OUTCOME in types.by_coding[coding.id].concepts:
             rows[coding.domain] += coding.rows
     # A table with under a quarter of the outcome's records must not cut short everyone's follow-up.
     coded = {domain for domain, count in rows.items() if 4 * count >= rows.total()}
-    if study.outcome.event == "admission":
-        return {ALL, VISIT, ADMISSION, *coded}
-    return {ALL, OUTCOME, *(coded or [CONDITION])}
+    by_event = {"death": {DEATH}, "admission": {VISIT, ADMISSION, *coded}}
+    return {ALL}.union(*(by_event.get(event, {OUTCOME, *(coded or [CONDITION])}) for event in study.outcome.events))
 
 
 def _outcomes_go_on(feed: np.ndarray, outcomes: np.ndarray, end: int) -> bool:

@@ -15,6 +15,7 @@ from heartline.processing.study import load_study
 from tests.conftest import ROOT
 from tests.processing import hospital_formats as formats
 from tests.processing import records as r
+from tests.views.hospital import RECIPES, admissions
 
 pytestmark = pytest.mark.slow
 
@@ -74,6 +75,13 @@ def test_one_hospital_in_each_format(build, new_folder, hospital, write):
 
 def test_readmission_in_omop_from_every_code(build, shared):
     folder, study = shared / "data/omop-all-tables", (ROOT / "examples/studies/readmission.toml").read_text()
+    assert_same(build(folder, study, engine="spark"), build(folder, study))
+
+
+def test_views_a_population_and_comparators(build, new_folder):
+    folder, study = new_folder(), (RECIPES / "admissions.toml").read_text()
+    admissions().to_csv(folder / "admissions.csv", index=False)
+    study += """[population]\nwhere = '"loinc/2951-2:last" > 130'"""
     assert_same(build(folder, study, engine="spark"), build(folder, study))
 
 

@@ -65,6 +65,21 @@ def test_a_request_in_the_raw_shape_gets_the_batchs_risk(model, wide):
     assert lacking.status_code == 400 and "sodium" in lacking.json["error"]
 
 
+def test_a_request_without_its_lookup_table_is_refused(wide):
+    study = recipe("admissions") | QUICK
+    study["views"]["observations"] = """SELECT mrn AS PATIENT, discharged AS DATE, code, value, unit AS UNITS
+        FROM raw.labs JOIN raw.tests USING (test)"""
+    tests = pd.DataFrame({"test": [7], "code": "2160-0", "unit": "mg/dL"})
+    stays = wide[:600].astype(dict.fromkeys(("admitted", "discharged", "died_on"), "str"))
+    labs = stays[["mrn", "discharged"]].assign(test=7, value=stays.creatinine)
+    tables = {"admissions": stays, "labs": labs, "tests": tests}
+    post = poster(heartline.fit(heartline.features(tables, study=study, quiet=True)))
+    own = {"as_of": stays.discharged[0], "admissions": as_objects(stays[:1]), "labs": as_objects(labs[:1])}
+    assert "lacks tests, without which the rows of labs" in post(own).json["error"]
+    whole, unknown = (post(own | {"tests": as_objects(tests.assign(test=test))}).json for test in (7.0, 8))
+    assert len(whole["predictions"]) == 1 and "warnings" not in whole and "count for nothing" in unknown["warnings"][0]
+
+
 def test_values_that_are_written_otherwise_are_mended_or_raise_an_alarm(wide, tmp_path):
     study = recipe("admissions")
     study["views"]["patients"] = study["views"]["patients"].replace(

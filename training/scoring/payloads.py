@@ -1,17 +1,25 @@
-"""Parsing a request's rows of inputs from CSV or JSON. Messages give the row and column, and never a value."""
+"""Parsing a request's rows from CSV or JSON. Messages give the row and column, and never a value."""
 
 import csv
 import io
 import json
+import math
+import re
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
+from pyarrow import parquet
 
 from heartline.common.errors import InputError
 from heartline.common.text import listed
+from heartline.processing.readers.arrays import texts
 from heartline.processing.readers.columns import plain_name
 
 MOST_NAMED = 60
+MOST_COLUMNS, MOST_CELLS = 300, 5_000_000  # in a table. Rows that each have keys of their own would fill the memory
 
 
 @dataclass(frozen=True)
@@ -80,3 +88,24 @@ def json_rows(body: Any) -> Payload:
     if not rows:
         raise InputError("The request holds no rows.")
     return Payload(rows)
+
+
+def write_table(name: str, rows: Any, folder: Path, often_null: tuple[str, str] | None = None) -> None:
+    """Write a request's rows as text. `often_null` is a key to put back, and the pattern of its misspellings."""
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise InputError(f"Send {name} as a list of rows, each an object with the table's columns as its keys.")
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    if len(keys) > MOST_COLUMNS or len(keys) * len(rows) > MOST_CELLS:
+        raise InputError(f"The rows of {name} have too many different keys. Send only the columns that are read.")
+    if often_null:
+        usual, alike = often_null
+        if not any(re.search(alike, key, re.IGNORECASE) for key in keys):
+            keys.append(usual)
+
+    def cell(value: Any, number: int) -> str | None:
+        if isinstance(value, list | dict):
+            raise InputError(f"Row {number} of {name} has a list or an object where text or a number belongs.")
+        return None if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
+
+    columns = [texts([cell(row.get(key), number) for number, row in enumerate(rows, 1)]) for key in keys]
+    parquet.write_table(pa.table(columns, texts(keys).to_pylist()), folder / f"{name}.parquet", compression="none")

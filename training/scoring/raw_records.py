@@ -4,16 +4,13 @@ They are written to a private folder for the length of the request, and read by 
 Messages give a table and a row, and never a value.
 """
 
-import math
 import re
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any, cast
-
-import pyarrow as pa
-from pyarrow import parquet
 
 from heartline.common import rules
 from heartline.common.errors import InputError
@@ -23,17 +20,18 @@ from heartline.processing.engine.repeating import RepeatingShard
 from heartline.processing.engine.shard import open_shard
 from heartline.processing.jobs import ScoringRows
 from heartline.processing.readers import omop, synthea
-from heartline.processing.readers.arrays import texts
 from heartline.processing.records.profile import Profile
 from heartline.processing.records_step import requested_rows
-from heartline.processing.study import stored_study
+from heartline.processing.sources import Data
+from heartline.processing.study import Study, stored_study
 from heartline.training.code_inputs import CodeInputs
 from heartline.training.model import RiskModel
 from heartline.training.rows import Rows
+from heartline.training.scoring.payloads import write_table
 from heartline.training.scoring.reasons import Explainer
 from heartline.training.scoring.risks import risks_on
+from heartline.training.scoring.view_requests import ViewRequests
 
-MOST_COLUMNS, MOST_CELLS = 300, 5_000_000  # in a table. Rows that each have keys of their own would fill the memory
 _TABLES = [*synthea.FORMAT.tables, *omop.FORMAT.tables]
 # Synthea's other tables, which no model reads.
 _UNUSED_TABLES = [
@@ -73,8 +71,8 @@ def is_bundle(body: Any) -> bool:
 class RecordScorer:
     """Answers requests that hold raw records, one at a time. Its database and query plans are kept between them."""
 
-    def __init__(self, model: RiskModel) -> None:
-        self._model, self._explainer = model, Explainer(model)
+    def __init__(self, model: RiskModel, views: ViewRequests | None = None) -> None:
+        self._model, self._explainer, self._views = model, Explainer(model), views
         self._profile = Profile.stored(model.record.profile) if model.record.profile else None
         has_python = any(not step.get("sql") for step in model.study["steps"])
         self._study = None if has_python else stored_study(model.study)
@@ -91,17 +89,27 @@ class RecordScorer:
                 "This is a CDS Hooks request, and the server is no CDS service. Send the resources of its `prefetch` "
                 "as one FHIR Bundle, with the Patient and every page of their records."
             )
+        if not self._study:
+            raise InputError(
+                "The model was trained with a Python step, and a model holds no code. Send rows of inputs, as "
+                "'heartline features --model' writes them."
+            )
         with self._lock, scratch_folder() as folder:
-            if is_bundle(body):
+            if is_bundle(body):  # it has FHIR's own shape, whatever the model's views read
                 as_of = _day(body.get("timestamp"), "The bundle's timestamp")
                 (folder / "bundle.json").write_text(text, encoding="utf-8")
+                built = self._rows(folder, self._study, as_of)
+            elif self._views:
+                as_of = _day(body.get("as_of"), "as_of")
+                with self._views.viewed(body, self._study) as viewed:
+                    built = self._rows(viewed.data, viewed.study, as_of)
+                built = replace(built, findings=[*built.findings, *viewed.findings])
             else:
                 as_of = _day(body.get("as_of"), "as_of")
                 _write_tables(body, folder)
-            built = self._rows(folder, as_of)
+                built = self._rows(folder, self._study, as_of)
         rows = Rows(built.rows, CodeInputs(built.codes))
         reasons = self._explainer.leading(rows).filter(like="reason").to_numpy()
-        assert self._study  # or `_rows` would have refused
         risks = risks_on(as_of, self._model, rows, self._study).to_dict("records")
         predictions = [
             {"patient_id": patient, **risk, "reasons": [each for each in own if isinstance(each, str)]}
@@ -112,19 +120,14 @@ class RecordScorer:
             answer |= {key: value for key, value in as_json(settled(findings, self._study.accept)).items() if value}
         return answer
 
-    def _rows(self, folder: Path, as_of: date) -> ScoringRows:
-        if not self._study:
-            raise InputError(
-                "The model was trained with a Python step, and a model holds no code. Send rows of inputs, as "
-                "'heartline features --model' writes them."
-            )
+    def _rows(self, data: Data, study: Study, as_of: date) -> ScoringRows:
         if not self._shard:
             self._shard = cast(RepeatingShard, self._opened.enter_context(open_shard(threads=1, kind=RepeatingShard)))
         record = self._model.record
         try:
             with self._shard.one_build():
                 return requested_rows(
-                    self._shard, folder, self._study, as_of, record.vocabulary, self._profile, record.labels_from_file
+                    self._shard, data, study, as_of, record.vocabulary, self._profile, record.labels_from_file
                 )
         except InputError as error:
             raise InputError(_in_a_request(str(error))) from None
@@ -146,7 +149,7 @@ def _write_tables(body: dict[str, Any], folder: Path) -> None:
         raise InputError("The request names a table twice.")
     for number, (name, rows) in enumerate(zip(names, body.values(), strict=True), 1):
         if name in _TABLES and rows:
-            parquet.write_table(_as_text(name, rows), folder / f"{name}.parquet", compression="none")
+            write_table(name, rows, folder, _OFTEN_NULL.get(name))
         elif name not in _TABLES + _UNUSED_TABLES and (name, rows) != ("as_of", body.get("as_of")):
             raise InputError(
                 f"Key {number} of the request is not known, and records under it would be missed. The keys are as_of, "
@@ -154,26 +157,6 @@ def _write_tables(body: dict[str, Any], folder: Path) -> None:
             )
     if not any((folder / f"{name}.parquet").exists() for name in ("patients", "person")):
         raise InputError("The request holds no patient. Send a row for each under `patients`.")
-
-
-def _as_text(name: str, rows: Any) -> pa.Table:
-    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise InputError(f"Send {name} as a list of rows, each an object with the table's columns as its keys.")
-    keys = list(dict.fromkeys(key for row in rows for key in row))
-    if len(keys) > MOST_COLUMNS or len(keys) * len(rows) > MOST_CELLS:
-        raise InputError(f"The rows of {name} have too many different keys. Send only the columns that are read.")
-    if name in _OFTEN_NULL:
-        usual, alike = _OFTEN_NULL[name]
-        if not any(re.search(alike, key, re.IGNORECASE) for key in keys):
-            keys.append(usual)
-
-    def cell(value: Any, number: int) -> str | None:
-        if isinstance(value, list | dict):
-            raise InputError(f"Row {number} of {name} has a list or an object where text or a number belongs.")
-        return None if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
-
-    columns = [texts([cell(row.get(key), number) for number, row in enumerate(rows, 1)]) for key in keys]
-    return pa.table(columns, names=texts(keys).to_pylist())
 
 
 def _in_a_request(message: str) -> str:

@@ -44,14 +44,15 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
     app.config["MAX_CONTENT_LENGTH"] = megabytes * 2**20 or None
     app.json.sort_keys = False  # type: ignore[attr-defined]
     requests: FeatureRequests | TableRequests
-    if (study := migrated(model.study)).table:
-        requests, answer_records = TableRequests(model, study), _refuse_records
-    else:
-        records = RecordScorer(model)
-        weakref.finalize(app, records.close)
-        requests, answer_records = FeatureRequests(model), records.answer
+    study = migrated(model.study)
     views = ViewRequests.of(model, study)
     views_of_rows = views if study.table else None
+    if study.table:
+        requests, answer_records = TableRequests(model, study), views.answer_table if views else _refuse_records
+    else:
+        records = RecordScorer(model, views)
+        weakref.finalize(app, records.close)
+        requests, answer_records = FeatureRequests(model), records.answer
 
     @app.route("/ping", methods=["GET", "POST"])
     def ping() -> str:
@@ -80,10 +81,7 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
         if holds_records(body) or (views and views.holds_tables(body)):
             if accepted and not accepted.best_match([JSON, FHIR]):
                 abort(406, f"The answer to records is JSON. Set Accept to {JSON}.")
-            if views_of_rows:
-                return jsonify(views_of_rows.answer_table(body))
-            # A bundle has FHIR's own shape, whatever the model was trained on.
-            return jsonify(answer_records(views.as_records(body) if views and not is_bundle(body) else body, text))
+            return jsonify(answer_records(body, text))
         payload = (views_of_rows or requests).csv.read(text, in_batch) if sent == CSV else payloads.json_rows(body)
         risks = requests.risks(views_of_rows.as_rows(payload.rows) if views_of_rows else payload.rows).tolist()
         # Batch transform joins input to output line by line, so there a header needs a line too.

@@ -2,30 +2,30 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from pyarrow import parquet
-
+from heartline.common import rules
 from heartline.common.errors import InputError
-from heartline.common.findings import as_json, settled
+from heartline.common.findings import Finding, as_json, settled
 from heartline.common.scratch import scratch_folder
 from heartline.common.text import listed
 from heartline.processing.columns import TABLE_ROW
 from heartline.processing.readers.tables import read_blocks
-from heartline.processing.sources import find_files
+from heartline.processing.sources import table_files
 from heartline.processing.step import scoring_rows
 from heartline.processing.study import Study
-from heartline.processing.viewing import ViewsProfile, viewed
+from heartline.processing.viewing import Viewed, ViewsProfile, viewed
 from heartline.processing.views.raw_files import sql_name
 from heartline.processing.views.roles import format_of, plan_for
 from heartline.training.code_inputs import CodeInputs
 from heartline.training.model import RiskModel
 from heartline.training.rows import Rows
-from heartline.training.scoring.payloads import CsvReader
-from heartline.training.scoring.raw_records import _as_text as table_as_text
+from heartline.training.scoring.payloads import CsvReader, write_table
 from heartline.training.scoring.risks import risks_on
 
+_EMPTY = rules.VIEW_EMPTY.name
 Objects = list[dict[str, Any]]
 
 
@@ -48,19 +48,30 @@ class ViewRequests:
         tables = [key for key, rows in body.items() if isinstance(rows, list)] if isinstance(body, dict) else []
         return any(sql_name(name) in self._raw for name in tables)
 
-    def as_records(self, body: dict[str, Any]) -> dict[str, Any]:
-        """The request that the views make of one in the raw shape."""
-        with self._written(body) as folder:
-            return self._results(folder) | {"as_of": body.get("as_of")}
+    @contextmanager
+    def viewed(self, body: dict[str, Any], study: Study) -> Iterator[Viewed]:
+        """The request's tables through the views, with only the findings that a caller must know."""
+        with self._written(body) as folder, viewed(folder, study, self._model.record.profile, True) as made:
+            yield replace(made, findings=self._checked(made.findings, body))
 
-    def answer_table(self, body: dict[str, Any]) -> dict[str, Any]:
+    def _checked(self, findings: list[Finding], body: dict[str, Any]) -> list[Finding]:
+        """A patient may have no rows in a table. But without a lookup table, rows that were sent would be lost."""
+        for lost, empty in ((each.data["lost"], each.data["empty"]) for each in findings if each.rule == _EMPTY):
+            if absent := sorted({*map(sql_name, empty)} - {*map(sql_name, body)}):
+                raise InputError(
+                    f"The request lacks {listed(absent)}, without which the rows of {listed(lost)} count for nothing. "
+                    "Send that too, as an empty list if it has no rows."
+                )
+        return [each for each in findings if each.rule != rules.VIEWS_RAN.name]
+
+    def answer_table(self, body: dict[str, Any], text: str) -> dict[str, Any]:
         """For a model of a table: a prediction for each row of its view, which the patient's id tells apart."""
         record = self._model.record
         with self._written(body) as folder:
             built = scoring_rows(folder, self._study, vocabulary=record.vocabulary, profile=record.profile)
         risks = risks_on(built.as_of, self._model, Rows(built.rows, CodeInputs(built.codes)), self._study)
         keys = built.rows.filter(["patient_id", "index_date"]).astype("str").join(built.rows[TABLE_ROW])
-        findings = as_json(settled(built.findings, self._study.accept))
+        findings = as_json(settled(self._checked(built.findings, body), self._study.accept))
         return {
             "predictions": keys.join(risks.set_axis(keys.index)).to_dict("records"),
             "unscored": built.unscored.to_dict("records"),
@@ -84,21 +95,10 @@ class ViewRequests:
         return self._rows_of_view(rows[::-1]) == made[::-1] and self._rows_of_view(rows[:1]) == made[:1]
 
     def _rows_of_view(self, rows: Objects) -> Objects:
-        with self._written({self._raw[0]: rows}) as folder:
-            [made] = self._results(folder).values()
-        return made
-
-    def _results(self, folder: Path) -> dict[str, Objects]:
-        with viewed(folder, self._study, self._model.record.profile, is_scoring=True) as views:
-            return {
-                table: [
-                    {name.strip(): cell or None for name, cell in row.items()}
-                    for block in read_blocks(files, None)
-                    for row in block.drop_columns("origin").to_pylist()
-                ]
-                for table, files in find_files(views.data).tables.items()
-                if files
-            }
+        with self.viewed({self._raw[0]: rows}, self._study) as made:
+            blocks = list(read_blocks(table_files(made.data), None))
+        cells = (row for block in blocks for row in block.drop_columns("origin").to_pylist())
+        return [{name.strip(): cell or None for name, cell in row.items()} for row in cells]
 
     @contextmanager
     def _written(self, body: dict[str, Any]) -> Iterator[Path]:
@@ -115,7 +115,7 @@ class ViewRequests:
         with scratch_folder() as folder:
             for name in known:
                 if tables.get(name) or name in self._raw:
-                    parquet.write_table(table_as_text(name, tables.get(name) or []), folder / f"{name}.parquet")
+                    write_table(name, tables.get(name) or [], folder)
             try:
                 yield folder
             except InputError as error:
