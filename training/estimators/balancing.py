@@ -1,4 +1,4 @@
-"""Evening out the classes of the rows that trees are grown on."""
+"""Evening out the classes of the rows that trees are grown on, with imbalanced-learn's samplers."""
 
 from typing import NamedTuple
 
@@ -31,41 +31,67 @@ def balance(examples: Examples, method: str, seed: int) -> Examples:
     """The examples after `method`, with half the weight in each class. Within a class, weights keep their ratios."""
     if method == "none":
         return examples
-    random, balanced = np.random.default_rng(seed), examples
-    rare, common = sorted((np.flatnonzero(examples.label), np.flatnonzero(~examples.label)), key=len)
-    if method == "undersample":
-        balanced = examples.take(np.sort(np.r_[rare, random.permutation(common)[: len(rare)]]))
-    elif method == "smote":
-        made = _smote(examples.take(rare), len(common) - len(rare), random)
-        others = (np.concatenate(pair) for pair in zip(examples[1:], made[1:], strict=True))
-        balanced = Examples(sparse.vstack([examples.matrix, made.matrix], "csr"), *others)
+    balanced = examples
+    if method == "smote":
+        balanced = _with_smote(examples, seed)
+    elif method != "class_weight":
+        balanced = _resampled(examples, method, seed)
     balanced = balanced._replace(weight=balanced.weight / np.where(balanced.label, balanced.odds, 1))
     # Balancing adds no knowledge. Unscaled, it would swamp min_child_weight and the leaves' penalty.
     return balanced._replace(weight=balanced.weight * examples.information / balanced.information)
 
 
-def _smote(rare: Examples, wanted: int, random: np.random.Generator) -> Examples:
-    """SMOTE (Chawla and others, 2002), whose new rows look like real ones.
+def _resampled(examples: Examples, method: str, seed: int) -> Examples:
+    from imblearn.over_sampling import RandomOverSampler  # slow to import, and most studies never need it
+    from imblearn.under_sampling import RandomUnderSampler
 
-    Each lies between a row and a near neighbour, and has the nearer one's gaps. Whole numbers stay whole, and a column
-    with two values keeps to them. imbalanced-learn's SMOTE would take every missing value for 0.
+    sampler = {"oversample": RandomOverSampler, "undersample": RandomUnderSampler}[method](random_state=seed)
+    places, _ = sampler.fit_resample(np.arange(len(examples.label))[:, None], examples.label)
+    return examples.take(np.sort(places[:, 0]))
+
+
+def _with_smote(examples: Examples, seed: int) -> Examples:
+    """SMOTE-NC (Chawla and others, 2002), whose new rows look like real ones.
+
+    A new row's numbers lie between those of a row of the rarer class and a near neighbour, and whole ones stay whole.
+    Its categories are the commonest among the neighbours. Flags count as categories, and so does having a value at all.
     """
-    from sklearn.neighbors import NearestNeighbors  # slow to import, and most studies never need it
+    from imblearn.over_sampling import SMOTENC
 
+    few, many = sorted((np.flatnonzero(examples.label), np.flatnonzero(~examples.label)), key=len)
+    rare, wanted = examples.take(few), len(many) - len(few)
     entries = rare.matrix.tocoo()
-    values = np.full(rare.matrix.shape, np.nan, np.float32)
+    values = np.full(rare.matrix.shape, np.nan)
     values[entries.row, entries.col] = entries.data
-    known = np.ma.masked_invalid(values)
-    scores = ((known - known.mean(axis=0)) / known.std(axis=0)).filled(0)
-    search = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(values) - 1)).fit(np.hstack([scores, np.isnan(values)]))
-    neighbours = search.kneighbors(return_distance=False)
-
-    near = random.integers(len(values), size=wanted)
-    far, step = neighbours[near, random.integers(neighbours.shape[1], size=wanted)], random.random(wanted) / 2
-    made = rare.take(near)
-    row, column = np.repeat(np.arange(wanted), np.diff(made.matrix.indptr)), made.matrix.indices
-    has_two_values = ((known == known.min(axis=0)) | (known == known.max(axis=0))).filled(True).all(axis=0)
+    # A row's weight and offset are two more numbers, so that a new row gets them too.
+    known = np.ma.masked_invalid(np.column_stack([values, rare.weight, rare.offset]))
+    is_flag = ((known == known.min(axis=0)) | (known == known.max(axis=0))).filled(True).all(axis=0)
     is_whole = (known == known.round()).filled(True).all(axis=0)
-    change = np.nan_to_num(values[far[row], column] - made.matrix.data) * step[row]
-    made.matrix.data += np.select([has_two_values[column], is_whole[column]], [0, change.round()], change)
-    return made._replace(offset=made.offset + step * (rare.offset[far] - made.offset))
+    is_flag[-2:] = is_whole[-2:] = False
+    mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
+    scores = ((known - mean) / spread).filled(0)[:, ~is_flag]
+    # 0 for a gap, 1 for a number or a flag's lower value, and 2 for its higher one.
+    kinds = np.where(np.ma.getmaskarray(known), 0, 1 + is_flag * (known > known.min(axis=0)).filled(False))
+
+    # The sampler asks for two classes, but reads only the rare one. So one row stands in for the other.
+    table, size = np.hstack([kinds, scores]), len(few)
+    sampler = SMOTENC(
+        list(range(kinds.shape[1])),
+        sampling_strategy={1: size + wanted},
+        k_neighbors=min(NEIGHBOURS, size - 1),
+        random_state=seed,
+    )
+    drawn = sampler.fit_resample(np.vstack([table, table[:1]]), np.r_[np.ones(size, int), 0])[0][size + 1 :]
+
+    kinds, scores = np.hsplit(drawn, [kinds.shape[1]])
+    made = np.where(kinds == 2, known.max(axis=0).filled(0), known.min(axis=0).filled(0))
+    made[:, ~is_flag] = mean[~is_flag] + spread[~is_flag] * scores
+    made[:, is_whole] = made[:, is_whole].round()
+    places = np.nonzero(kinds[:, :-2])
+    matrix = sparse.csr_array((made[places].astype(np.float32), places), (wanted, values.shape[1]))
+    return Examples(
+        sparse.vstack([examples.matrix, matrix], "csr"),
+        np.r_[examples.label, np.full(wanted, rare.label[0])],
+        np.r_[examples.weight, made[:, -2]],
+        np.r_[examples.offset, made[:, -1]],
+    )
