@@ -15,8 +15,9 @@ import pandas as pd
 import xgboost as xgb
 from scipy import sparse
 from sklearn.linear_model import LogisticRegressionCV
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
+
+from heartline.training.evaluation.performance import numbered, strata_of
 from sklearn.preprocessing import QuantileTransformer
 
 SUMMARIES = ["first", "last", "mean", "min", "max", "slope"]
@@ -87,15 +88,15 @@ def risks(rows: pd.DataFrame, linear: sparse.csr_matrix, trees: sparse.csr_matri
 
 
 def race(records: Path, results: Path) -> pd.Series:
-    """Each model's AUROC on the rows that Heartline was tested on."""
+    """Each model's AUROC on the rows that Heartline was tested on, within the same folds."""
     rows, tested = pd.read_parquet(results / "features.parquet"), pd.read_parquet(results / "predictions.parquet")
     linear, trees = matrices(rows, summaries(records, rows))
     places = tested.merge(rows.reset_index()[["patient_id", "index_date", "index"]], how="left")["index"].to_numpy()
     for _, fold in tested.groupby(tested.get("fold", np.zeros(len(tested)))):
         found = risks(rows, linear, trees, ~rows.patient_id.isin(fold.patient_id).to_numpy())
         tested.loc[fold.index, list(found)] = found.iloc[places[fold.index]].to_numpy(float)
-    models = tested[["risk", "ridge", "xgboost", "average"]].rename(columns={"risk": "heartline"})
-    return models.apply(lambda risk: roc_auc_score(tested.label.astype(int), risk, sample_weight=tested.weight))
+    models = {"heartline": "risk", "ridge": "ridge", "xgboost": "xgboost", "average": "average"}
+    return pd.Series({name: float(strata_of(numbered(tested), column).auc()) for name, column in models.items()})
 
 
 if __name__ == "__main__":

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 from xgboost import XGBClassifier
 
 import heartline
+from heartline.training.evaluation.performance import numbered, strata_of
 
 TIME_TO_EVENT = {"days": "time", "event": "event"}
 STUDIES = {
@@ -51,7 +51,7 @@ def main(data: Path) -> None:
             run = heartline.run(data / name, study=study, out=results, quiet=True)
             rows, tested = (pd.read_parquet(Path(results, f"{each}.parquet")) for each in ("features", "predictions"))
         risk = plain_xgboost(data / name, rows, tested)
-        theirs = roc_auc_score(tested["label"], risk, sample_weight=tested["weight"])
+        theirs = strata_of(numbered(tested.assign(risk=risk))).auc()
         print(f"| {name} | {len(rows):,} | {run.metrics['auc']:.3f} | {theirs:.3f} |", flush=True)
 
 

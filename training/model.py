@@ -18,11 +18,13 @@ from pydantic import Field
 
 from heartline.common.errors import InputError
 from heartline.processing.features.vocabulary import Term
+from heartline.processing.study.modelling import MAX_FOLDS
 from heartline.training.drift import Distribution
 from heartline.training.estimators.columns import in_parts
 from heartline.training.estimators.encoding import Input, ModelPart, column_of
 from heartline.training.estimators.format_2 import DenseLayout
 from heartline.training.estimators.hazards import HazardModel, Predictor, Trees
+from heartline.training.estimators.jackknife import Jackknife
 from heartline.training.estimators.trees import Candidate, TreeLayout
 from heartline.training.input_names import Subjects, code_of, summary_in_words, summary_of
 from heartline.training.older_formats import format_1_as_2, from_format_2, from_format_3
@@ -30,6 +32,7 @@ from heartline.training.rows import Rows
 
 MODEL_FORMAT = 4
 MANIFEST, RECORD, TREES = "manifest.json", "heartline.json", "xgboost.json"
+REFITS = [f"refit-{number}.json" for number in range(1, MAX_FOLDS + 1)]  # the trees of the jackknife's refits
 MAX_MEGABYTES = 512
 EXPLAINED_AT_A_TIME = 2000  # rows, each of which has a number for every input
 
@@ -47,6 +50,7 @@ class Record(ModelPart):
     linear: Predictor  # the linear model alone
     xgboost: Predictor | None = None  # what the trees add their whole output to, when they stand alone
     age_and_sex: Predictor
+    jackknife: Jackknife | None = None  # which gives each risk its range. Formats 1 to 3 have none
     threshold: float
     # In all training rows and in the latest ones. Drift is the distance to the nearer.
     distributions: dict[str, list[Distribution]] = Field(default_factory=dict)
@@ -73,6 +77,7 @@ class Record(ModelPart):
 class RiskModel:
     record: Record
     booster: xgb.Booster | None
+    refits: tuple[xgb.Booster, ...] = ()
     # The format and the files that it was read from. It is written as those again, and so keeps its digest.
     _stored: list[tuple[int, dict[str, bytes]]] = field(default_factory=list, init=False, repr=False, compare=False)
 
@@ -80,9 +85,9 @@ class RiskModel:
     def parts(self) -> dict[str, HazardModel]:
         """The model itself as `blend`, and what it is compared with: `age_and_sex`, `linear` and perhaps `xgboost`."""
         record = self.record
-        trees = Trees(record.layout, self.booster) if record.layout and self.booster else None
+        trees = Trees(record.layout, self.booster, self.refits) if record.layout and self.booster else None
         parts = {
-            "blend": HazardModel(record.predictor, trees),
+            "blend": HazardModel(record.predictor, trees, record.jackknife),
             "age_and_sex": HazardModel(record.age_and_sex),
             "linear": HazardModel(record.linear),
         }
@@ -125,6 +130,10 @@ class RiskModel:
         It depends on that row alone, to the last bit. Given `Rows`, memory does not grow with the number of inputs.
         """
         return self.parts["blend"].risk(self._checked(rows), since=since)
+
+    def risk_and_range(self, rows: Rows | pd.DataFrame, since: np.ndarray | float = 0) -> dict[str, np.ndarray]:
+        """`risk` as above, and unless the model is of an older format its 95% range, `risk_low` and `risk_high`."""
+        return self.parts["blend"].risk_and_range(self._checked(rows), since)
 
     def contributions(self, rows: Rows | pd.DataFrame) -> pd.DataFrame:
         """SHAP values: what each input adds to each row's log hazard of the outcome, or log odds, against the average.
@@ -206,7 +215,8 @@ class RiskModel:
     def _files(self) -> tuple[int, dict[str, bytes]]:
         if self._stored:
             return self._stored[0]
-        trees = {TREES: bytes(self.booster.save_raw("json"))} if self.booster else {}
+        boosters = zip([TREES, *REFITS], [self.booster, *self.refits], strict=False)
+        trees = {name: bytes(booster.save_raw("json")) for name, booster in boosters if booster}
         return MODEL_FORMAT, {RECORD: self.record.model_dump_json(exclude_defaults=True).encode(), **trees}
 
     def _with_manifest(self) -> dict[str, bytes]:
@@ -251,7 +261,11 @@ def load_model(path: Path | str) -> RiskModel:
         stored = json.loads(files[RECORD])
         stored = from_format_2(stored) if version == 2 else stored
         record = Record.model_validate(from_format_3(stored) if version <= 3 else stored)
-        model = RiskModel(record, xgb.Booster(model_file=bytearray(files[TREES])) if record.layout else None)
+        model = RiskModel(record, None)
+        if record.layout:
+            names = [TREES, *REFITS[: len(record.jackknife.centres) if record.jackknife else 0]]
+            booster, *refits = (xgb.Booster(model_file=bytearray(files[name])) for name in names)
+            model = RiskModel(record, booster, tuple(refits))
         model._stored.append((version, files))
         return model
     except (KeyError, TypeError, ValueError, EOFError, tarfile.TarError, gzip.BadGzipFile, zlib.error) as error:
@@ -266,7 +280,7 @@ def _digests(files: dict[str, bytes]) -> dict[str, str]:
 
 def _read_files(path: Path) -> dict[str, bytes]:
     """The model's files by name. An archive is read in memory, so nothing in it can reach the disk."""
-    names = (MANIFEST, RECORD, TREES)
+    names = (MANIFEST, RECORD, TREES, *REFITS)
     if (path / "model.tar.gz").is_file():
         path = path / "model.tar.gz"
     if path.is_dir():

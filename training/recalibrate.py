@@ -12,7 +12,7 @@ from heartline.processing.study import migrated
 from heartline.training.estimators.exposure import LARGEST_LOG
 from heartline.training.estimators.fitting import MIN_PATIENTS_PER_CLASS, exposure_to, outcome_exposure
 from heartline.training.estimators.hazards import Hazard, HazardModel, Predictor, Trend
-from heartline.training.estimators.level import at_level
+from heartline.training.estimators.level import at_level, tied_to_horizon
 from heartline.training.model import RiskModel
 from heartline.training.monitoring import with_distributions
 from heartline.training.overlap import extended_sketch
@@ -39,12 +39,13 @@ def recalibrate(model: RiskModel, rows: Rows, deaths: int) -> RiskModel:
         if is_by_label:
             return _at_observed_rate(predictor, margin, rows)
         of_death = predictor.death or Hazard(levels=[0])
-        competes = death.event.any() and not study.training.monotone
-        return Predictor(
+        competes, death_margin = death.event.any() and not study.training.monotone, of_death.margin(rows)
+        untied = Predictor(
             outcome=at_level(predictor.outcome, outcome, margin),
-            death=at_level(of_death, death, of_death.margin(rows)) if competes else None,
+            death=at_level(of_death, death, death_margin) if competes else None,
             period_ends=outcome.period_ends,
         )
+        return tied_to_horizon(untied, table, outcome, margin, death_margin)
 
     with threadpool_limits(1):
         changes = {
@@ -66,13 +67,10 @@ def _at_observed_rate(predictor: Predictor, margin: np.ndarray, rows: Rows) -> P
     known, years = ~np.isnan(label), calendar_years(rows.table)
     death_margin = predictor.death.margin(rows) if predictor.death else np.zeros(len(rows))
     error = head_count(rows.table[known])["positive_patients"] ** -0.5
-
-    def moved(shift: float) -> Predictor:
-        levels = [level + shift for level in predictor.outcome.levels]
-        outcome = predictor.outcome.model_copy(update={"levels": levels, "trend": Trend(), "level_error": error})
-        return predictor.model_copy(update={"outcome": outcome})
+    outcome = predictor.outcome.model_copy(update={"trend": Trend(), "level_error": error})
+    flat = predictor.model_copy(update={"outcome": outcome})
 
     def excess(shift: float) -> float:
-        return (moved(shift).risk_at(margin, death_margin, years) - label)[known] @ weight[known]
+        return (flat.moved(shift).risk_at(margin, death_margin, years) - label)[known] @ weight[known]
 
-    return moved(brentq(excess, -LARGEST_LOG, LARGEST_LOG))
+    return flat.moved(brentq(excess, -LARGEST_LOG, LARGEST_LOG))

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from heartline.common.errors import InputError
 from heartline.processing.output.code_table import CODES, CodeTable
-from heartline.training.code_inputs import CodeInputs
+from heartline.training.code_inputs import CodeInputs, Entries
 
 COLUMNS_AT_A_TIME = 100
 
@@ -26,6 +26,8 @@ class Rows:
     table: pd.DataFrame  # indexed by each row's position in the whole table
     codes: CodeInputs | None = None
     periods: int | None = None  # if set, `label` is for only so many periods of the horizon: see `testing_horizon`
+    # If set, the inputs that have been read so far, which a model's hazards and trees then share.
+    read: dict[tuple[str, tuple[str, ...] | None], Entries] | None = None
 
     @classmethod
     def of(cls, rows: "Rows | pd.DataFrame") -> "Rows":
@@ -35,7 +37,7 @@ class Rows:
         return len(self.table)
 
     def take(self, which: np.ndarray | pd.Series) -> Self:
-        return replace(self, table=self.table.iloc[np.asarray(which)])
+        return replace(self, table=self.table.iloc[np.asarray(which)], read=None)
 
     def with_codes(self, names: Iterable[str]) -> pd.DataFrame:
         """The table, with a column for each of these inputs from codes."""

@@ -73,10 +73,11 @@ def _as_model(fitted: HazardEstimator, rows: Rows, study: Study) -> RiskModel:
         linear=predictors["linear"],
         xgboost=predictors.get("xgboost"),
         age_and_sex=predictors["age_and_sex"],
+        jackknife=fitted.jackknife(),
         threshold=choose_threshold(study.training, fitted.training_risks, fitted.held_out),
         candidates=fitted.candidates,
         chosen=fitted.chosen,
-        cross_validated={"auroc": float(fitted.held_out.auc()), "log_loss": fitted.held_out_loss},
+        cross_validated=fitted.cross_validated(),
         parameters=fitted.parameters,
         trained_on=head_count(rows.table) | {"sampled_rows": fitted.sampled_rows},
         population=sketch(rows.table["patient_id"]),
@@ -86,7 +87,7 @@ def _as_model(fitted: HazardEstimator, rows: Rows, study: Study) -> RiskModel:
             **{name: version(name) for name in ("heartline", "numpy", "pandas", "scipy")},
         },
     )
-    model = RiskModel(record, trees.booster if trees else None)
+    model = RiskModel(record, trees.booster, trees.refits) if trees else RiskModel(record, None)
     used = {code_of(name) for name in model.code_inputs}
     vocabulary = [term for term in (rows.codes.vocabulary if rows.codes else []) if term.code in used]
     return replace(model, record=record.model_copy(update={"vocabulary": vocabulary}))

@@ -36,6 +36,8 @@ class Explanation:
         scale: What the ratios are of: "hazard", or "odds" for a model that was trained on labels without times.
         risk_at_index: Where predictions follow an event, the risk as it stood on that day. Otherwise None.
         days_left: There too, the days that `risk` is for.
+        risk_low: The lower end of the 95% range of `risk`. None for a model of release 0.3 or earlier.
+        risk_high: Its upper end.
 
     >>> explanation = heartline.load_model(1).explain(records, "K00010", as_of="2016-12-31")
     >>> 0 < explanation.risk < 1, list(explanation.reasons.columns)
@@ -50,9 +52,16 @@ class Explanation:
     scale: str
     risk_at_index: float | None = None
     days_left: int | None = None
+    risk_low: float | None = None
+    risk_high: float | None = None
+
+    @property
+    def _risk_in_words(self) -> str:
+        ends = "" if self.risk_low is None else f" ({self.risk_low:.1%} to {self.risk_high:.1%})"
+        return f"{self.risk:.1%}{ends}"
 
     def __repr__(self) -> str:
-        return f"<Explanation: a risk of {self.risk:.1%}, with {len(self.reasons)} reasons>"
+        return f"<Explanation: a risk of {self._risk_in_words}, with {len(self.reasons)} reasons>"
 
     def chart(self, most: int = 12) -> "Figure":
         """A bar for each of the largest reasons, and one for all the others together.
@@ -65,10 +74,10 @@ class Explanation:
         """
         from heartline.training.scoring.reason_chart import reason_chart  # Matplotlib is slow to import
 
-        return displayable(reason_chart(self.reasons, self.risk, most, self.scale))
+        return displayable(reason_chart(self.reasons, self._risk_in_words, most, self.scale))
 
     def _repr_html_(self) -> str:
-        facts: dict[str, object] = {"Patient": self.patient_id, "As of": self.index_date, "Risk": f"{self.risk:.1%}"}
+        facts: dict[str, object] = {"Patient": self.patient_id, "As of": self.index_date, "Risk": self._risk_in_words}
         facts["Days left"] = self.days_left
         table = self.reasons.to_html(index=False, float_format="{:.2f}".format, max_rows=20)
         return facts_table(facts | {"Flagged": "yes" if self.flagged else "no"}) + table

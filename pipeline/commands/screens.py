@@ -49,7 +49,8 @@ def print_summary(run: RunRecord) -> None:
 
 def print_comparators(comparators: list[dict[str, Any]]) -> None:
     for each in comparators:
-        print_labelled("", comparison(each["model_lead"], f"the comparator {each['name']}"))
+        where = f" on the {each['rows']:,} rows that have it" if each.get("rows_without") else ""
+        print_labelled("", comparison(each["model_lead"], f"the comparator {each['name']}{where}"))
 
 
 def _print_scoring(run: RunRecord) -> None:

@@ -13,6 +13,7 @@ from heartline.pipeline.runs.history import History
 from heartline.pipeline.runs.models import approved_versions, open_version
 from heartline.pipeline.runs.records import ModelVersion
 from heartline.processing.readers.columns import plain_name
+from heartline.processing.study.modelling import SLIGHT_LEAD
 from heartline.processing.table.profile import INPUT_ROLES, TableProfile
 
 
@@ -55,7 +56,7 @@ def replacement(history: History, models: list[ModelVersion], new: ModelVersion)
     """Compare `new` with its question's approved version, on the rows that both were tested on.
 
     It is clearly worse if the whole 95% interval of the paired difference is on the wrong side of 0, for AUROC or for
-    the Brier score.
+    the Brier score. A slight difference in AUROC does not count.
     """
     old = approved_versions(models).get(new.name)
     if not old or old.version == new.version:
@@ -87,6 +88,6 @@ def replacement(history: History, models: list[ModelVersion], new: ModelVersion)
         f"The paired difference of version {new.version} from it, on {pair.rows:,} rows of {pair.patients:,} patients "
         f"and with 95% intervals, is {pair.auc} in AUROC, and {pair.brier} in the Brier score (lower is better)."
     )
-    ranks_worse = pair.auc.interval is not None and pair.auc.interval[1] < 0
+    ranks_worse = pair.auc.interval is not None and pair.auc.interval[1] < 0 and pair.auc.value <= -SLIGHT_LEAD
     errs_more = pair.brier.interval is not None and pair.brier.interval[0] > 0
     return Replacement(notes, is_clearly_worse=ranks_worse or errs_more)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from heartline.processing.columns import KEYS
-from heartline.training.evaluation.performance import STRATUM, estimates, numbered, predictions_of, strata_of
+from heartline.training.evaluation.performance import FOLD, STRATUM, estimates, numbered, predictions_of, strata_of
 from heartline.training.metrics.weighted import Resamples
 
 MIN_PATIENTS_PER_CLASS = 10
@@ -61,11 +61,11 @@ def paired_difference(first: pd.DataFrame, other: pd.DataFrame, seed: int) -> Pa
 
 
 def _with_common_strata(shared: pd.DataFrame) -> pd.DataFrame:
-    """Under validation by site, each stratum has its risks from another fit, so only its own rows can be ranked.
+    """Each fold or stratum has its risks from another fit, so only its own rows can be ranked.
 
     Both models must be measured on the same pairs of rows, so two rows are ranked only if both runs allow it.
     """
-    strata = [name for name in (STRATUM, f"{STRATUM}_other") if name in shared]
+    strata = [name for key in (STRATUM, FOLD) for name in (key, f"{key}_other") if name in shared]
     return shared.assign(**{STRATUM: shared.groupby(strata).ngroup()}) if strata else shared
 
 

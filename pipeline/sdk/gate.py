@@ -24,6 +24,7 @@ def gate_step(evaluate: ProcessingStep, if_passed: list[ModelStep]) -> Condition
     conditions = [
         ConditionLessThanOrEqualTo(read("gate.alarms"), 0),
         ConditionGreaterThanOrEqualTo(read("binary_classification_metrics.auc.value"), MIN_AUC),
+        ConditionGreaterThanOrEqualTo(read("gate.auc_at_least"), read("gate.min_auc_at_least")),
         ConditionLessThanOrEqualTo(ratio, FACTOR),
         # A pipeline cannot divide, so Evaluate writes down 1 / factor.
         ConditionGreaterThanOrEqualTo(ratio, read("gate.min_observed_expected")),
@@ -33,6 +34,9 @@ def gate_step(evaluate: ProcessingStep, if_passed: list[ModelStep]) -> Condition
         ConditionGreaterThanOrEqualTo(read("gate.observed_expected_at_most"), read("gate.min_calibration")),
     ]
     limits = ["The gate asks for AUROC of at least", MIN_AUC, "and observed/expected within a factor of", FACTOR]
-    others = "with no alarm, and no clear sign that it is miscalibrated or worse than age and sex. See evaluation.json"
+    others = (
+        "with no alarm, an AUROC clearly above chance, and no clear sign that it is miscalibrated or worse than age "
+        "and sex. See evaluation.json"
+    )
     fail = FailStep("Fail", error_message=Join(on=" ", values=[*limits, others]))
     return ConditionStep("Gate", conditions=conditions, if_steps=if_passed, else_steps=[fail])

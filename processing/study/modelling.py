@@ -11,8 +11,9 @@ from pydantic import Field, TypeAdapter, ValidationError, field_validator, model
 from heartline.processing.study.section import Section
 from heartline.processing.study.user_function import Function, UserFunction
 
-MAX_CANDIDATES = 24
+MAX_CANDIDATES, MAX_FOLDS = 24, 10
 DEFAULT_FLAG_SHARE = 0.1
+SLIGHT_LEAD = 0.002  # a smaller difference in AUROC is neither a lead nor a loss, even if its interval clears 0
 
 _Share = Annotated[float, Field(gt=0, le=1)]
 _Size = Annotated[float, Field(ge=0, le=1e6)]
@@ -66,13 +67,13 @@ class Training(Section):
     impute: Literal["none", "median", "mean"] = "none"
     one_hot: bool = True
     scale: Literal["none", "standard", "min_max"] = "none"
-    balance: Literal["none", "smote", "undersample", "class_weight"] = "none"
+    balance: Literal["none", "smote", "oversample", "undersample", "class_weight"] = "none"
 
-    folds: int = Field(3, ge=2, le=10)
+    folds: int = Field(3, ge=2, le=MAX_FOLDS)
     max_trees: int = Field(1000, ge=1, le=5000)
     learning_rate: float = Field(0.05, gt=0, le=1)
     max_depth: tuple[Annotated[int, Field(ge=1, le=12)], ...] = Field((4,), min_length=1)
-    min_child_weight: tuple[Annotated[float, Field(ge=0, le=1e6)], ...] = Field((5.0,), min_length=1)
+    min_child_weight: tuple[Annotated[float, Field(ge=0, le=1e6)], ...] = Field((2.0,), min_length=1)
     xgboost: dict[str, Any] = Field(default_factory=dict)
 
     flag_share: float | None = Field(None, gt=0, lt=1)
@@ -152,4 +153,4 @@ class Gate(Section):
     min_auc: float = Field(0.60, ge=0, le=1)
     observed_expected_factor: float = Field(3.0, ge=1)
     calibration_factor: float = Field(1.25, ge=1)
-    max_auc_loss: float = Field(0.0, ge=0, le=1)
+    max_auc_loss: float = Field(SLIGHT_LEAD, ge=0, le=1)

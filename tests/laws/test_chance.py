@@ -8,8 +8,10 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 import heartline
+from heartline.training.evaluation.performance import overall_metrics
 from tests.laws import cohorts as c
 from tests.table.cohort import labelled, timed
 from tests.training.simulation import END, population, write_records
@@ -95,3 +97,15 @@ def test_nothing_is_found_where_there_is_nothing(path, tmp_path):
     assert abs(auc["value"] - 0.5) <= c.STANDARD_ERRORS * auc["standard_deviation"]
     assert lead["value"] <= c.STANDARD_ERRORS * (lead["standard_deviation"] or 0)
     assert evaluation["gate"]["refusals"]
+
+
+def test_cross_validation_does_not_bias_auroc():
+    """A fold with many outcomes leaves few to learn from, so it gets low risks. Pooled, they would rank backwards."""
+    random = np.random.default_rng(c.SEED)
+    rows = pd.DataFrame({"patient_id": range(1000), "fold": np.arange(1000) % 5, "weight": 1.0, "flagged": 0})
+    rows["label"] = (random.random(1000) < 0.1 + 0.1 * rows.fold) * 1
+    rate_in_the_others = (rows.label.sum() - rows.groupby("fold").label.transform("sum")) / 800
+    rows["risk"] = rate_in_the_others + random.normal(0, 0.001, 1000)
+    auc = overall_metrics(rows, c.SEED)["auc"]
+    assert roc_auc_score(rows.label, rows.risk) < 0.4
+    assert abs(auc["value"] - 0.5) <= min(0.08, c.STANDARD_ERRORS * auc["standard_deviation"])

@@ -19,9 +19,14 @@ TABLE_FILES = {"DataFrame": lambda table, folder: table, "CSV": as_csv, "Parquet
 
 
 @pytest.fixture(scope="module")
-def among_all(of_records):
+def scores_of_all(of_records):
+    return of_records.model.score(of_records.folder, as_of=c.LAST_DAY, quiet=True)
+
+
+@pytest.fixture(scope="module")
+def among_all(scores_of_all):
     """The risks from the whole export."""
-    risks = c.risks_of(of_records.model.score(of_records.folder, as_of=c.LAST_DAY, quiet=True))
+    risks = c.risks_of(scores_of_all)
     assert len(set(risks.values())) > 100
     return risks
 
@@ -53,6 +58,15 @@ def test_a_request_gives_each_patient_their_risk(of_records, among_all, path, ch
     for patients in (some_patients(of_records.records, chance), [chance.choice(sorted(among_all))]):
         request = path(c.only(of_records.records, patients), c.LAST_DAY)
         assert c.served_risks(of_records.server, request) == of(patients, among_all)
+
+
+@c.on_each(c.RECORD_REQUESTS)
+def test_a_patients_range_is_the_same_alone_as_in_the_whole_export(of_records, scores_of_all, path, chance):
+    columns, patient = ["risk_low", "risk", "risk_high"], chance.choice(sorted(scores_of_all.patient_id))
+    expected = scores_of_all.set_index("patient_id").loc[patient, columns].tolist()
+    request = path(c.only(of_records.records, [patient]), c.LAST_DAY)
+    [answer] = c.post(of_records.server, request).json["predictions"]
+    assert [answer[name] for name in columns] == pytest.approx(expected, abs=1e-9) and expected == sorted(expected)
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,9 @@ import pandas as pd
 import heartline
 from benchmarks.readmission import study_of
 from benchmarks.simulate_stays import ever_of, hospital, true_risk
+from benchmarks.simulate_table import cohort
+from heartline.processing.study import load_study
+from heartline.training.train import fit
 from tests.laws import cohorts as c
 from tests.training.simulation import population
 
@@ -56,6 +59,8 @@ def of_a_list(contacts, days):
     rows = heartline.features(tables, study=study_of(days, **LINEAR), quiet=True)
     listed = heartline.fit(rows).score(tables, quiet=True).query(f"days_left < {days} * 2 / 3")
     true = true_risk(ever_of(listed, truth), days, days - listed.days_left.to_numpy())
+    assert (listed.risk_high < listed.risk_at_index).mean() > 0.5  # the range too is for the days that are left
+    assert listed.risk.between(listed.risk_low, listed.risk_high).all()
     return listed.risk, true, (rows.days > days / 3).sum()
 
 
@@ -79,3 +84,16 @@ def test_the_mean_risk_is_the_true_one(path):
     issued, true, rows = path()
     standard_error = np.sqrt(true.mean() * (1 - true.mean()) / rows)  # of the rate that training saw
     assert abs(issued.mean() - true.mean()) <= c.STANDARD_ERRORS * standard_error
+
+
+def test_most_new_patients_ranges_hold_their_true_risk_and_narrow_with_more_patients():
+    """One cohort's patients share its luck, so several are pooled. benchmarks/coverage.py measures many."""
+    new, true = cohort("few-strong", 1000, c.SEED + 100)
+    for patients, cohorts, widest in ((400, 4, 0.45), (4000, 2, 0.2)):
+        models = [fit(cohort("few-strong", patients, c.SEED + n)[0], load_study(None)) for n in range(cohorts)]
+        low, risk, high = (
+            np.array([model.risk_and_range(new)[name] for model in models])
+            for name in ("risk_low", "risk", "risk_high")
+        )
+        assert ((low < risk) & (risk < high)).all() and (high - low).mean() < widest
+        assert ((low < true) & (true < high)).mean() > 0.85

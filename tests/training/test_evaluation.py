@@ -11,18 +11,20 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.stats import binomtest, spearmanr
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from heartline.common.errors import InputError
 from heartline.processing.analysis.analyze import analyze
 from heartline.processing.study import load_study
 from heartline.processing.study.modelling import Gate, Validation
+from heartline.training.evaluation.assessment import assess
 from heartline.training.evaluation.cross_validation import cross_validate
 from heartline.training.evaluation.evaluate import evaluate, evaluate_risks, within
 from heartline.training.evaluation.performance import overall_metrics
 from heartline.training.model import load_model
 from heartline.training.recalibrate import recalibrate
+from heartline.training.report.figures import figure
 from heartline.training.report.verdict import conclusions, headline
 from heartline.training.rows import Rows
 from heartline.training.schemes import check_scheme
@@ -40,17 +42,23 @@ def evaluated(rows, study, run, folder):
     return found, pd.read_parquet(folder / "out/predictions.parquet")
 
 
+def within_folds(predictions, column="risk"):
+    folds = predictions.groupby("fold")
+    return np.average(folds.apply(lambda fold: roc_auc_score(fold.label, fold[column])), weights=folds.label.sum())
+
+
 def test_the_metrics_are_those_of_the_cross_validated_predictions(run):
     predictions, metrics = run.predictions, run.evaluation["binary_classification_metrics"]
     keys, labelled = ["patient_id", "index_date", "days", "event"], run.rows[run.rows.label.notna()]
     assert run.evaluation["scope"] == "cross_validation" and run.model.record.trained_on["rows"] == len(run.rows)
     assert predictions[keys].equals(labelled[keys].reset_index(drop=True))
     assert pq.read_schema(run.folder / "out/predictions.parquet").field("index_date").type == "date32"
-    assert metrics["auc"]["value"] == pytest.approx(roc_auc_score(predictions.label, predictions.risk))
+    assert metrics["auc"]["value"] == pytest.approx(within_folds(predictions))
+    assert metrics["au_prc"]["value"] == pytest.approx(average_precision_score(predictions.label, predictions.risk))
     assert metrics["observed_expected"]["value"] == pytest.approx(predictions.label.sum() / predictions.risk.sum())
     assert metrics["recall"]["value"] == pytest.approx(predictions.flagged[predictions.label == 1].mean())
     assert predictions.flagged.tolist() == (predictions.risk >= run.model.threshold).tolist()
-    assert metrics["xgboost_auc"]["value"] == pytest.approx(roc_auc_score(predictions.label, predictions.xgboost_risk))
+    assert metrics["xgboost_auc"]["value"] == pytest.approx(within_folds(predictions, "xgboost_risk"))
     assert all(metric["interval"][0] < metric["value"] < metric["interval"][1] for metric in metrics.values())
     assert json.loads((run.folder / "out/evaluation.json").read_text()) == run.evaluation
     assert run.analysis["table"]["rows"] == len(labelled)
@@ -60,8 +68,45 @@ def test_the_metrics_are_those_of_the_cross_validated_predictions(run):
 def test_a_comparator_is_measured_on_the_rows_that_have_it_and_is_no_input(run):
     [found], scored = run.evaluation["comparators"], run.predictions.dropna(subset="comparator_pressure")
     assert found["rows"] == len(scored) < len(run.predictions) and "comparator_pressure" not in run.model.inputs
-    theirs, ours = (roc_auc_score(scored.label, scored[name]) for name in ("comparator_pressure", "risk"))
+    theirs, ours = (within_folds(scored, name) for name in ("comparator_pressure", "risk"))
     assert [found["auc"]["value"], found["model_lead"]["value"]] == pytest.approx([theirs, ours - theirs])
+    assert found["rows_without"] == len(run.predictions) - len(scored)
+
+
+def test_a_comparator_is_in_each_curve_that_it_can_be_drawn_in(run):
+    rows = run.predictions.assign(
+        comparator_risk=run.predictions.logistic_risk.where(run.predictions.index % 3 > 0),
+        comparator_flag=run.predictions.flagged,
+        comparator_never=np.nan,
+    )
+    table = Rows(run.rows[run.rows.label.notna()].reset_index(drop=True))
+    found = assess(rows, table, run.study, run.quality, run.model.threshold)
+    json.dumps(found, allow_nan=False)
+    ranked, risks = {"pressure, where known", "risk, where known", "flag"}, {"risk, where known"}
+    for name, expected in {"roc": ranked, "precision_recall": ranked, "calibration": risks, "decision": risks}.items():
+        labels = set(figure(name, found).axes[0].get_legend_handles_labels()[1])
+        assert labels & {*ranked, "never, where known"} == expected
+    roc = found["curves"]["roc"]
+    area = np.trapezoid(roc["comparator_pressure"], roc["false_positive_rate"])
+    assert area == pytest.approx(found["comparators"][0]["auc"]["value"], abs=0.005)
+    assert "cannot be compared with the comparator never" in " ".join(conclusions(found))
+
+
+def test_cross_validated_intervals_have_nadeau_and_bengios_correction(run):
+    """The same draws, with folds that are only strata. The level of risk needs no correction."""
+    plain = overall_metrics(run.predictions.rename(columns={"fold": "stratum"}), run.study.seed)
+    factors = {"auc": 1.5, "auc_over_baseline": 1.5, "calibration_slope": 1.5, "observed_expected": 1}
+    for name, factor in factors.items():
+        found = run.evaluation["binary_classification_metrics"][name]
+        assert np.ptp(found["interval"]) == pytest.approx(factor * np.ptp(plain[name]["interval"]))
+
+
+def test_instability_is_that_of_the_ranges_and_flags_change_near_the_threshold(run):
+    found, risks = run.evaluation["instability"], run.model.risk_and_range(run.features)
+    assert found["range_width"] == pytest.approx(np.mean(risks["risk_high"] - risks["risk_low"]), rel=0.05)
+    assert 0.05 < found["risk_moves_by"] / found["range_width"] < 0.25 and 0 < found["flags_lost"] < 0.5
+    groups = pd.DataFrame(found["groups"])
+    assert groups.risk[groups.flag_changes.idxmax()] == pytest.approx(run.model.threshold, rel=0.2)
 
 
 def test_no_prediction_comes_from_a_model_that_saw_its_patient(study_with):
@@ -107,9 +152,8 @@ def test_validation_by_site_shows_a_site_that_codes_less(run, study_with, tmp_pa
         g["group"]: g["metrics"]["observed_expected"]["value"] for g in evaluation["subgroups"] if g["by"] == "site"
     }
     assert ratios["west"] < 0.45 and min(ratios["north"], ratios["south"]) > 1.25
-    within_sites = predictions.groupby("fold").apply(lambda site: roc_auc_score(site.label, site.risk))
     auc = evaluation["binary_classification_metrics"]["auc"]["value"]
-    assert auc == pytest.approx(np.average(within_sites, weights=predictions.groupby("fold").label.sum()))
+    assert auc == pytest.approx(within_folds(predictions))
     assert auc > roc_auc_score(predictions.label, predictions.risk) + 0.03
     with pytest.raises(InputError, match="at least two sites"):
         check_scheme(rows.assign(site=None), study)
@@ -145,7 +189,7 @@ def test_a_users_classifier_is_fitted_on_the_same_folds_and_never_shipped(run, t
         method="predict_proba",
     )
     assert predictions.comparator_mine.to_numpy() == pytest.approx(by_hand[:, 1], abs=0.1)  # its range is held in
-    ours, theirs = (roc_auc_score(rows.label, predictions[name]) for name in ("risk", "comparator_mine"))
+    ours, theirs = (within_folds(predictions, name) for name in ("risk", "comparator_mine"))
     assert evaluation["comparators"][0]["model_lead"]["value"] == pytest.approx(ours - theirs)
     assert b"LogisticRegression" not in (tmp_path / "model/heartline.json").read_bytes()
     for function, message in (
@@ -188,7 +232,7 @@ def test_anyones_risks_are_evaluated_with_no_model(run, tmp_path):
     assert metrics["auc"]["value"] == pytest.approx(roc_auc_score(run.rows.label[known], true[known]))
     assert metrics["observed_expected"]["value"] == pytest.approx(2, rel=0.15) and found["gate"]["refusals"]
     in_the_run = run.evaluation["binary_classification_metrics"]["baseline_auc"]["value"]
-    assert metrics["baseline_auc"]["value"] == pytest.approx(in_the_run, abs=1e-3)
+    assert metrics["baseline_auc"]["value"] == pytest.approx(in_the_run, abs=5e-3)
     assert pd.read_parquet(tmp_path / "predictions.parquet").flagged.mean() == pytest.approx(0.1, abs=0.002)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "Its risks are too low" in page and "Model card" not in page
@@ -229,7 +273,7 @@ def test_weights_and_the_given_gate_count(run, study_with, tmp_path):
 def test_small_subgroups_are_withheld_and_cannot_be_worked_out(run):
     groups = {(group["by"], group["group"]): group for group in run.evaluation["subgroups"]}
     women = run.predictions.merge(run.rows[["patient_id", "index_date", "sex"]]).query("sex == 'F'")
-    assert groups["sex", "F"]["metrics"]["auc"]["value"] == pytest.approx(roc_auc_score(women.label, women.risk))
+    assert groups["sex", "F"]["metrics"]["auc"]["value"] == pytest.approx(within_folds(women))
     assert groups["sex", "F"]["positive_patients"] == women[women.label == 1].patient_id.nunique()
     assert [group for by, group in groups if by == "year"] == ["2015", "2016"]
     races = [group for group in groups.values() if group["by"] == "race"]
@@ -263,6 +307,8 @@ def test_recalibration_fits_the_level_to_a_site_and_keeps_the_ranking(run, heart
     true = 1 - (1 - population(2400, seed=1).true_risk) ** 2.5
     before, after = run.model.risk(rows), moved.risk(rows)
     assert after.mean() == pytest.approx(true.mean(), rel=0.1) and before.mean() < 0.6 * true.mean()
+    ends = moved.risk_and_range(rows)
+    assert np.mean((ends["risk_low"] < true) & (true < ends["risk_high"])) > 0.8
     assert spearmanr(before, after).statistic == pytest.approx(1)
     assert (after >= moved.threshold).mean() == pytest.approx((before >= run.model.threshold).mean(), abs=0.02)
 

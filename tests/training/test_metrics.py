@@ -172,9 +172,9 @@ def test_the_gate(auc, ratio, expected):
 @pytest.mark.parametrize(
     ("lead", "ratio", "words"),
     [
-        ([-0.05, 0.0], [1.25, 1.9], None),
+        ([-0.05, -0.002], [1.25, 1.9], None),
         (None, [0.5, 0.8], None),
-        ([-0.05, -0.001], None, "worse than age and sex"),
+        ([-0.05, -0.003], None, "worse than age and sex"),
         ([0.1, 0.2], [1.26, 1.9], "risks are too low"),
         ([0.1, 0.2], [0.5, 0.79], "risks are too high"),
     ],
@@ -191,6 +191,13 @@ def test_the_gate_refuses_what_a_whole_interval_shows(lead, ratio, words):
         and gate["observed_expected_at_least"] <= gate["max_calibration"]
         and gate["observed_expected_at_most"] >= gate["min_calibration"]
     )
+
+
+@pytest.mark.parametrize(("lowest", "min_auc", "passes"), [(0.5, 0.6, True), (0.49, 0.6, False), (0.3, 0, True)])
+def test_the_gate_refuses_an_auroc_that_could_be_chance(lowest, min_auc, passes):
+    found = {"auc": {"value": 0.65, "interval": [lowest, 0.8]}, "observed_expected": {"value": 1}}
+    gate = judge({"binary_classification_metrics": found}, Gate(min_auc=min_auc))
+    assert (not gate["refusals"]) == (gate["auc_at_least"] >= gate["min_auc_at_least"]) == passes
 
 
 def test_the_loss_of_a_rare_flag_or_test_is_large_drift():

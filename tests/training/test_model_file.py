@@ -40,7 +40,7 @@ def files(with_trees, tmp_path_factory):
 
 def test_a_model_is_json_that_names_no_patient(files, run):
     assert {name: type(json.loads(content)) for name, content in files.items()} == dict.fromkeys(
-        ["manifest.json", "heartline.json", "xgboost.json"], dict
+        ["manifest.json", "heartline.json", "xgboost.json", "refit-1.json", "refit-2.json", "refit-3.json"], dict
     )
     contents = [*files.values(), *(file.read_bytes() for file in (run.folder / "model").iterdir())]
     assert not any(word in content for content in contents for word in (b"patient-0-", b"patient-1-", b"Lone-"))
@@ -50,6 +50,13 @@ def test_an_archive_its_folder_and_its_loose_files_are_one_model(run, with_trees
     shutil.copy(run.archive, tmp_path)
     for path in (tmp_path, run.folder / "model"):
         assert load_model(path).digest == run.model.digest != with_trees.digest
+
+
+def test_a_stored_model_keeps_its_ranges(bent, with_trees, linear, tmp_path):
+    for model in (with_trees, linear):
+        model.pack(tmp_path / "model.tar.gz")
+        ours, stored = (each.risk_and_range(bent[0][:50]) for each in (model, load_model(tmp_path)))
+        assert pd.DataFrame(ours).equals(pd.DataFrame(stored)) and len(ours) == 3
 
 
 def test_a_model_without_trees_may_take_the_folder_of_one_with_them(linear, with_trees, tmp_path):
@@ -65,6 +72,7 @@ def test_a_model_of_an_earlier_release_keeps_its_risks_and_its_digest(tmp_path, 
     opened.save(tmp_path)
     for model in (opened, load_model(tmp_path)):
         assert model.risk(rows) == pytest.approx(rows.risk, rel=1e-12) and model.digest == digest
+        assert list(model.risk_and_range(rows)) == ["risk"]
         assert model.parts["linear"].risk(rows) == pytest.approx(rows.logistic_risk)
         assert migrated(model.study).inputs.all_codes == bool(model.code_inputs) == (folder == "format-2")
 
@@ -77,6 +85,7 @@ def test_a_model_of_format_3_gives_the_risk_that_it_gave_and_a_smaller_one_for_t
     day = pd.to_datetime(rows.index_date).max().date()
     listed = risks_on(day, opened, Rows.of(rows), migrated(opened.study))
     assert listed.risk_at_index.tolist() == pytest.approx(rows.risk.tolist(), rel=1e-12)
+    assert "risk_low" not in listed
     is_new = listed.days_left == 365
     assert (listed.risk < listed.risk_at_index).equals(~is_new) and is_new.any()
 

@@ -20,6 +20,7 @@ from heartline.processing.step import process
 from heartline.processing.study import load_study
 from heartline.training.evaluation.cross_validation import cross_validate
 from heartline.training.evaluation.evaluate import evaluate
+from heartline.training.evaluation.gate import refusals
 from heartline.training.rows import read_features
 from heartline.training.scoring.score import score_records
 from heartline.training.train import fit
@@ -68,9 +69,11 @@ def test_on_nafld_it_does_too_and_scores_everyone_who_was_followed(shared, tmp_p
     assert set(scores.patient_id) == {str(each) for each in set(followed.Id) - set(ill)}
 
 
-def test_on_synthea_it_finds_nothing_beyond_age_and_sex_and_loses_nothing(synthea):
-    metrics = cross_validated(synthea, DEFAULT)
-    assert metrics["baseline_auc"] == pytest.approx(0.74, abs=0.03) and abs(metrics["auc_over_baseline"]) < 0.005
+def test_on_synthea_it_finds_nothing_beyond_age_and_sex_and_passes_the_gate(synthea):
+    metrics = cross_validate(synthea, DEFAULT).metrics
+    low, high = metrics["auc_over_baseline"]["interval"]
+    assert metrics["baseline_auc"]["value"] == pytest.approx(0.74, abs=0.03) and low < 0 < high
+    assert not refusals({"binary_classification_metrics": metrics}, DEFAULT.gate)
 
 
 def test_shuffled_outcomes_leave_it_at_chance(synthea, study_with):

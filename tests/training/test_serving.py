@@ -95,8 +95,9 @@ def test_a_header_is_told_from_a_row_and_names_that_look_alike_stay_apart():
     assert reader.read("CD4,CD4 %,Insulin,DRUG\n" + ",".join(row), in_batch=True) == Payload(expected, has_header=True)
 
 
-def test_json_gives_the_same_risks(records, risks, post):
-    expected = [{"risk": risk} for risk in risks]
+def test_json_gives_the_same_risks_with_their_ranges(run, rows, records, risks, post):
+    expected = pd.DataFrame(run.model.risk_and_range(rows)).to_dict("records")
+    assert [each["risk"] for each in expected] == risks and list(expected[0]) == ["risk", "risk_low", "risk_high"]
     assert post(json.dumps({"instances": records}), JSON).json == {"predictions": expected}
     assert post(json.dumps(records), JSON, Accept="*/*").json == {"predictions": expected}
     assert numbers(post(json.dumps(records[0]), JSON, Accept=CSV).text) == [expected[0]["risk"]]

@@ -9,8 +9,9 @@ from lifelines import AalenJohansenFitter, CoxPHFitter
 from scipy import sparse
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
+from benchmarks.simulate_table import cohort
 from benchmarks.true_risks import expected_auc
 from heartline.common.errors import InputError
 from heartline.processing.folds import patient_folds
@@ -23,11 +24,12 @@ from heartline.training.estimators.exposure import Exposure
 from heartline.training.estimators.regression import Penalty, Regression
 from heartline.training.estimators.trees import Feature
 from heartline.training.overlap import overlaps, sketch
+from heartline.training.recalibrate import recalibrate
 from heartline.training.rows import Rows
 from heartline.training.train import fit, train
 from tests.training.simulation import feature_table, leaving
 
-BALANCING = ["none", "smote", "undersample", "class_weight"]
+BALANCING = ["none", "smote", "oversample", "undersample", "class_weight"]
 
 
 @pytest.fixture(scope="module")
@@ -91,13 +93,25 @@ def test_trees_add_what_the_linear_model_misses_and_give_risks_after_balancing(b
     assert np.polyfit(logit(risk), logit(true), 1)[0] == pytest.approx(1, abs=0.25)
 
 
-def test_every_model_has_trees_at_a_share_that_follows_their_worth(rows, with_trees, linear, study_with):
+def test_trees_get_the_share_that_they_are_worth_and_useless_inputs_cost_little(with_trees, linear, study_with):
     assert with_trees.record.layout.share >= 0.7 and linear.booster is None and linear.record.candidates == []
-    noise = ["systolic", "bmi", "has_diabetes", "kidney"]
-    for seed in range(3):
-        shuffled = rows.assign(**rows[noise].sample(frac=1, random_state=seed).reset_index(drop=True))
-        record = fit(shuffled, study_with()).record
-        assert record.linear == record.age_and_sex and record.chosen.trees and record.layout.share == 0.05
+    model, (new, true) = fit(cohort("age-only", 2000, 0)[0], study_with()), cohort("age-only", 3000, 1)
+    assert expected_auc(model.risk(new), true) > expected_auc(model.parts["age_and_sex"].risk(new), true) - 0.005
+
+
+def test_the_cross_validated_log_loss_is_that_of_a_row(rows, linear, with_trees):
+    assert linear.record.cross_validated["log_loss"] == pytest.approx(log_loss(rows.label, linear.risk(rows)), rel=0.1)
+    assert with_trees.record.chosen.log_loss == pytest.approx(with_trees.record.cross_validated["log_loss"], rel=0.1)
+
+
+def test_the_mean_risk_is_the_rate_at_the_horizon_though_outcomes_come_early(study_with):
+    rows = feature_table(2000)
+    early = rows.assign(days=rows.days.mask(rows.label == 1, rows.days // 100 + 1), leak=rows.label * rows.has_diabetes)
+    model = fit(early, study_with(model="linear"))
+    moved = recalibrate(model, Rows(early[:1000]), deaths=1)
+    for part in model.parts.values():
+        assert part.risk(early).mean() == pytest.approx(early.label.mean(), rel=0.002)
+    assert moved.risk(early[:1000]).mean() == pytest.approx(early.label[:1000].mean(), rel=0.002)
 
 
 def test_many_weak_inputs_add_up(study_with):
@@ -211,6 +225,14 @@ def test_balancing_evens_the_classes_and_keeps_rows_lifelike(rows, method):
     assert set(new[:, 0]) <= set(rows.age) and set(new[:, 2]) == {0, 1}
     assert np.isnan(new[label == 1, 1]).mean() == pytest.approx(1 / 3, abs=0.06)
     assert np.corrcoef(new[label == 1, 0], new_weight[label == 1])[0, 1] > 0.98
+    assert method == "class_weight" or label.mean() == 0.5
+
+
+@pytest.mark.parametrize("matrix", [np.eye(12), np.arange(12.0)[:, None] + 1, np.zeros((12, 1))])
+def test_smote_takes_only_flags_only_numbers_or_nothing_and_either_class_may_be_rare(matrix):
+    for label in (np.arange(12) < 3, np.arange(12) >= 3, np.arange(12) < 6):
+        balanced = balance(Examples(sparse.csr_array(matrix), label, np.ones(12), np.zeros(12)), "smote", seed=0)
+        assert balanced.label.mean() == 0.5 and set(balanced.matrix.data) <= set(matrix.flat)
 
 
 @pytest.mark.parametrize(

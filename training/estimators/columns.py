@@ -46,14 +46,15 @@ def candidate_columns(inputs: list[Input], rows: Rows, code_inputs: Sequence[str
 
 def read_columns(columns: Sequence[Column], rows: Rows) -> list[Entries]:
     """Each column's entries in these rows."""
-    inputs = _from_codes([*dict.fromkeys(each.input for each in columns if each.from_code)], rows)
-    found = []
+    read, found = {} if rows.read is None else rows.read, []
+    unread = dict.fromkeys(each.input for each in columns if each.from_code and (each.input, None) not in read)
+    read.update({(name, None): entries for name, entries in _from_codes([*unread], rows).items()})
     for column in columns:
-        if column.from_code:
-            entries = inputs[column.input]
-        else:
+        if (entries := read.get((column.input, column.categories))) is None:
             categories = None if column.categories is None else list(column.categories)
             entries = _known(Input(name=column.input, categories=categories).values(rows.table).astype(np.float32))
+            if rows.read is not None:
+                read[column.input, column.categories] = entries
         if len(entries.rows):
             entries = held_in_range(entries.where(entries.values != 0) if column.zero_is_absent else entries, column)
         found.append(entries)
@@ -66,6 +67,8 @@ def held_in_range(entries: Entries, column: Column) -> Entries:
 
 def _from_codes(names: list[str], rows: Rows) -> dict[str, Entries]:
     """Inputs from codes come from the table where it has them as columns, and else from the rows' own store."""
+    if not names:
+        return {}
     table, in_table = rows.table, set(rows.table.columns)
     found = dict.fromkeys(names, NO_ENTRIES)
     if rows.codes:
@@ -88,7 +91,7 @@ def _as_numbers(table: pd.DataFrame) -> np.ndarray:
 
 
 def _known(values: np.ndarray) -> Entries:
-    rows = np.flatnonzero(~np.isnan(values)).astype(np.int32)
+    rows = (~np.isnan(values)).nonzero()[0].astype(np.int32)
     return Entries(rows, values[rows])
 
 
@@ -144,5 +147,8 @@ def as_matrix(columns: Sequence[Entries], rows: int) -> sparse.csc_array:
 
 def in_parts(rows: Rows, size: int = ROWS_AT_A_TIME) -> Iterator[Rows]:
     """The rows, a few at a time, so that memory does not grow with their number. No rows are one part."""
-    for start in range(0, len(rows) or 1, size):
+    if len(rows) <= size:
+        yield rows
+        return
+    for start in range(0, len(rows), size):
         yield Rows(rows.table.iloc[start : start + size], rows.codes)

@@ -178,6 +178,10 @@ class Labels:
     def take(self, mask: np.ndarray) -> Self:
         return replace(self, label=self.label[mask], weight=self.weight[mask])
 
+    @property
+    def prevalence(self) -> float:
+        return float(np.average(self.label, weights=self.weight))
+
     def log_odds(self, score: np.ndarray) -> np.ndarray:
         """A cumulative hazard H gives the odds exp(H) - 1."""
         return np.log(np.expm1(np.exp(score.clip(-LARGEST_LOG, 3)))) if self.is_timed else score
@@ -191,5 +195,5 @@ class Labels:
         return self.weight * (np.logaddexp(0, log_odds) - self.label * log_odds)
 
     def mean_loss(self, score: np.ndarray) -> float:
-        """For each patient with the event."""
+        """For each patient with the event, so that it is of one size however rare that is."""
         return float(self.losses(score).sum() / self.weight[self.label].sum())

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.special import logit, logsumexp
 
 from heartline.common.errors import InputError
 from heartline.processing.columns import head_count, is_input
@@ -17,13 +17,15 @@ from heartline.processing.study import Study
 from heartline.training.capacity import rows_that_fit
 from heartline.training.estimators.exposure import PERIODS, SHORT_PERIODS, Exposure, Labels
 from heartline.training.estimators.hazards import Hazard, HazardModel, Predictor, Trees
-from heartline.training.estimators.level import at_level
+from heartline.training.estimators.jackknife import Jackknife
+from heartline.training.estimators.level import at_level, tied_to_horizon
 from heartline.training.estimators.linear import LinearFit, LinearSearch
 from heartline.training.estimators.regression import Fit
 from heartline.training.estimators.sample import Folds, TrainingSample, as_learnt
 from heartline.training.estimators.trees import Candidate, TreeSearch
 from heartline.training.input_names import AGE_AND_SEX
-from heartline.training.metrics.weighted import Predictions
+from heartline.training.metrics.logistic import log_loss
+from heartline.training.metrics.weighted import Predictions, Strata
 from heartline.training.rows import Rows, calendar_years
 
 Part = Literal["age_and_sex", "linear", "xgboost", "blend"]
@@ -33,6 +35,7 @@ TREE_SHARES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 # Trees learn the smooth curve of age badly, so they start from this share of the model of age and sex. With all of it,
 # age would not be worth a first split, and they would miss whatever acts together with age.
 HEAD_START = 0.6
+ROWS_FOR_JACKKNIFE = 5000  # from which its averages are taken
 ENOUGH_DEATHS = 200  # held out. Death needs only a rough model
 
 
@@ -41,6 +44,7 @@ class FittedScore:
     """A fitted score of the outcome, before it is given a level."""
 
     coefficients: np.ndarray  # of the linear terms
+    refits: np.ndarray  # the same in each fold
     margin: np.ndarray  # of every row, with what the trees add
     held_out: np.ndarray  # of the sample's tested rows, each from the fold that left it out
     trees: Trees | None = None
@@ -73,7 +77,8 @@ class HazardEstimator:
 
         def linear_scores(found: LinearFit, fit: Fit) -> FittedScore:
             margin = search.hazard(fit.coefficients).margin(rows)
-            return FittedScore(fit.coefficients, margin, folds.held_out([each.score for each in found.folds]))
+            refits = np.array([each.coefficients for each in found.folds])
+            return FittedScore(fit.coefficients, refits, margin, folds.held_out([each.score for each in found.folds]))
 
         baseline, found = search.on_all_rows(search.age_and_sex), search.every_input()
         scores = {"age_and_sex": linear_scores(search.age_and_sex, baseline)}
@@ -85,40 +90,53 @@ class HazardEstimator:
             trials = tree_search.trials([_head_start(fit, labels) for fit in search.age_and_sex.folds])
             best = min(trials, key=lambda trial: trial.candidate.log_loss)
             self.candidates, self.chosen = [trial.candidate for trial in trials], best.candidate
-            trees = Trees(*tree_search.on_all_rows(best, _head_start(baseline, labels)))
-            start = HEAD_START * best.start_slope
-            margin = start * scores["age_and_sex"].margin + trees.margin(rows)
-            scores["xgboost"] = FittedScore(start * baseline.coefficients, margin, best.held_out, trees)
-            scores["blend"] = _blend(scores["linear"], scores["xgboost"], _trees_share(scores, folds, tested))
+            trees = Trees(*tree_search.on_all_rows(best, _head_start(baseline, labels)), best.refits)
+            start, plain = HEAD_START * best.start_slope, scores["age_and_sex"]
+            margin = start * plain.margin + trees.margins(rows)[0]
+            boosted = FittedScore(start * plain.coefficients, start * plain.refits, margin, best.held_out, trees)
+            scores |= {"xgboost": boosted, "blend": _blend(scores["linear"], boosted, folds, tested)}
 
-        baseline_death, death, death_margin = _deaths(rows, sample, study)
+        by_age_and_sex, by_every_input = _deaths(rows, sample, study)
         everyone = outcome_exposure(rows.table, study, for_levels=True)
         for name, each in scores.items():
-            predictor = Predictor(
-                outcome=at_level(search.hazard(each.coefficients), everyone, each.margin),
-                death=baseline_death if name == "age_and_sex" else death,
+            death, death_margin = by_age_and_sex if name == "age_and_sex" else by_every_input
+            hazard = search.hazard(each.coefficients, list(each.refits) if name == "blend" else [])
+            untied = Predictor(
+                outcome=at_level(hazard, everyone, each.margin),
+                death=death,
                 scale="hazard" if everyone.is_timed else "odds",
                 period_ends=everyone.period_ends,
             )
+            predictor = tied_to_horizon(untied, rows.table, everyone, each.margin, death_margin)
             self.parts[name] = HazardModel(predictor, each.trees)
+            if name == "blend":
+                places, years = np.flatnonzero(sample.factor)[folds.is_tested], calendar_years(rows.table)
+                # The folds' scores have a level and a trend in them already, so the predictor's own are taken back out.
+                margin = each.held_out - logsumexp(untied.outcome.levels) - untied.outcome.trend.values(years[places])
+                risks = predictor.risk_at(margin, death_margin[places], years[places])
+                # What a threshold is chosen from: the tested rows' risks out of fold, and every row's own.
+                self.held_out = Predictions(risks, tested.label, tested.weight)
+                self.training_risks = predictor.risk_at(each.margin, death_margin, years)
 
+        self._sample, self._folds = sample, folds
         self.inputs, self.sampled_rows = sample.inputs, len(sample.rows)
         self.parameters = {"effective": search.degrees_of_freedom(found), "offered": len(sample.design.terms)}
-        places = np.flatnonzero(sample.factor)[folds.is_tested]
-        self._keep_risks(scores["blend"], death_margin, calendar_years(rows.table), places, tested)
         return self
 
-    def _keep_risks(
-        self, blend: FittedScore, death_margin: np.ndarray, years: np.ndarray, places: np.ndarray, tested: Labels
-    ) -> None:
-        """What a threshold is chosen from: every row's risk, and that of the tested rows, at `places`, out of fold."""
-        predictor = self.parts["blend"].predictor
-        self.training_risks = predictor.risk_at(blend.margin, death_margin, years)
-        # The folds' scores have a level and a trend in them already, so the predictor's own are taken back out.
-        margin = blend.held_out - logsumexp(predictor.outcome.levels) - predictor.outcome.trend.values(years[places])
-        risks = predictor.risk_at(margin, death_margin[places], years[places])
-        self.held_out = Predictions(risks, tested.label, tested.weight)
-        self.held_out_loss = tested.mean_loss(blend.held_out)
+    def cross_validated(self) -> dict[str, float]:
+        """The blend's AUROC within each of the folds that chose its settings, and its log loss in them."""
+        risk, label, weight = self.held_out.risk, self.held_out.label, self.held_out.weight
+        folds = [~learn[self._folds.is_tested] for learn in self._folds.learn]
+        ranked = Strata([Predictions(risk[fold], label[fold], weight[fold]) for fold in folds])
+        return {"auroc": float(ranked.auc()), "log_loss": log_loss(logit(risk.clip(1e-12, 1 - 1e-12)), label, weight)}
+
+    def jackknife(self) -> Jackknife:
+        """The blend's, which only a model that is kept needs."""
+        blend, sample = self.parts["blend"], self._sample
+        places = np.arange(0, len(sample.rows), len(sample.rows) // ROWS_FOR_JACKKNIFE + 1)
+        rows, weight = sample.rows.take(places), sample.exposure.weight[places]
+        margins = blend.margins(rows, len(self._folds.learn))
+        return Jackknife.of(margins, blend.risk_at(margins[0], rows), weight, self._study.training.folds)
 
 
 def _head_start(age_and_sex: Fit, labels: Labels) -> np.ndarray:
@@ -127,18 +145,13 @@ def _head_start(age_and_sex: Fit, labels: Labels) -> np.ndarray:
     return HEAD_START * whole + logsumexp(whole, b=labels.weight) - logsumexp(HEAD_START * whole, b=labels.weight)
 
 
-def _trees_share(scores: dict[str, FittedScore], folds: Folds, tested: Labels) -> float:
-    linear, trees, baseline = (scores[name].held_out for name in ("linear", "xgboost", "age_and_sex"))
-    if not folds.is_clearly_better(tested.losses(trees), tested.losses(baseline)):
-        return TREE_SHARES[0]
-    losses = [tested.losses((1 - share) * linear + share * trees) for share in TREE_SHARES]
-    return folds.best_shares([[1 - share, share] for share in TREE_SHARES], losses)[1]
-
-
-def _blend(linear: FittedScore, boosted: FittedScore, share: float) -> FittedScore:
+def _blend(linear: FittedScore, boosted: FittedScore, folds: Folds, tested: Labels) -> FittedScore:
     assert boosted.trees
+    losses = [tested.losses((1 - share) * linear.held_out + share * boosted.held_out) for share in TREE_SHARES]
+    share = folds.best_shares([[1 - share, share] for share in TREE_SHARES], losses)[1]
     return FittedScore(
         coefficients=(1 - share) * linear.coefficients + share * boosted.coefficients,
+        refits=(1 - share) * linear.refits + share * boosted.refits,
         margin=(1 - share) * linear.margin + share * boosted.margin,
         held_out=(1 - share) * linear.held_out + share * boosted.held_out,
         trees=boosted.trees.at_share(share),
@@ -160,22 +173,22 @@ def outcome_exposure(table: pd.DataFrame, study: Study, for_levels: bool = False
     return exposure
 
 
-def _deaths(rows: Rows, sample: TrainingSample, study: Study) -> tuple[Hazard | None, Hazard | None, np.ndarray]:
-    """The hazard of death by age and sex, the same by every input, and each row's margin in the latter.
+def _deaths(rows: Rows, sample: TrainingSample, study: Study) -> list[tuple[Hazard | None, np.ndarray]]:
+    """The hazard of death by age and sex, and the same by every input, each with every row's margin in it.
 
     The outcome's sample serves. It holds few deaths only where they are rare, and so matter little to the risk.
     """
     everyone = exposure_to("death", rows.table, study, for_levels=True)
     if study.training.monotone or not everyone.is_timed or not everyone.event.any():
-        return None, None, np.zeros(len(rows))
+        return [(None, np.zeros(len(rows)))] * 2
     exposure = exposure_to("death", rows.table, study).sampled(sample.factor)
     simple, full = Hazard(levels=[0]), Hazard(levels=[0])
     if exposure.patients_with_event >= MIN_PATIENTS_PER_CLASS:
         search = LinearSearch(sample.design, exposure, Folds(exposure, study.training.folds, study.seed, ENOUGH_DEATHS))
         simple = search.hazard(search.on_all_rows(search.age_and_sex).coefficients)
         full = search.hazard(search.on_all_rows(search.lasso()).coefficients)
-    margin = full.margin(rows)
-    return at_level(simple, everyone, simple.margin(rows)), at_level(full, everyone, margin), margin
+    margins = [(hazard, hazard.margin(rows)) for hazard in (simple, full)]
+    return [(at_level(hazard, everyone, margin), margin) for hazard, margin in margins]
 
 
 def _check_both_classes(rows: pd.DataFrame) -> None:

@@ -14,6 +14,7 @@ from heartline.training.estimators.columns import in_parts, read_columns
 from heartline.training.estimators.encoding import ModelPart
 from heartline.training.estimators.exposure import LARGEST_LOG, PERIODS, shares_of_periods
 from heartline.training.estimators.format_2 import DenseLayout, Effect, with_inputs_of
+from heartline.training.estimators.jackknife import Jackknife
 from heartline.training.estimators.splines import Curve
 from heartline.training.estimators.trees import TreeLayout
 from heartline.training.rows import Rows, calendar_years
@@ -51,15 +52,21 @@ class Hazard(ModelPart):
         return [level - sum(effect.coefficient * effect.mean for effect in self.effects) for level in self.levels]
 
     def margin(self, rows: Rows) -> np.ndarray:
-        return np.concatenate([self._margin(part) for part in in_parts(rows)])
+        return self.margins(rows)[0]
 
-    def _margin(self, rows: Rows) -> np.ndarray:
+    def margins(self, rows: Rows, refits: int = 0) -> np.ndarray:
+        """A line for the margin, and with `refits` one for each of those."""
+        return np.hstack([self._margins(part, refits) for part in in_parts(rows)])
+
+    def _margins(self, rows: Rows, refits: int) -> np.ndarray:
         # Summed column by column, so that a row's sum does not depend on the rows beside it.
-        margin = np.zeros(len(rows))
+        margins = np.zeros((1 + refits, len(rows)))
         for curve, entries in zip(self.curves, read_columns([each.column for each in self.curves], rows), strict=True):
             if len(entries.rows):
-                margin[entries.rows] += curve.at(entries.values)
-        return sum((values for _, values in self._effects(rows)), margin)
+                # A slice is quicker, and most inputs of a request are in all its rows.
+                places = slice(None) if len(entries.rows) == len(rows) else entries.rows
+                margins[:, places] += curve.with_refits(entries.values, refits)
+        return sum((values for _, values in self._effects(rows)), margins)
 
     def contributions(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
         """What each term adds to the margin against the average training row, by its input's name."""
@@ -76,7 +83,7 @@ class Hazard(ModelPart):
             yield from ((each.covariate.input, each.values(table)) for each in self.effects)
 
     def by_period(self, margin: np.ndarray, years: np.ndarray) -> np.ndarray:
-        return np.exp(np.minimum((margin + self.trend.values(years))[:, None] + self.levels, LARGEST_LOG))
+        return np.exp(np.minimum((margin + self.trend.values(years))[..., None] + self.levels, LARGEST_LOG))
 
 
 class Predictor(ModelPart):
@@ -88,6 +95,11 @@ class Predictor(ModelPart):
     @property
     def code_inputs(self) -> set[str]:
         return self.outcome.code_inputs | (self.death.code_inputs if self.death else set())
+
+    def moved(self, shift: float) -> Self:
+        """With `shift` added to each of the outcome's levels."""
+        levels = [float(level + shift) for level in self.outcome.levels]
+        return self.model_copy(update={"outcome": self.outcome.model_copy(update={"levels": levels})})
 
     def risk_at(
         self,
@@ -102,13 +114,18 @@ class Predictor(ModelPart):
         It is for the part of the horizon from the share `since` to the share `until`, for a patient who is alive and
         without the outcome at its start.
         """
+        return self.risk_over(self._passed(until) - self._passed(since), margin, death_margin, years)
+
+    def risk_over(
+        self, counted: np.ndarray, margin: np.ndarray, death_margin: np.ndarray, years: np.ndarray
+    ) -> np.ndarray:
+        """The same over so much of each period as is `counted`. Several lines of margins give as many of risks."""
         if self.scale == "odds":  # labels show nothing of time, so this is always for the whole horizon
             return expit(self.outcome.levels[0] + margin + self.outcome.trend.values(years))
-        counted = self._passed(until) - self._passed(since)
         outcome = self.outcome.by_period(margin, years) * counted
         either = outcome + (self.death.by_period(death_margin, years) * counted if self.death else 0)
-        reached = np.exp(either - either.cumsum(axis=1))
-        return (reached * outcome * exprel(-either)).sum(axis=1).clip(0, 1)
+        reached = np.exp(either - either.cumsum(axis=-1))
+        return (reached * outcome * exprel(-either)).sum(axis=-1).clip(0, 1)
 
     def _passed(self, share: np.ndarray | float) -> np.ndarray:
         """How much of each period has passed at a share of the horizon."""
@@ -121,17 +138,21 @@ class Predictor(ModelPart):
 class Trees:
     layout: TreeLayout | DenseLayout
     booster: xgb.Booster
+    refits: tuple[xgb.Booster, ...] = ()  # the jackknife's
 
     def at_share(self, share: float) -> Self:
         """The same trees with another share in a blend. At 1 they stand alone."""
         scale = round(self.layout.scale / getattr(self.layout, "share", 1) * share, 9)
         return replace(self, layout=self.layout.model_copy(update={"scale": scale, "share": share}))
 
-    def margin(self, rows: Rows) -> np.ndarray:
+    def margins(self, rows: Rows, refits: int = 0) -> np.ndarray:
+        """A line for what they add, and with `refits` one for each of those."""
+        boosters = (self.booster, *self.refits[:refits])
         if not len(rows):
-            return np.zeros(0)
-        found = [self.booster.predict(self.layout.data(part), output_margin=True) for part in in_parts(rows)]
-        return self.layout.scale * np.concatenate(found).astype(float)
+            return np.zeros((len(boosters), 0))
+        parts = map(self.layout.data, in_parts(rows))
+        found = [[each.predict(data, output_margin=True) for each in boosters] for data in parts]
+        return self.layout.scale * np.hstack(found).astype(float)
 
     def contributions(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
         """Each feature's SHAP value (TreeSHAP: Lundberg and others, 2020), by its input's name."""
@@ -147,16 +168,35 @@ class HazardModel:
 
     predictor: Predictor
     trees: Trees | None = None
+    jackknife: Jackknife | None = None
 
     def margin(self, rows: Rows) -> np.ndarray:
-        return self.predictor.outcome.margin(rows) + (self.trees.margin(rows) if self.trees else 0)
+        return self.margins(rows)[0]
+
+    def margins(self, rows: Rows, refits: int = 0) -> np.ndarray:
+        return self.predictor.outcome.margins(rows, refits) + (self.trees.margins(rows, refits) if self.trees else 0)
 
     def risk(self, rows: Rows | pd.DataFrame, periods: int | None = None, since: np.ndarray | float = 0) -> np.ndarray:
         """Each row's chance of the outcome within the horizon, or within so many fifths of it.
 
         With `since`, it is for a patient who has come through that share of the horizon.
         """
-        rows, death = Rows.of(rows), self.predictor.death
+        rows = Rows.of(rows)
+        return self.risk_at(self.margin(rows), rows, since, (periods or PERIODS) / PERIODS)
+
+    def risk_and_range(self, rows: Rows, since: np.ndarray | float = 0) -> dict[str, np.ndarray]:
+        """`risk`, and from a model with a jackknife the ends of its 95% range, `risk_low` and `risk_high`."""
+        if not self.jackknife:
+            return {"risk": self.risk(rows, since=since)}
+        rows = replace(rows, read={})
+        margins = self.margins(rows, len(self.jackknife.centres))
+        half_width = self.jackknife.half_width(margins, self.predictor.outcome.level_error or 0)
+        risk, low, high = self.risk_at(margins[0] + np.outer([0, -1, 1], half_width), rows, since)
+        # Near 1, rounding could put an end on the wrong side.
+        return {"risk": risk, "risk_low": np.minimum(low, risk), "risk_high": np.maximum(high, risk)}
+
+    def risk_at(self, margin: np.ndarray, rows: Rows, since: np.ndarray | float = 0, until: float = 1) -> np.ndarray:
+        """The rows' risks if this were their outcome's margin."""
+        death = self.predictor.death
         death_margin = death.margin(rows) if death else np.zeros(len(rows))
-        until = (periods or PERIODS) / PERIODS
-        return self.predictor.risk_at(self.margin(rows), death_margin, calendar_years(rows.table), since, until)
+        return self.predictor.risk_at(margin, death_margin, calendar_years(rows.table), since, until)

@@ -1,15 +1,20 @@
 """The level of a hazard in each period of the horizon, and its trend over the calendar years."""
 
+from functools import cache
+
 import numpy as np
+import pandas as pd
 from scipy import sparse
+from scipy.optimize import brentq
 
 from heartline.training.estimators.exposure import Exposure
-from heartline.training.estimators.hazards import Hazard, Trend
+from heartline.training.estimators.hazards import Hazard, Predictor, Trend
 from heartline.training.estimators.regression import Fit, Penalty, Regression
 
 # The prior for the yearly change in the log of the hazard is a mixture of two normals: incidence mostly drifts a
 # little, and now and then changes fast. Each is given by its chance and its standard deviation.
 TREND_PRIOR = ((0.9, 0.012), (0.1, 0.05))
+LARGEST_SHIFT = 1.0  # of the log of a hazard, in tying it to the horizon
 PRECISION = 1e-4  # of these small fits, in standard errors
 
 
@@ -23,6 +28,35 @@ def at_level(hazard: Hazard, exposure: Exposure, margin: np.ndarray) -> Hazard:
     years_on = last - exposure.year[exposure.event].mean() if exposure.event.any() and trend_error else 0
     error = np.hypot(max(exposure.patients_with_event, 1) ** -0.5, years_on * trend_error)
     return hazard.model_copy(update={"levels": levels.tolist(), "trend": trend, "level_error": float(error)})
+
+
+def tied_to_horizon(
+    predictor: Predictor, table: pd.DataFrame, exposure: Exposure, margin: np.ndarray, death_margin: np.ndarray
+) -> Predictor:
+    """The predictor with the outcome's levels moved until these rows' mean risk is the outcome's rate at the horizon.
+
+    Levels that fit each period best still miss that rate where outcomes come early, or hazards are not proportional.
+    A row that left early counts with its own risk for the time that was not seen, which is the self-consistency of
+    Efron (1967). So every row counts, at its own date, and leaving may depend on any input.
+    """
+    if predictor.scale == "odds":  # a logistic regression has that mean already
+        return predictor
+    unseen = 1 - exposure.time
+    is_open = unseen.any(axis=1) & ~exposure.event
+    if predictor.death:  # without that hazard, `exposure` keeps the dead at risk
+        is_open &= (table["event"] != "death").to_numpy(bool)
+    of_the_open = unseen[is_open], margin[is_open], death_margin[is_open], exposure.year[is_open]
+
+    @cache
+    def excess(shift: float) -> float:
+        moved = predictor.moved(shift)
+        outcomes = exposure.event.sum() + moved.risk_over(*of_the_open).sum()
+        return np.log(moved.risk_at(margin, death_margin, exposure.year).sum() / outcomes)
+
+    end = -np.sign(excess(0.0)) * LARGEST_SHIFT
+    if excess(0.0) * excess(end) >= 0:  # as where an input gives the outcome away, and no level moves a risk
+        return predictor
+    return predictor.moved(brentq(excess, 0.0, end, xtol=1e-3))
 
 
 def _fit(columns: np.ndarray, exposure: Exposure, offset: np.ndarray) -> Fit:

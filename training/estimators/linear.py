@@ -1,14 +1,13 @@
 """The penalised linear model of one hazard, with its penalties chosen by cross-validation.
 
 Ridge regression (Hoerl and Kennard, 1970) suits many small effects, and the lasso (Tibshirani, 1996) a few large ones.
-Records have both, so the model is a weighted mean of the two, and of a ridge on the listed inputs alone, without
-U-shapes, which serves where outcomes are too few to learn more. Age and sex are all but free of any penalty.
+Records have both, so the model is a weighted mean of the two. Age and sex are all but free of any penalty, so where no
+other input helps, the strongest penalty leaves about the model of age and sex.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +15,7 @@ from scipy import sparse
 from heartline.training.estimators.exposure import Exposure
 from heartline.training.estimators.hazards import Hazard
 from heartline.training.estimators.regression import Fit, Penalty, Regression
-from heartline.training.estimators.sample import LEAST_GAIN, Folds
+from heartline.training.estimators.sample import Folds
 from heartline.training.estimators.splines import Design
 
 # A ridge penalty is given as the standard deviation of the normal prior that it stands for.
@@ -25,7 +24,8 @@ AGE_SPLINE_PRIORS = (0.02, 0.1, 0.3, 1.0, 3.0)
 RIDGE_PRIORS = 0.015 * 1.7 ** np.arange(11)
 LASSO_PENALTIES = 1.5 * 0.7 ** np.arange(12)  # times the root of the number of events, as the noise in a gradient is
 LASSO_PRIOR = 1.0  # a little ridge, which shares an effect among terms that say the same (Zou and Hastie, 2005)
-SHARES = (0, 0.25, 0.5, 0.75, 1)  # that are tried for each fit in the mean
+SHARES = (0, 0.25, 0.5, 0.75, 1)  # that are tried for the ridge in the mean
+LEAST_GAIN = 2  # in held-out log likelihood, for which the curve of age may bend
 PATH_SLACK = 0.5  # a path of penalties ends when its held-out log likelihood has fallen so far from its best
 
 
@@ -56,9 +56,7 @@ class LinearSearch:
         matrix = sparse.hstack([design.matrix, sparse.csc_array(years[:, None].astype(np.float32))], "csc")
         self._regression = Regression(matrix, exposure, np.r_[design.signs, 0])
         self._roles = np.append(design.roles, "date")
-        self._is_other = np.isin(self._roles, ["other", "u-shape"])
-        is_from_code = np.array([term.column.from_code for term in design.terms] + [False])
-        self._is_basic = (self._roles == "other") & ~is_from_code
+        self._is_other = self._roles == "other"
 
     @cached_property
     def age_and_sex(self) -> LinearFit:
@@ -76,15 +74,12 @@ class LinearSearch:
 
     def lasso(self) -> LinearFit:
         """Quicker than `every_input`, and it keeps few inputs."""
-        return self._unless_no_better(LinearFit([1], [self._lasso()]))
+        return LinearFit([1], [self._lasso()])
 
     def every_input(self) -> LinearFit:
-        paths = [self._ridge(self._is_other), self._lasso()]
-        if self._is_basic.any():
-            paths.append(self._ridge(self._is_basic))
-        choices = [list(shares) for shares in product(SHARES, repeat=len(paths)) if sum(shares) == 1]
+        paths, choices = [self._ridge(), self._lasso()], [[share, 1 - share] for share in SHARES]
         losses = [self.losses(LinearFit(shares, paths).folds) for shares in choices]
-        return self._unless_no_better(LinearFit(self._folds.best_shares(choices, losses), paths))
+        return LinearFit(self._folds.best_shares(choices, losses), paths)
 
     def losses(self, fits: list[Fit]) -> np.ndarray:
         return self._folds.held_out([self._exposure.losses(fit.levels, fit.margin) for fit in fits])
@@ -94,17 +89,17 @@ class LinearSearch:
         fits = [self._regression.fit(penalty, start=folds[0]) for _, (penalty, folds) in used]
         return _mean(fits, [share for share, _ in used])
 
-    def hazard(self, coefficients: np.ndarray) -> Hazard:
+    def hazard(self, coefficients: np.ndarray, refits: Sequence[np.ndarray] = ()) -> Hazard:
         """The hazard with these coefficients. It has no level yet."""
-        return Hazard(curves=self._design.curves(coefficients[:-1]), levels=[0])
+        return Hazard(curves=self._design.curves(coefficients[:-1], [each[:-1] for each in refits]), levels=[0])
 
     def degrees_of_freedom(self, found: LinearFit) -> int:
         counts = [self._regression.degrees_of_freedom(penalty, folds[0]) for penalty, folds in found.paths]
         return max(1, round(np.dot(found.shares, counts)))
 
-    def _ridge(self, is_offered: np.ndarray) -> tuple[Penalty, list[Fit]]:
+    def _ridge(self) -> tuple[Penalty, list[Fit]]:
         [(base, start)] = self.age_and_sex.paths
-        path = (Penalty(np.where(is_offered, prior**-2, base.ridge), base.lasso) for prior in RIDGE_PRIORS)
+        path = (Penalty(np.where(self._is_other, prior**-2, base.ridge), base.lasso) for prior in RIDGE_PRIORS)
         return self._best_of(path, start)
 
     def _lasso(self) -> tuple[Penalty, list[Fit]]:
@@ -124,7 +119,3 @@ class LinearSearch:
             if tried[-1][0] > min(each[0] for each in tried) + PATH_SLACK:
                 break
         return min(tried, key=lambda each: each[0])[1:]
-
-    def _unless_no_better(self, found: LinearFit) -> LinearFit:
-        plainer = self.age_and_sex
-        return found if self._folds.is_clearly_better(self.losses(found.folds), self.losses(plainer.folds)) else plainer

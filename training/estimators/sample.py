@@ -21,7 +21,6 @@ from heartline.training.rows import Rows, calendar_years
 
 EPISODE_DAYS, MOST_GROWTH, ROWS_TO_JUDGE_BY = 30, 1.2, 2000
 ENOUGH_HELD_OUT = 2000  # patients with the event. Once so many have been held out, more folds would change no choice
-LEAST_GAIN = 2  # in log likelihood, beyond the standard error. A tiny change has a tiny one, and passes by chance
 
 
 def as_learnt(rows: Rows) -> Rows:
@@ -98,13 +97,6 @@ class Folds:
         """From each fold's values for all rows, each tested row's value in the fold that left it out."""
         return np.choose(self._fold, by_fold, mode="clip")[self.is_tested]
 
-    def is_clearly_better(self, losses: np.ndarray, than: np.ndarray) -> bool:
-        """The one-standard-error rule (Breiman and others, 1984), on the tested rows' losses, counting patients."""
-        gains = self._by_patient(than - losses)
-        return bool(gains.sum() > gains.std() * len(gains) ** 0.5 + LEAST_GAIN)
-
     def best_shares(self, choices: list[list[float]], losses: list[np.ndarray]) -> list[float]:
-        return bagged_shares(choices, [self._by_patient(each) for each in losses], self._seed)
-
-    def _by_patient(self, losses: np.ndarray) -> np.ndarray:
-        return pd.Series(losses).groupby(self._patient[self.is_tested]).sum().to_numpy()
+        by_patient = [pd.Series(each).groupby(self._patient[self.is_tested]).sum().to_numpy() for each in losses]
+        return bagged_shares(choices, by_patient, self._seed)

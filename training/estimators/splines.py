@@ -1,6 +1,6 @@
 """The linear model's terms. Each column gets a few linear splines, and their weighted sum is stored as one curve."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +13,7 @@ from heartline.training.estimators.columns import Column, as_matrix, rounded_ali
 from heartline.training.estimators.encoding import ModelPart
 from heartline.training.input_names import summary_of
 
-Role = Literal["age and sex", "age spline", "u-shape", "other"]
+Role = Literal["age and sex", "age spline", "other"]
 
 NORMAL_SCORES = np.linspace(-2.5, 2.5, 11)  # a number's knots lie at the quantiles that have these
 AGE_STEP, MOST_AGE_KNOTS = 5, 30
@@ -37,6 +37,7 @@ class Curve(ModelPart):
     knots: list[float] = Field(min_length=1)
     heights: list[float] = Field(min_length=1)
     mean: float = 0  # over the training rows
+    refits: list[list[float]] = Field(default_factory=list)  # its heights in each of the jackknife's refits
 
     @property
     def size(self) -> float:
@@ -45,6 +46,10 @@ class Curve(ModelPart):
 
     def at(self, values: np.ndarray) -> np.ndarray:
         return np.interp(values, self.knots, self.heights)
+
+    def with_refits(self, values: np.ndarray, refits: int) -> list[np.ndarray]:
+        knots = np.array(self.knots)
+        return [np.interp(values, knots, heights) for heights in (self.heights, *self.refits[:refits])]
 
 
 @dataclass(frozen=True)
@@ -78,20 +83,18 @@ class Design:
         self.signs = np.array([term.sign for term in self.terms], int)
         self._means = (weight / weight.sum()).astype(np.float32) @ self.matrix
 
-    def curves(self, coefficients: np.ndarray) -> list[Curve]:
-        """A curve for each column that has a coefficient other than 0."""
+    def curves(self, coefficients: np.ndarray, refits: Sequence[np.ndarray] = ()) -> list[Curve]:
+        """A curve for each column that has a coefficient other than 0, here or in one of the refits."""
         places: dict[Column, list[int]] = {}
-        for place in np.flatnonzero(coefficients):
+        every = np.array([coefficients, *refits])
+        for place in np.flatnonzero(every.any(axis=0)):
             places.setdefault(self.terms[place].column, []).append(int(place))
-        return [
-            Curve(
-                column=column,
-                knots=self.terms[own[0]].knots.tolist(),
-                heights=(coefficients[own] @ [self.terms[place].heights for place in own]).round(6).tolist(),
-                mean=round(coefficients[own] @ self._means[own], 6),
-            )
-            for column, own in places.items()
-        ]
+        curves = []
+        for column, own in places.items():
+            heights, *others = (every[:, own] @ [self.terms[place].heights for place in own]).round(6).tolist()
+            knots, mean = self.terms[own[0]].knots.tolist(), round(coefficients[own] @ self._means[own], 6)
+            curves.append(Curve(column=column, knots=knots, heights=heights, mean=mean, refits=others))
+        return curves
 
 
 def _presence(column: Column, knots: np.ndarray, signs: Mapping[str, int]) -> SplineTerm:
@@ -122,7 +125,7 @@ def _splines(column: Column, values: np.ndarray, sign: int) -> Iterator[SplineTe
         size = SIZES["usage" if is_usage else "value" if column.from_code else "listed"]
         shapes = [(size * scores, "age and sex" if column.input == "sex" else "other")]
         if len(knots) > 2 and not is_usage:
-            shapes.append((size * np.abs(scores) ** 1.5, "u-shape"))
+            shapes.append((size * np.abs(scores) ** 1.5, "other"))  # which allows a U-shape
     for heights, role in shapes[:1] if sign else shapes:  # with a second term, a curve could turn back
         yield SplineTerm(column, knots, heights - np.interp(values, knots, heights).mean(), role, sign)
 

@@ -157,6 +157,7 @@ class _Grower:
 class Trial:
     candidate: Candidate
     settings: dict[str, Any]
+    refits: tuple[xgb.Booster, ...]  # each fold's trees
     start_slope: float
     slope: float
     held_out: np.ndarray  # the score of each tested row, from trees that never saw its patient
@@ -194,16 +195,17 @@ class TreeSearch:
             others = {name: settings[name] for name in self._study.training.xgboost}
             shape = {name: settings[name] for name in ("max_depth", "min_child_weight")}
             trees = min(round(MORE_TREES * best_trees), most)
-            candidate = Candidate(**shape, trees=trees, log_loss=best_loss, parameters=others)
-            return Trial(candidate, settings, *_as_score(offset, best_output, tested))
+            candidate = Candidate(**shape, trees=trees, log_loss=best_loss * tested.prevalence, parameters=others)
+            refits = tuple(each[:best_trees] for each in boosters)
+            return Trial(candidate, settings, refits, *_as_score(offset, best_output, tested))
 
         return [trial(settings) for settings in self._study.training.tree_candidates]
 
     def on_all_rows(self, trial: Trial, offset: np.ndarray) -> tuple[TreeLayout, xgb.Booster]:
-        """The final trees, with a layout that asks for no feature which they turned out not to use."""
+        """The final trees, with a layout that asks for no feature which they and the refits turned out not to use."""
         grower = self._grower(offset, np.ones(len(offset), bool))
         booster = grower.grow(grower.start(trial.settings), trial.candidate.trees)
-        splits = booster.get_score()
+        splits = {name for each in (booster, *trial.refits) for name in each.get_score()}
         used = {
             place: each for place, each in self._layout.features.items() if f"f{place}" in splits or each.is_categorical
         }

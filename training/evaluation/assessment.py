@@ -8,7 +8,7 @@ from heartline.common.errors import InputError
 from heartline.processing.columns import head_count
 from heartline.processing.study import Study
 from heartline.training.evaluation import performance
-from heartline.training.evaluation.calibration import calibration_bins, calibration_curve
+from heartline.training.evaluation.calibration import calibration_bins, calibration_curve, comparators_curves
 from heartline.training.evaluation.population import describe_population
 from heartline.training.evaluation.subgroups import subgroups
 from heartline.training.evaluation.thresholds import curves, threshold_table
@@ -48,6 +48,7 @@ def assess(
         "confusion_matrix": performance.confusion_matrix(predicted),
         "calibration": calibration_bins(predicted, study.seed),
         "calibration_curve": calibration_curve(predicted),
+        "comparator_calibration": comparators_curves(predicted),
         "thresholds": threshold_table(predicted),
         "population": describe_population(rows.table, study, quality.get("labels_from_file", False)),
         "comparators": performance.comparators(predicted, study.seed),

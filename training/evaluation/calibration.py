@@ -7,8 +7,9 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from heartline.common.disclosure import quantile_edges, shared_range
-from heartline.processing.columns import head_count
-from heartline.training.evaluation.performance import estimates, numbered, predictions_of
+from heartline.processing.columns import COMPARATOR, head_count
+from heartline.training.evaluation.performance import drawn_in_curves, holds_risks, numbered, predictions_of
+from heartline.training.metrics.bootstrap import with_intervals
 from heartline.training.metrics.logistic import fit_logistic
 from heartline.training.metrics.weighted import Resamples, Totals, ratio
 
@@ -30,8 +31,16 @@ def calibration_bins(predicted: pd.DataFrame, seed: int) -> list[dict[str, Any]]
     def measure(resamples: Resamples) -> dict[str, np.ndarray]:
         return {str(number): rate for number, rate in enumerate(ratio(positive(resamples), size(resamples)))}
 
-    observed = estimates([measure], rows, seed)[0].values()
+    observed = with_intervals([measure], patient.max() + 1, seed)[0].values()
     return [{"predicted": mean, "observed": rate} for mean, rate in zip(expected() / size(), observed, strict=True)]
+
+
+def comparators_curves(predicted: pd.DataFrame) -> dict[str, dict[str, list[float]]]:
+    """The calibration curve of each comparator that is a risk, on the rows that have it."""
+    names = [name for name in drawn_in_curves(predicted) if name.startswith(COMPARATOR)]
+    scored = {name: predicted[predicted[name].notna()] for name in names if holds_risks(predicted, name)}
+    curves = {name: calibration_curve(rows.assign(risk=rows[name])) for name, rows in scored.items()}
+    return {name: curve for name, curve in curves.items() if curve}
 
 
 def calibration_curve(predicted: pd.DataFrame) -> dict[str, list[float]] | None:

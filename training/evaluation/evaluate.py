@@ -34,6 +34,7 @@ from heartline.training.evaluation.cross_validation import (
 )
 from heartline.training.evaluation.explanation import explain
 from heartline.training.evaluation.gate import judge
+from heartline.training.evaluation.instability import instability
 from heartline.training.evaluation.landmarks import strata_by, with_hazard_left
 from heartline.training.evaluation.performance import STRATUM, auc, is_measurable
 from heartline.training.evaluation.points import as_ranks, without_calibration
@@ -213,6 +214,7 @@ def _model_facts(model: RiskModel, rows: Rows) -> dict[str, Any]:
         "survivors_only": model.record.survivors_only,
         "level_interval": np.exp([-1.96 * error, 1.96 * error]).tolist() if error else None,
         "drift": input_drift(model, rows),
+        "instability": instability(model, rows),
         "shap": explain(model, rows),
     }
 

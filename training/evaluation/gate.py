@@ -8,12 +8,16 @@ from heartline.common.text import listed
 from heartline.processing.study.modelling import Gate
 from heartline.training.report.verdict import baseline_of
 
+CHANCE = 0.5  # the AUROC that the whole interval must reach, unless the study's limit is lower still
+
 
 def judge(evaluation: dict[str, Any], gate: Gate) -> dict[str, Any]:
     """evaluation.json's `gate`. SageMaker's conditions cannot divide or compare with null, so each gets a number."""
     lead, ratio = _interval(evaluation, "auc_over_baseline", 0), _interval(evaluation, "observed_expected", 1)
     return {
         "min_auc": gate.min_auc,
+        "min_auc_at_least": min(CHANCE, gate.min_auc),
+        "auc_at_least": _interval(evaluation, "auc", _metric(evaluation, "auc") or 0)[0],
         "min_observed_expected": 1 / gate.observed_expected_factor,
         "max_observed_expected": gate.observed_expected_factor,
         "min_lead": 0 - gate.max_auc_loss,
@@ -38,6 +42,8 @@ def refusals(evaluation: dict[str, Any], gate: Gate) -> list[str]:
         reasons.append("AUROC could not be measured.")
     elif auc < gate.min_auc:
         reasons.append(f"AUROC is {_beside_limit(auc, gate.min_auc)}, below the limit of {gate.min_auc:g}.")
+    elif (lowest := _interval(evaluation, "auc", auc)[0]) < min(CHANCE, gate.min_auc):
+        reasons.append(f"AUROC is {auc:.3f}, but its interval goes down to {lowest:.3f}: that could be chance.")
     if ratio is None:
         if not evaluation.get("in_points"):  # points claim no level of risk
             reasons.append("Observed/expected could not be measured.")

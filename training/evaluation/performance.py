@@ -15,6 +15,9 @@ CONTENDERS = {"model": "risk", "baseline": "baseline_risk", "logistic": "logisti
 # validation by site, a site with many outcomes gets a model of those with few, and so the lowest risks. Ranking across
 # sites would then be backwards, however well each site's own patients are ranked.
 STRATUM = "stratum"
+# Each fold of a cross-validation has a model of its own too. Ranking across folds would bias AUROC down (Forman
+# and Scholz, 2010), and the calibration slope too, so both are measured within them.
+FOLD = "fold"
 MIN_PATIENTS_TO_EVALUATE = 5  # with the outcome, and as many without
 
 
@@ -35,13 +38,21 @@ def predictions_of(rows: pd.DataFrame, column: str = "risk") -> Predictions:
     return Predictions(risk, label, weight, rows["patient_id"].to_numpy())
 
 
-def strata_of(rows: pd.DataFrame, column: str = "risk") -> Strata:
-    parts = [part for _, part in rows.groupby(STRATUM) if part["label"].nunique() == 2] if STRATUM in rows else []
+def strata_of(rows: pd.DataFrame, column: str = "risk", by: tuple[str, ...] = (STRATUM, FOLD)) -> Strata:
+    """The predictions in the groups within which they are ranked."""
+    keys = [key for key in by if key in rows]
+    parts = [part for _, part in rows.groupby(keys) if part["label"].nunique() == 2] if keys else []
     return Strata([predictions_of(part, column) for part in parts or [rows]])
 
 
+def across_folds(rows: pd.DataFrame, column: str = "risk") -> Strata:
+    """For precision, which the few outcomes of one fold would bias up."""
+    return strata_of(rows, column, by=(STRATUM,))
+
+
 def estimates(measures: list[Measure], rows: pd.DataFrame, seed: int) -> list[Estimates]:
-    return with_intervals(measures, int(rows["patient_id"].max()) + 1, seed)
+    folds = rows[FOLD].nunique() if FOLD in rows else 1
+    return with_intervals(measures, int(rows["patient_id"].max()) + 1, seed, folds)
 
 
 def with_wilson_intervals(metrics: Estimates, rows: pd.DataFrame) -> Estimates:
@@ -55,18 +66,19 @@ def with_wilson_intervals(metrics: Estimates, rows: pd.DataFrame) -> Estimates:
 def overall_metrics(predicted: pd.DataFrame, seed: int) -> Estimates:
     """The metrics of a table of predictions, each with its interval."""
     rows = numbered(predicted)
-    model, strata = predictions_of(rows), strata_of(rows)
+    model, strata, pooled = predictions_of(rows), strata_of(rows), across_folds(rows)
     rivals = {
         name: strata_of(rows, column) for name, column in CONTENDERS.items() if column in rows and name != "model"
     }
     confusion = model.confusion(rows["flagged"].to_numpy())
 
     def measure(resamples: Resamples) -> dict[str, np.ndarray]:
-        ranking, aucs = strata.ranking(resamples), {name: rival.auc(resamples) for name, rival in rivals.items()}
+        own, aucs = strata.auc(resamples), {name: rival.auc(resamples) for name, rival in rivals.items()}
         return {
-            **ranking,
+            "auc": own,
+            "au_prc": pooled.ranking(resamples)["au_prc"],
             **{f"{name}_auc": auc for name, auc in aucs.items()},
-            **{f"auc_over_{name}": ranking["auc"] - auc for name, auc in aucs.items()},
+            **{f"auc_over_{name}": own - auc for name, auc in aucs.items()},
             **model.accuracy(resamples),
             **_calibration(model, strata, resamples),
             **rates(confusion(resamples)),
@@ -88,6 +100,19 @@ def auc(predicted: pd.DataFrame, seed: int) -> dict[str, Any]:
     return estimates([strata_of(rows).ranking], rows, seed)[0]["auc"]
 
 
+def drawn_in_curves(predicted: pd.DataFrame) -> dict[str, str]:
+    """Each predictor's name in a curve, and its column. A comparator needs enough patients who have it."""
+    parts = {name: column for name, column in CONTENDERS.items() if column in predicted}
+    theirs = [name for name in predicted if name.startswith(COMPARATOR)]
+    return parts | {name: name for name in theirs if is_measurable(predicted[predicted[name].notna()])}
+
+
+def holds_risks(predicted: pd.DataFrame, column: str) -> bool:
+    """Whether a column has probabilities. A comparator has points if any lies outside 0 to 1, or if all are whole."""
+    values = predicted[column].dropna().astype(float)
+    return column in CONTENDERS.values() or bool(values.between(0, 1).all() and (values % 1).any())
+
+
 def comparators(predicted: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
     """Each of the study's scores beside the model, on the rows that have that score."""
     rows, columns = numbered(predicted), [name for name in predicted if name.startswith(COMPARATOR)]
@@ -104,7 +129,12 @@ def comparators(predicted: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
 
     found = estimates([measure_of(column) for column in columns], rows, seed) if columns else []
     return [
-        {"name": column.removeprefix(COMPARATOR), "rows": int(rows[column].count()), **metrics}
+        {
+            "name": column.removeprefix(COMPARATOR),
+            "rows": int(rows[column].count()),
+            "rows_without": int(rows[column].isna().sum()),
+            **metrics,
+        }
         for column, metrics in zip(columns, found, strict=True)
     ]
 

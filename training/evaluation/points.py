@@ -27,6 +27,7 @@ def without_calibration(evaluation: dict[str, Any]) -> dict[str, Any]:
         ],
         "calibration": [],
         "calibration_curve": None,
+        "comparator_calibration": {},
         "thresholds": [],
         "curves": {name: lines for name, lines in evaluation["curves"].items() if name != "decision"},
     }

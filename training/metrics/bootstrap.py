@@ -1,6 +1,9 @@
 """95% percentile intervals for metrics, by the cluster bootstrap (Field and Welsh, 2007).
 
 Whole patients are drawn, with replacement, because one patient's rows are not independent.
+
+Draws of cross-validated predictions miss that each fold's patients also trained the other folds' models. Nadeau and
+Bengio (2003) correct a variance for that: with K folds it is 1 + K / (K - 1) times as large.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,23 +19,35 @@ DRAWS_AT_A_TIME = 50
 # A metric must be defined in this share of the draws. It is undefined in the extreme ones, which an interval needs.
 MIN_DEFINED = 0.9
 MIN_ON_EACH_SIDE = 5  # patients, for the bootstrap alone to be trusted with a proportion
+# These depend on the level of the risks alone. The folds' errors in it cancel, so they need no correction.
+OF_THE_LEVEL = ("prevalence", "observed_expected", "calibration_intercept")
+SHARES = ("auc", "au_prc", "brier", "recall", "specificity", "precision", "f1")  # which lie from 0 to 1
 Measure = Callable[[Resamples], dict[str, np.ndarray]]
 Estimates = dict[str, dict[str, Any]]
 
 
-def with_intervals(measures: list[Measure], patients: int, seed: int) -> list[Estimates]:
+def with_intervals(measures: list[Measure], patients: int, seed: int, folds: int = 1) -> list[Estimates]:
     """Each measure's metrics, with their `value`, `standard_deviation` and `interval`. An undefined one is None.
 
-    All metrics share the draws, so differences between them are paired.
+    All metrics share the draws, so differences between them are paired. `folds` is the number of models that made the
+    predictions, each from the other folds' patients.
     """
     batches = [[measure(resamples) for measure in measures] for resamples in _draws(patients, seed)]
     results = []
     for number, measure in enumerate(measures):
         estimates = {}
         for name, value in measure(None).items():
-            estimates[name] = _estimate(float(value), np.concatenate([batch[number][name] for batch in batches]))
+            drawn = np.concatenate([batch[number][name] for batch in batches])
+            if folds > 1 and name not in OF_THE_LEVEL:
+                drawn = _corrected(drawn, float(value), folds, is_share=name in SHARES or name.endswith("_auc"))
+            estimates[name] = _estimate(float(value), drawn)
         results.append(estimates)
     return results
+
+
+def _corrected(drawn: np.ndarray, value: float, folds: int, is_share: bool) -> np.ndarray:
+    wider = value + (drawn - value) * (1 + folds / (folds - 1)) ** 0.5
+    return wider.clip(0, 1) if is_share else wider
 
 
 def _draws(patients: int, seed: int) -> Iterator[np.ndarray]:

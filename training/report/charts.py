@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from itertools import cycle
 from typing import Any
 
 import matplotlib.style
@@ -17,13 +18,18 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from heartline.processing.columns import COMPARATOR
+
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#1f5fa8", "#c8610f", "#2a8a6b", "#8a4fa8", "#7b8591"
-CONTENDERS: dict[str, dict[str, Any]] = {
+Looks = dict[str, dict[str, Any]]  # how each line of a chart is drawn
+CONTENDERS: Looks = {
     "model": {"label": "Model", "color": BLUE, "linewidth": 2, "zorder": 3},
     "baseline": {"color": ORANGE, "linestyle": "--"},
     "logistic": {"label": "Linear model alone", "color": GREEN, "linestyle": "-."},
     "xgboost": {"label": "XGBoost alone", "color": PURPLE, "linestyle": (0, (1, 1))},
 }
+COMPARATOR_COLOURS = ("#1c1c1c", "#c2185b", "#8d6e00", "#00a0c6")
+COMPARATOR_DASHES = ("-", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": ":"}
 STYLE = {
     "font.size": 9,
@@ -33,6 +39,8 @@ STYLE = {
     "axes.spines.right": False,
     "axes.edgecolor": GREY,
     "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.labelspacing": 0.3,
     "text.parse_math": False,  # a column's name is not a formula
     "svg.fonttype": "none",
     "svg.hashsalt": "heartline",  # the same figures give the same bytes
@@ -79,11 +87,25 @@ def _short(text: str, length: int = 24) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def _draw_contenders(axes: Axes, x: list[float], curve: dict[str, list[float]], baseline: str) -> None:
-    for name, look in CONTENDERS.items():
+def looks_of(baseline: str, comparators: list[dict[str, Any]]) -> Looks:
+    """The look of each predictor, the same in every chart. `comparators` are those of evaluation.json."""
+    ours = CONTENDERS | {"baseline": CONTENDERS["baseline"] | {"label": baseline.capitalize()}}
+    return ours | {
+        COMPARATOR + each["name"]: {
+            # Matplotlib hides a label that starts with an underscore.
+            "label": _short(each["name"].lstrip("_"), 16) + (", where known" if each.get("rows_without") else ""),
+            "color": colour,
+            "linestyle": dashes,
+        }
+        for each, colour, dashes in zip(comparators, cycle(COMPARATOR_COLOURS), cycle(COMPARATOR_DASHES))
+    }
+
+
+def _draw_contenders(axes: Axes, x: list[float], curve: dict[str, list[float]], looks: Looks) -> None:
+    for name, look in looks.items():
         # A rival that is the model itself would only hide it.
         if name == "model" or (name in curve and curve[name] != curve["model"]):
-            axes.plot(x, curve[name], **(look | {"label": baseline.capitalize()} if name == "baseline" else look))
+            axes.plot(x, curve[name], **look)
 
 
 def _round_ticks() -> MaxNLocator:
@@ -97,28 +119,30 @@ def _in_percent(*scales: Axis) -> None:
 
 
 @_chart(4.2, 3.3)
-def roc(axes: Axes, curve: dict[str, list[float]], baseline: str) -> None:
+def roc(axes: Axes, curve: dict[str, list[float]], looks: Looks) -> None:
     axes.plot([0, 1], [0, 1], label="Chance", **GUIDE)
     from_origin = {name: [0, *line] for name, line in curve.items()}
-    _draw_contenders(axes, from_origin["false_positive_rate"], from_origin, baseline)
+    _draw_contenders(axes, from_origin["false_positive_rate"], from_origin, looks)
     axes.set(xlabel="False positive rate", ylabel="Sensitivity", xlim=(0, 1), ylim=(0, 1.02))
     _in_percent(axes.xaxis, axes.yaxis)
     axes.legend(loc="lower right")
 
 
 @_chart(4.2, 3.3)
-def precision_recall(axes: Axes, curve: dict[str, list[float]], prevalence: float, baseline: str) -> None:
+def precision_recall(axes: Axes, curve: dict[str, list[float]], prevalence: float, looks: Looks) -> None:
     axes.axhline(prevalence, label="Chance", **GUIDE)
-    _draw_contenders(axes, curve["recall"], curve, baseline)
+    _draw_contenders(axes, curve["recall"], curve, looks)
     # Precision is erratic below a sensitivity of 10%, so the axis is scaled to the rest of the curve.
-    top = min(1.02, 1.6 * max(max(curve[name][9:]) for name in CONTENDERS if name in curve))
+    top = min(1.02, 1.6 * max(max(curve[name][9:]) for name in looks if name in curve))
     axes.set(xlabel="Sensitivity (recall)", ylabel="Precision", xlim=(0, 1), ylim=(0, top))
     _in_percent(axes.xaxis, axes.yaxis)
     axes.legend(loc="best")
 
 
 @_chart(4.2, 3.3)
-def calibration(axes: Axes, bins: list[dict[str, Any]], curve: dict[str, list[float]] | None) -> None:
+def calibration(
+    axes: Axes, bins: list[dict[str, Any]], curve: dict[str, list[float]] | None, others: dict[str, Any], looks: Looks
+) -> None:
     predicted, observed = [each["predicted"] for each in bins], [each["observed"]["value"] for each in bins]
     low, high = np.transpose([each["observed"]["interval"] or [each["observed"]["value"]] * 2 for each in bins])
     top = 1.08 * max(*predicted, *high)
@@ -126,28 +150,59 @@ def calibration(axes: Axes, bins: list[dict[str, Any]], curve: dict[str, list[fl
         top = max(top, 1.08 * max(curve["predicted"] + curve["observed"]))
         axes.fill_between(curve["predicted"], curve["low"], curve["high"], color=BLUE, alpha=0.12, linewidth=0)
         axes.plot(curve["predicted"], curve["observed"], color=BLUE, linewidth=2, label="Smoothed")
+    for name, other in others.items():
+        top = max(top, *other["predicted"])
+        axes.plot(other["predicted"], other["observed"], **looks[name])
     axes.plot([0, top], [0, top], label="Perfect", **GUIDE)
     axes.vlines(predicted, low, high, color=BLUE, alpha=0.5)
     axes.plot(predicted, observed, "o", color=BLUE, markersize=4, label="Groups of equal size", clip_on=False)
-    # Most risks of a rare outcome are small, and on plain axes their groups would lie in one corner.
-    axes.set_xscale("function", functions=_SQUARE_ROOT)
-    axes.set_yscale("function", functions=_SQUARE_ROOT)
-    axes.set(xlabel="Predicted risk (square-root scale)", ylabel="Observed rate", xlim=(0, top), ylim=(0, top))
-    _in_percent(axes.xaxis, axes.yaxis)
+    axes.set(xlabel="Predicted risk (square-root scale)", ylabel="Observed rate")
+    _on_root_scale(axes, "x", top)
+    _on_root_scale(axes, "y", top)
+    axes.legend(loc="best")
+
+
+def _on_root_scale(axes: Axes, side: str, top: float) -> None:
+    """Most risks of a rare outcome are small, and on a plain axis their groups would lie in one corner."""
+    getattr(axes, f"set_{side}scale")("function", functions=_SQUARE_ROOT)
+    _in_percent(getattr(axes, f"{side}axis"))
     ticks = [0.0]
     for risk in ROUND_RISKS:
         if risk <= top and np.sqrt(risk) - np.sqrt(ticks[-1]) > 0.12 * np.sqrt(top):
             ticks.append(risk)
-    axes.set(xticks=ticks, yticks=ticks)
+    axes.set(**{f"{side}lim": (0, top), f"{side}ticks": ticks})
+
+
+@_chart(4.2, 3.3)
+def instability(axes: Axes, groups: list[dict[str, float]], threshold: float) -> None:
+    risk, low, high = ([each[name] for each in groups] for name in ("risk", "risk_low", "risk_high"))
+    axes.fill_between(risk, low, high, color=BLUE, alpha=0.15, linewidth=0, label="95% range")
+    axes.vlines(risk, low, high, color=BLUE, alpha=0.3)
+    axes.plot(risk, risk, "o-", color=BLUE, markersize=3, label="Risk")
+    axes.axhline(threshold, color=ORANGE, linestyle="--", label="Threshold")
+    axes.set(xlabel="Predicted risk (square-root scale)", ylabel="What the risk could be")
+    _on_root_scale(axes, "x", min(1, 1.08 * max(risk)))
+    _on_root_scale(axes, "y", min(1, 1.08 * max(*high, threshold)))
     axes.legend(loc="best")
 
 
 @_chart(4.2, 3.3)
-def decision(axes: Axes, curve: dict[str, list[float]], baseline: str) -> None:
+def flag_instability(axes: Axes, groups: list[dict[str, float]], threshold: float) -> None:
+    risk, changes = ([each[name] for each in groups] for name in ("risk", "flag_changes"))
+    axes.plot(risk, changes, "o-", color=BLUE, markersize=3, clip_on=False)
+    axes.axvline(threshold, color=ORANGE, linestyle="--", label="Threshold")
+    axes.set(xlabel="Predicted risk (square-root scale)", ylabel="Refits that change the flag", ylim=(0, 0.55))
+    _on_root_scale(axes, "x", min(1, 1.08 * max(*risk, threshold)))
+    _in_percent(axes.yaxis)
+    axes.legend(loc="upper left")
+
+
+@_chart(4.2, 3.3)
+def decision(axes: Axes, curve: dict[str, list[float]], looks: Looks) -> None:
     per_thousand = {name: [1000 * value for value in line] for name, line in curve.items()}
     axes.plot(curve["threshold"], per_thousand["everyone"], color=GREY, label="Flag everyone")
     axes.axhline(0, label="Flag nobody", **GUIDE)
-    _draw_contenders(axes, curve["threshold"], per_thousand, baseline)
+    _draw_contenders(axes, curve["threshold"], per_thousand, looks)
     top = 1.1 * per_thousand["everyone"][0]
     axes.set(xlabel="Risk at which you would act", ylabel="Net benefit per 1,000 patients", ylim=(-top / 4, top))
     axes.set_xlim(0, curve["threshold"][-1])

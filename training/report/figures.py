@@ -12,15 +12,23 @@ from heartline.training.report.verdict import baseline_name
 Results = dict[str, Any]
 
 
+def _looks(found: Results) -> charts.Looks:
+    return charts.looks_of(baseline_name(found), found.get("comparators", []))
+
+
 _OF_EVALUATION: dict[str, Callable[[Results], Figure]] = {
-    "roc": lambda found: charts.roc(found["curves"]["roc"], baseline_name(found)),
+    "roc": lambda found: charts.roc(found["curves"]["roc"], _looks(found)),
     "precision_recall": lambda found: charts.precision_recall(
         found["curves"]["precision_recall"],
         found["binary_classification_metrics"]["prevalence"]["value"],
-        baseline_name(found),
+        _looks(found),
     ),
-    "calibration": lambda found: charts.calibration(found["calibration"], found.get("calibration_curve")),
-    "decision": lambda found: charts.decision(found["curves"]["decision"], baseline_name(found)),
+    "calibration": lambda found: charts.calibration(
+        found["calibration"], found.get("calibration_curve"), found.get("comparator_calibration", {}), _looks(found)
+    ),
+    "decision": lambda found: charts.decision(found["curves"]["decision"], _looks(found)),
+    "instability": lambda found: charts.instability(found["instability"]["groups"], found["threshold"]),
+    "flag_instability": lambda found: charts.flag_instability(found["instability"]["groups"], found["threshold"]),
     "cumulative_incidence": lambda found: charts.cumulative_incidence(found["population"]["cumulative_incidence"]),
     "importance": lambda found: charts.importance(found["shap"]["importance"]),
     "dependence": lambda found: charts.dependence(found["shap"]["dependence"]),
@@ -40,6 +48,8 @@ def figure(name: str, evaluation: Results, analysis: Results | None = None) -> F
         raise InputError("These results hold no cumulative incidence. Evaluate the model again.")
     if name in ("importance", "dependence") and "shap" not in evaluation:
         raise InputError(f"The chart '{name}' describes a model, and these results are of risks alone.")
+    if name.endswith("instability") and not evaluation.get("instability"):
+        raise InputError(f"The chart '{name}' needs a model that gives each risk a range. Train the model again.")
     if name in ("calibration", "decision") and evaluation.get("in_points"):
         raise InputError(f"The chart '{name}' needs risks, and these scores are points.")
     return _OF_EVALUATION[name](evaluation)

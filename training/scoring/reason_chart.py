@@ -12,8 +12,8 @@ from heartline.training.report.charts import BLUE, GREY, ORANGE, styled
 _ROUND_RATIOS = np.array([1, 1.1, 1.25, 1.5, 2, 3, 5, 10, 30, 100])
 
 
-def reason_chart(reasons: pd.DataFrame, risk: float, most: int, scale: str) -> Figure:
-    """A bar for each of the first `most` rows of `Explainer.every_reason`."""
+def reason_chart(reasons: pd.DataFrame, risk: str, most: int, scale: str) -> Figure:
+    """A bar for each of the first `most` rows of `Explainer.every_reason`. `risk` is in words."""
     bars, others = reasons.head(most), reasons.iloc[most:]
     labels = [textwrap.fill(textwrap.shorten(each, 110), 56) for each in bars["reason"]]
     ratios = bars["ratio"].tolist()
@@ -36,5 +36,5 @@ def reason_chart(reasons: pd.DataFrame, risk: float, most: int, scale: str) -> F
         axes.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:.3g}" if ratio > 1 else f"{ratio:.2g}"))
         axes.set_yticks(range(len(labels)), labels)
         axes.invert_yaxis()
-        axes.set(xlabel=f"Times the average patient's {scale}", title=f"A risk of {risk:.1%}")
+        axes.set(xlabel=f"Times the average patient's {scale}", title=f"A risk of {risk}")
     return figure

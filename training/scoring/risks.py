@@ -11,18 +11,18 @@ from heartline.training.rows import Rows, days_of
 
 
 def risks_on(day: date, model: RiskModel, rows: Rows, study: Study) -> pd.DataFrame:
-    """`risk` and `flagged` for patients who are without the outcome at the end of `day`, by the rows' own index.
+    """`risk`, its range and `flagged` for patients without the outcome at the end of `day`, by the rows' own index.
 
     After an event there are also `risk_at_index` and `days_left`.
     """
-    at_index = model.risk(rows)
     if not study.index.kind.occasion:
-        return pd.DataFrame({"risk": at_index, "flagged": at_index >= model.threshold}, rows.table.index)
+        risks = model.risk_and_range(rows)
+        return pd.DataFrame(risks | {"flagged": risks["risk"] >= model.threshold}, rows.table.index)
     whole = horizon_days(rows.table["index_date"], study)
     passed = (np.datetime64(day) - days_of(rows.table["index_date"])).astype(int)
-    risk = model.risk(rows, since=passed / whole)
-    columns = {"risk": risk, "flagged": risk >= model.threshold, "risk_at_index": at_index, "days_left": whole - passed}
-    return pd.DataFrame(columns, rows.table.index)
+    risks = model.risk_and_range(rows, since=passed / whole)
+    others = {"flagged": risks["risk"] >= model.threshold, "risk_at_index": model.risk(rows)}
+    return pd.DataFrame(risks | others | {"days_left": whole - passed}, rows.table.index)
 
 
 def horizon_days(index_dates: pd.Series, study: Study) -> np.ndarray:

@@ -49,10 +49,10 @@ class TableRequests:
         orders = [[each.name for each in one] for one in (columns, without_outcome, self._profile.having(*INPUT_ROLES))]
         self.csv = CsvReader(orders, model.record.columns + model.code_inputs, "")
 
-    def risks(self, rows: list[dict[str, Any]]) -> np.ndarray:
+    def risks(self, rows: list[dict[str, Any]]) -> dict[str, np.ndarray]:
         if not rows or any(name == TABLE_ROW or code_of(name) in self._codes for name in rows[0]):
             return self._features.risks(rows)
-        return self._model.risk(self._typed(rows))
+        return self._model.risk_and_range(self._typed(rows))
 
     def _typed(self, rows: list[dict[str, Any]]) -> Rows:
         """Every row's inputs. One fault refuses the request, since the answer has a risk for each row."""
