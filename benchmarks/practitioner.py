@@ -16,9 +16,9 @@ import xgboost as xgb
 from scipy import sparse
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import GroupKFold
+from sklearn.preprocessing import QuantileTransformer
 
 from heartline.training.evaluation.performance import numbered, strata_of
-from sklearn.preprocessing import QuantileTransformer
 
 SUMMARIES = ["first", "last", "mean", "min", "max", "slope"]
 

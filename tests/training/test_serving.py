@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from http.client import HTTPConnection
 
+import pandas as pd
 import pytest
 
 from heartline.training.model import needed_inputs

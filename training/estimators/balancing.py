@@ -1,11 +1,13 @@
 """Evening out the classes of the rows that trees are grown on, with imbalanced-learn's samplers."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 NEIGHBOURS = 5
+SMOTE_AT_A_TIME = 300  # rows of the rarer class. That bounds the memory, which the sampler is free with
 
 
 class Examples(NamedTuple):
@@ -51,47 +53,44 @@ def _resampled(examples: Examples, method: str, seed: int) -> Examples:
 
 
 def _with_smote(examples: Examples, seed: int) -> Examples:
-    """SMOTE-NC (Chawla and others, 2002), whose new rows look like real ones.
+    rare, common = sorted((np.flatnonzero(examples.label), np.flatnonzero(~examples.label)), key=len)
+    groups = math.ceil(len(rare) / SMOTE_AT_A_TIME)
+    wanted = np.bincount(np.arange(len(common) - len(rare)) % groups, minlength=groups)
+    made = [_smote(examples.take(rare[number::groups]), size, seed) for number, size in enumerate(wanted) if size]
+    matrices, *others = zip(examples, *made, strict=True)
+    return Examples(sparse.vstack(matrices, "csr"), *map(np.concatenate, others))
 
-    A new row's numbers lie between those of a row of the rarer class and a near neighbour, and whole ones stay whole.
-    Its categories are the commonest among the neighbours. Flags count as categories, and so does having a value at all.
+
+def _smote(rare: Examples, wanted: int, seed: int) -> Examples:
+    """New rows that look like real ones, by SMOTE-NC (Chawla and others, 2002).
+
+    A new row's numbers lie between those of a row and a near neighbour, and whole ones stay whole. Its flags and gaps
+    are together one category, so they are those of a neighbour. Flag by flag, a vote would erase every rare code.
     """
     from imblearn.over_sampling import SMOTENC
 
-    few, many = sorted((np.flatnonzero(examples.label), np.flatnonzero(~examples.label)), key=len)
-    rare, wanted = examples.take(few), len(many) - len(few)
-    entries = rare.matrix.tocoo()
+    entries, size = rare.matrix.tocoo(), len(rare.label)
     values = np.full(rare.matrix.shape, np.nan)
     values[entries.row, entries.col] = entries.data
     # A row's weight and offset are two more numbers, so that a new row gets them too.
     known = np.ma.masked_invalid(np.column_stack([values, rare.weight, rare.offset]))
-    is_flag = ((known == known.min(axis=0)) | (known == known.max(axis=0))).filled(True).all(axis=0)
+    is_number = ~((known == known.min(axis=0)) | (known == known.max(axis=0))).filled(True).all(axis=0)
     is_whole = (known == known.round()).filled(True).all(axis=0)
-    is_flag[-2:] = is_whole[-2:] = False
+    is_number[-2:], is_whole[-2:] = True, False
     mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
-    scores = ((known - mean) / spread).filled(0)[:, ~is_flag]
-    # 0 for a gap, 1 for a number or a flag's lower value, and 2 for its higher one.
-    kinds = np.where(np.ma.getmaskarray(known), 0, 1 + is_flag * (known > known.min(axis=0)).filled(False))
+    patterns, pattern = np.unique((known * ~is_number).filled(np.inf), axis=0, return_inverse=True)
 
-    # The sampler asks for two classes, but reads only the rare one. So one row stands in for the other.
-    table, size = np.hstack([kinds, scores]), len(few)
+    # Neighbours are near in every column's standard score, and in their gaps.
+    table = np.column_stack([pattern, ((known - mean) / spread).filled(0), np.isnan(values)]).astype(np.float32)
     sampler = SMOTENC(
-        list(range(kinds.shape[1])),
-        sampling_strategy={1: size + wanted},
-        k_neighbors=min(NEIGHBOURS, size - 1),
-        random_state=seed,
+        [0], sampling_strategy={1: size + wanted}, k_neighbors=min(NEIGHBOURS, size - 1), random_state=seed
     )
+    # The sampler asks for two classes, but reads only the rare one. So one row stands in for the other.
     drawn = sampler.fit_resample(np.vstack([table, table[:1]]), np.r_[np.ones(size, int), 0])[0][size + 1 :]
 
-    kinds, scores = np.hsplit(drawn, [kinds.shape[1]])
-    made = np.where(kinds == 2, known.max(axis=0).filled(0), known.min(axis=0).filled(0))
-    made[:, ~is_flag] = mean[~is_flag] + spread[~is_flag] * scores
+    made = patterns[drawn[:, 0].astype(int)]  # infinite in a gap, and 0 where a number belongs
+    made[:, is_number] += (mean + spread * drawn[:, 1 : len(mean) + 1])[:, is_number]
     made[:, is_whole] = made[:, is_whole].round()
-    places = np.nonzero(kinds[:, :-2])
+    places = np.nonzero(np.isfinite(made[:, :-2]))
     matrix = sparse.csr_array((made[places].astype(np.float32), places), (wanted, values.shape[1]))
-    return Examples(
-        sparse.vstack([examples.matrix, matrix], "csr"),
-        np.r_[examples.label, np.full(wanted, rare.label[0])],
-        np.r_[examples.weight, made[:, -2]],
-        np.r_[examples.offset, made[:, -1]],
-    )
+    return Examples(matrix, np.full(wanted, rare.label[0]), made[:, -2], made[:, -1])
