@@ -5,6 +5,7 @@ that of a logistic regression. So a row's *score* is the log of its cumulative h
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -114,6 +115,7 @@ class Exposure:
         period, time, year = self.period[kept], self.time[kept], self.year[kept]
         return replace(self, event=event, period=period, time=time, weight=weight, patient=patient, year=year)
 
+    @cached_property
     def without_overlap(self) -> Self:
         """Each row only up to its patient's next, so that every day of follow-up and every event counts once."""
         if not self.is_timed:

@@ -1,11 +1,8 @@
 """The level of a hazard in each period of the horizon, and its trend over the calendar years."""
 
-from functools import cache
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.optimize import brentq
 
 from heartline.training.estimators.exposure import Exposure
 from heartline.training.estimators.hazards import Hazard, Predictor, Trend
@@ -14,14 +11,14 @@ from heartline.training.estimators.regression import Fit, Penalty, Regression
 # The prior for the yearly change in the log of the hazard is a mixture of two normals: incidence mostly drifts a
 # little, and now and then changes fast. Each is given by its chance and its standard deviation.
 TREND_PRIOR = ((0.9, 0.012), (0.1, 0.05))
-LARGEST_SHIFT = 1.0  # of the log of a hazard, in tying it to the horizon
+MOST_STEPS, LARGEST_STEP, LAST_STEP = 6, 0.3, 0.003  # in the log of the hazard, as it is tied to the horizon
 PRECISION = 1e-4  # of these small fits, in standard errors
 
 
 def at_level(hazard: Hazard, exposure: Exposure, margin: np.ndarray) -> Hazard:
     """The hazard with the levels and the trend that suit these rows, whose margins are given."""
     first, last = np.floor(4 * exposure.year.min()) / 4, np.ceil(4 * exposure.year.max()) / 4
-    per_year, trend_error = _yearly_change(exposure.without_overlap(), margin)
+    per_year, trend_error = _yearly_change(exposure.without_overlap, margin)
     trend = Trend(per_year=per_year, first=first, last=last)
     levels = _fit(np.empty((len(margin), 0)), exposure, margin + trend.values(exposure.year)).levels
     # The level is best known at the average outcome's date, and the trend carries it from there.
@@ -47,16 +44,22 @@ def tied_to_horizon(
         is_open &= (table["event"] != "death").to_numpy(bool)
     of_the_open = unseen[is_open], margin[is_open], death_margin[is_open], exposure.year[is_open]
 
-    @cache
     def excess(shift: float) -> float:
         moved = predictor.moved(shift)
         outcomes = exposure.event.sum() + moved.risk_over(*of_the_open).sum()
         return np.log(moved.risk_at(margin, death_margin, exposure.year).sum() / outcomes)
 
-    end = -np.sign(excess(0.0)) * LARGEST_SHIFT
-    if excess(0.0) * excess(end) >= 0:  # as where an input gives the outcome away, and no level moves a risk
-        return predictor
-    return predictor.moved(brentq(excess, 0.0, end, xtol=1e-3))
+    # The secant method, which mostly needs one or two passes over the rows. Its steps are bounded, since no level moves
+    # a risk where an input gives the outcome away.
+    shift, slope, found = 0.0, 1.0, excess(0.0)
+    for _ in range(MOST_STEPS):
+        step = np.clip(-found / slope, -LARGEST_STEP, LARGEST_STEP)
+        shift += step
+        if abs(step) < LAST_STEP:
+            break
+        before, found = found, excess(shift)
+        slope = max((found - before) / step, 0.1)
+    return predictor.moved(shift)
 
 
 def _fit(columns: np.ndarray, exposure: Exposure, offset: np.ndarray) -> Fit:

@@ -3,6 +3,7 @@
 Riley and Collins (2023) refit it to hundreds of bootstrap samples. Here the jackknife's refits serve, at no more cost.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,19 @@ def instability(model: RiskModel, rows: Rows) -> dict[str, Any] | None:
     blend = model.parts["blend"]
     if not blend.jackknife:
         return None
-    rows = rows.take(np.random.default_rng(0).permutation(len(rows))[:MAX_ROWS])
+    rows = replace(rows.take(np.random.default_rng(0).permutation(len(rows))[:MAX_ROWS]), read={})
     found = blend.risk_and_range(rows)
     risk, margins = found["risk"], blend.margins(rows, len(blend.jackknife.centres))
-    # The level would move too. A deviation's sign is chance, so each counts both ways.
-    deviations = np.hypot(blend.jackknife.deviations(margins), blend.predictor.outcome.level_error or 0)
-    refitted = blend.risk_at(margins[0] + np.vstack([deviations, -deviations]), rows)
+    deviations = blend.jackknife.deviations(margins)
+    with_level = np.hypot(deviations, blend.predictor.outcome.level_error or 0)
+    # A threshold that training chose would move with the level. One that the study states would not.
+    for_flags = with_level if model.study["training"].get("threshold") else deviations
+    # A deviation's sign is chance, so each counts both ways.
+    refitted, flagging = (
+        blend.risk_at(margins[0] + np.vstack([each, -each]), rows) for each in (with_level, for_flags)
+    )
     found["risk_moves_by"] = np.abs(refitted - risk).mean(axis=0)
-    found["flag_changes"] = ((refitted >= model.threshold) != (risk >= model.threshold)).mean(axis=0)
+    found["flag_changes"] = ((flagging >= model.threshold) != (risk >= model.threshold)).mean(axis=0)
 
     table, is_flagged = pd.DataFrame(found), risk >= model.threshold
     edges = quantile_edges(risk, pd.factorize(rows.table["patient_id"])[0], GROUPS)

@@ -16,6 +16,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from heartline.processing.columns import COMPARATOR
@@ -65,8 +66,9 @@ def _chart(width: float, height: float) -> Callable[[Callable[..., None]], Calla
         @wraps(draw)
         def drawn(*arguments: Any) -> Figure:
             with styled():
-                figure = Figure(figsize=(width, height), layout="tight")
+                figure = Figure(figsize=(width, height))
                 draw(figure.subplots(), *arguments)
+                TightLayoutEngine().execute(figure)  # as the figure's own layout, it would draw everything twice
             return figure
 
         return drawn
@@ -242,12 +244,13 @@ def dependence(entries: list[dict[str, Any]]) -> Figure:
     height = max([0.01, *(abs(point["shap"]) for entry in entries for point in entry["points"])])
     lines = max(1, math.ceil(len(entries) / 3))
     with styled():
-        figure = Figure(figsize=(9.0, 2.4 * lines), layout="tight")
+        figure = Figure(figsize=(9.0, 2.4 * lines))
         for place, entry in enumerate(entries, 1):
             axes = figure.add_subplot(lines, 3, place)
             title = _short(entry.get("title", entry["column"]), 70)
             axes.set_title(textwrap.fill(title, 36), fontsize=9, weight="bold")
             _draw_dependence(axes, entry["points"], height)
+        TightLayoutEngine().execute(figure)
     return figure
 
 
