@@ -69,7 +69,8 @@ def test_one_patients_tables_or_bundle_give_the_batchs_answer(clinic, model, pos
     risks, left_out = batch.set_index("patient_id"), batch.unscored.groupby("reason").head(1)
     for patient in [*batch.patient_id.iloc[[0, 300]], min(set(batch.patient_id) & set(tables["patients"].Id[:60]))]:
         request, row = as_tables(tables, patient, day), risks.loc[patient]
-        expected = {"patient_id": patient, "risk": pytest.approx(row.risk, abs=1e-9), "flagged": bool(row.flagged)}
+        expected = {name: pytest.approx(row[name], abs=1e-9) for name in ("risk", "risk_low", "risk_high")}
+        expected |= {"patient_id": patient, "flagged": bool(row.flagged)}
         expected["reasons"] = row.filter(like="reason").dropna().tolist()
         for answer in (post(request).json, post(as_bundle(request), FHIR).json):
             assert (answer["predictions"], answer["unscored"]) == ([expected], [])

@@ -7,7 +7,14 @@ import pandas as pd
 
 from heartline.common.disclosure import count
 from heartline.common.small_counts import MIN_PATIENTS, is_small
-from heartline.training.evaluation.performance import CONTENDERS, numbered, predictions_of, strata_of
+from heartline.training.evaluation.performance import (
+    across_folds,
+    drawn_in_curves,
+    holds_risks,
+    numbered,
+    predictions_of,
+    strata_of,
+)
 
 CURVE_POINTS = 101
 ROUND_RISKS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75)
@@ -24,18 +31,18 @@ def curves(predicted: pd.DataFrame) -> dict[str, Any]:
     thresholds = np.linspace(0, float(f"{highest:.2g}"), CURVE_POINTS)
     roc, precision_recall = {"false_positive_rate": grid}, {"recall": grid[1:]}
     decision = {"threshold": thresholds, "everyone": prevalence - (1 - prevalence) * thresholds / (1 - thresholds)}
-    for name, column in CONTENDERS.items():
-        if column not in rows:
-            continue
-        found = [group.curve[1:] for group in strata_of(rows, column).groups]
+    for name, column in drawn_in_curves(rows).items():
+        scored = rows[rows[column].notna()]
+        found = [group.curve[1:] for group in strata_of(scored, column).groups]
         sensitivities = [
             np.interp(grid, np.r_[0, false / false[-1]], np.r_[0, true / true[-1]]) for true, false in found
         ]
+        roc[name] = np.average(sensitivities, axis=0, weights=[true[-1] for true, _ in found])
+        found = [group.curve[1:] for group in across_folds(scored, column).groups]
         precisions = [(true / (true + false))[np.searchsorted(true / true[-1], grid[1:])] for true, false in found]
-        outcomes = [true[-1] for true, _ in found]
-        roc[name] = np.average(sensitivities, axis=0, weights=outcomes)
-        precision_recall[name] = np.average(precisions, axis=0, weights=outcomes)
-        decision[name] = predictions_of(rows, column).net_benefit(thresholds)
+        precision_recall[name] = np.average(precisions, axis=0, weights=[true[-1] for true, _ in found])
+        if holds_risks(rows, column):  # a row without the comparator is not flagged by it
+            decision[name] = predictions_of(rows.fillna({column: -1}), column).net_benefit(thresholds)
     lines = {"roc": roc, "precision_recall": precision_recall, "decision": decision}
     return {curve: {name: line.round(6).tolist() for name, line in lines[curve].items()} for curve in lines}
 

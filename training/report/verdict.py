@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from heartline.processing.study.modelling import SLIGHT_LEAD
+
 HEADLINE_METRICS = (
     ("AUROC", "auc"),
     ("AUROC of age and sex", "baseline_auc"),
     ("Observed/expected", "observed_expected"),
     ("Calibration slope", "calibration_slope"),
 )
-# Differences under these are too small to mention, even where they are statistically significant.
-SLIGHT_MISCALIBRATION, SLIGHT_LEAD = 0.03, 0.002
+SLIGHT_MISCALIBRATION = 0.03  # too little to mention, even where it is statistically significant
 SCOPES = {
     "test": "on held-out test patients",
     "cross_validation": "cross-validated by patient",
@@ -76,7 +77,8 @@ def conclusions(evaluation: dict[str, Any], analysis: dict[str, Any] | None = No
         if name in metrics and _side(metrics[name], 0) and abs(metrics[name]["value"]) >= SLIGHT_LEAD:
             leads.append(comparison(metrics[name], part))
     for each in evaluation.get("comparators", []):
-        leads.append(comparison(each["model_lead"], f"the comparator {each['name']}"))
+        where = " where it is known" if each.get("rows_without") else ""
+        leads.append(comparison(each["model_lead"], f"the comparator {each['name']}{where}"))
     if suspected_leaks(analysis):  # a lead means nothing while a column may be giving the label away
         leads = [f"No lead over {baseline_of(evaluation)} can be claimed until the leak is explained."]
     calibration = (
@@ -114,16 +116,20 @@ def _side(metric: dict[str, Any], reference: float) -> int:
 
 
 def _side_of_lead(lead: dict[str, Any]) -> int:
-    """As `_side`, but a slight lead is none. Where two models nearly agree, its narrow interval can clear 0."""
+    """As `_side`, but a slight lead or loss is none. Where two models nearly agree, its narrow interval can clear 0."""
     side = _side(lead, 0)
-    return 0 if side == 1 and lead["value"] < SLIGHT_LEAD else side
+    return 0 if side and abs(lead["value"]) < SLIGHT_LEAD else side
 
 
 def comparison(difference: dict[str, Any], rival: str = "age and sex alone") -> str:
+    if difference["value"] is None:
+        return f"It cannot be compared with {rival}: too few have the outcome, or too few do not."
     if difference["value"] == 0 and not difference["interval"]:
         return f"It ranks patients just as {rival} would."
     side = _side_of_lead(difference)
     words = {1: "better than", 0: "no better than", -1: "worse than"}[side]
+    if not side and _side(difference, 0) < 0:
+        words = "no worse than"
     qualifier = ""
     if not side:
         qualifier = " by any useful amount" if _side(difference, 0) else ", as far as these patients can show"

@@ -27,8 +27,8 @@ class FeatureRequests:
         orders = [model.record.columns + model.code_inputs, model.inputs + model.code_inputs]
         self.csv = CsvReader(orders, [], WHOLE_ROWS)
 
-    def risks(self, rows: list[dict[str, Any]]) -> np.ndarray:
-        return self._model.risk(self._checked(rows))
+    def risks(self, rows: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+        return self._model.risk_and_range(self._checked(rows))
 
     def _checked(self, rows: list[dict[str, Any]]) -> pd.DataFrame:
         """An input that the model does not use may be absent, and so may `index_date`, which means now."""

@@ -8,6 +8,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import waitress
 from flask import Flask, Response, abort, jsonify, request
 from werkzeug.datastructures import MIMEAccept
@@ -83,7 +84,7 @@ def create_app(model: RiskModel, in_batch: bool = False, megabytes: int = MAX_ME
                 abort(406, f"The answer to records is JSON. Set Accept to {JSON}.")
             return jsonify(answer_records(body, text))
         payload = (views_of_rows or requests).csv.read(text, in_batch) if sent == CSV else payloads.json_rows(body)
-        risks = requests.risks(views_of_rows.as_rows(payload.rows) if views_of_rows else payload.rows).tolist()
+        risks = requests.risks(views_of_rows.as_rows(payload.rows) if views_of_rows else payload.rows)
         # Batch transform joins input to output line by line, so there a header needs a line too.
         return Response(_answer(risks, wanted, header=in_batch and payload.has_header), mimetype=wanted)
 
@@ -103,11 +104,13 @@ def _refuse_records(body: dict[str, Any], text: str) -> dict[str, Any]:
     raise InputError("This model was trained on one table. Send rows with that table's columns.")
 
 
-def _answer(risks: list[float], form: str, header: bool) -> str:
+def _answer(risks: dict[str, np.ndarray], form: str, header: bool) -> str:
+    """JSON has each risk's range too. CSV is one number on each line, which batch transform joins to the input."""
+    rows = [dict(zip(risks, row, strict=True)) for row in np.column_stack(list(risks.values())).tolist()]
     if form == JSON:
-        return json.dumps({"predictions": [{"risk": risk} for risk in risks]})
+        return json.dumps({"predictions": rows})
     if form == JSON_LINES:
-        first, lines = json.dumps({"risk": None}), [json.dumps({"risk": risk}) for risk in risks]
+        first, lines = json.dumps({"risk": None}), [json.dumps(row) for row in rows]
     else:
-        first, lines = "risk", [repr(risk) for risk in risks]
+        first, lines = "risk", [repr(row["risk"]) for row in rows]
     return "".join(f"{line}\n" for line in ([first, *lines] if header else lines))
