@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from heartline.processing.study.section import Section
-from heartline.processing.study.user_function import Function, UserFunction
 
 MAX_CANDIDATES, MAX_FOLDS = 24, 10
 DEFAULT_FLAG_SHARE = 0.1
@@ -128,23 +127,6 @@ class Training(Section):
     @property
     def signs(self) -> dict[str, int]:
         return {name: 1 if direction == "increasing" else -1 for name, direction in self.monotone.items()}
-
-
-class Comparator(UserFunction):
-    """A rival to report beside the model: an existing score in SQL, or an estimator that is fitted in each fold."""
-
-    sql: str | None = Field(None, min_length=1)
-    estimator: Function | None = None
-
-    @model_validator(mode="after")
-    def _has_one_kind(self) -> Self:
-        if (self.sql is None) == (self.estimator is None):
-            raise ValueError("give exactly one of `sql` and `estimator`")
-        return self
-
-    @property
-    def reference(self) -> str | None:
-        return self.estimator
 
 
 class Gate(Section):

@@ -9,7 +9,7 @@ from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 from heartline.common.errors import InputError
-from heartline.processing.study.modelling import Comparator
+from heartline.processing.study.comparators import Comparator
 from heartline.training.estimators.fitting import HazardEstimator
 from heartline.training.estimators.user_estimator import UserEstimator
 from heartline.training.model import load_model

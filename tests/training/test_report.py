@@ -18,6 +18,7 @@ from heartline.training.report import figures, verdict
 from heartline.training.report.cautions import all_findings
 from heartline.training.report.pages import analysis_page, evaluation_page
 from heartline.training.report.question import question_in_words
+from heartline.training.rows import Rows
 from heartline.training.train import fit
 from tests.training.simulation import feature_table
 
@@ -176,14 +177,14 @@ def test_table_1_counts_each_patient_and_each_day_once(run):
     assert lines["Person-years followed"]["everyone"] == pytest.approx(years.sum(), abs=5.5)
     assert lines["Patients"]["with_outcome"] == pytest.approx(len(cases), abs=5)
     assert lines["Age"]["with_outcome"] == first.age[first.patient_id.isin(cases)].quantile([0.25, 0.5, 0.75]).tolist()
-    assert lines["Diabetes"]["everyone"] == pytest.approx(first.has_diabetes.sum(), abs=5)
+    assert lines["diabetes"]["everyone"] == pytest.approx(first.has_diabetes.sum(), abs=5)
 
 
 def test_a_condition_that_no_record_has_is_not_reported_as_absent(run):
     def titles(rows):
-        return {line["title"] for line in describe_population(rows, run.study, labels_from_file=False)["table"]}
+        return {line["title"] for line in describe_population(Rows(rows), run.study, run.quality)["table"]}
 
-    assert titles(run.rows) - titles(run.rows.assign(has_diabetes=0)) == {"Diabetes"}
+    assert titles(run.rows) - titles(run.rows.assign(has_diabetes=0)) == {"diabetes"}
 
 
 def cautions(evaluation, quality, analysis):

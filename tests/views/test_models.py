@@ -133,6 +133,8 @@ def test_a_tables_view_scores_rows_that_lack_the_outcome(wide):
     assert {each["patient_id"]: each["risk"] for each in answer["predictions"]} == risks[
         cohort.mrn[:40][is_wanted]
     ].to_dict()
+    outside = cohort[(cohort.age >= 50) & ~is_wanted][:1]
+    assert "Row 6 is not in the model's population" in post(as_objects(pd.concat([some, outside]))).json["error"]
     # Bare rows have only their order to match them by, and the view would drop one.
     assert (
         "under each of the keys cohort"

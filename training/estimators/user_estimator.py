@@ -12,7 +12,7 @@ import numpy as np
 
 from heartline.common.errors import InputError
 from heartline.processing.columns import OUTCOMES
-from heartline.processing.study.modelling import Comparator
+from heartline.processing.study.comparators import Comparator
 from heartline.training.estimators.classifier import ClassifierEstimator, is_classifier
 from heartline.training.estimators.protocol import Estimator
 from heartline.training.rows import Rows

@@ -1,5 +1,6 @@
 """The evaluation of a table of predictions. It needs no model, so it serves for anyone's risks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,9 +11,11 @@ from heartline.processing.study import Study
 from heartline.training.evaluation import performance
 from heartline.training.evaluation.calibration import calibration_bins, calibration_curve, comparators_curves
 from heartline.training.evaluation.population import describe_population
+from heartline.training.evaluation.same_flags import at_same_flags
 from heartline.training.evaluation.subgroups import subgroups
 from heartline.training.evaluation.thresholds import curves, threshold_table
 from heartline.training.input_names import AGE_AND_SEX
+from heartline.training.model import RiskModel
 from heartline.training.rows import Rows
 from heartline.training.testing_horizon import tested_days
 
@@ -21,7 +24,13 @@ NO_BASELINE = "one risk for everyone"
 
 
 def assess(
-    predicted: pd.DataFrame, rows: Rows, study: Study, quality: dict[str, Any], threshold: float
+    predicted: pd.DataFrame,
+    rows: Rows,
+    study: Study,
+    quality: dict[str, Any],
+    threshold: float,
+    model: RiskModel | None = None,
+    leading: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The part of evaluation.json that needs no model.
 
@@ -32,6 +41,8 @@ def assess(
         study: The question.
         quality: The rows' quality.json.
         threshold: The risk from which `flagged` is 1.
+        model: The model, if there is one, whose inputs Table 1 describes.
+        leading: Those that it relies on, the most important first.
     """
     check_measurable(predicted, study)
     return {
@@ -50,8 +61,9 @@ def assess(
         "calibration_curve": calibration_curve(predicted),
         "comparator_calibration": comparators_curves(predicted),
         "thresholds": threshold_table(predicted),
-        "population": describe_population(rows.table, study, quality.get("labels_from_file", False)),
+        "population": describe_population(rows, study, quality, model, leading),
         "comparators": performance.comparators(predicted, study.seed),
+        "same_flags": at_same_flags(predicted),
         "subgroups": subgroups(rows.table.loc[predicted.index], predicted, study.seed),
         "curves": curves(predicted),
     }

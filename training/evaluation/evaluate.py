@@ -91,7 +91,7 @@ def evaluate(
     check_measurable(labelled(rows.take(np.any([fold.test for fold in folds], axis=0))).table, study)
     with threadpool_limits(1):  # sums in one order, so that the results repeat exactly
         predicted, threshold = with_flags(out_of_fold(rows, study, folds), study, loaded.threshold)
-        evaluation = assess(predicted, rows, study, quality, threshold) | _model_facts(loaded, rows)
+        evaluation = _assess_model(loaded, predicted, rows, study, quality, threshold)
     evaluation |= {"scope": scope, "data_fingerprint": data_fingerprint, "sample_size": sample_size(loaded, predicted)}
     if scope == "time":
         evaluation["cut"] = str(cut_of(rows.table, study))
@@ -117,7 +117,7 @@ def validate(
     doing("Measuring the model")
     with threadpool_limits(1):
         predicted, threshold = with_flags(predict(model.parts, labelled(rows), study), study, model.threshold)
-        evaluation = assess(predicted, rows, study, quality, threshold) | _model_facts(model, rows)
+        evaluation = _assess_model(model, predicted, rows, study, quality, threshold)
     # A patient's split is a hash of their id. So a model that was trained without the test split has seen nobody in
     # the test split of these records either.
     is_new = pd.Series(False, rows.table.index)
@@ -207,6 +207,18 @@ def within(rows: Rows, first: date | None, last: date | None) -> Rows:
     return rows.take(kept)
 
 
+def _assess_model(
+    model: RiskModel, predicted: pd.DataFrame, rows: Rows, study: Study, quality: dict[str, Any], threshold: float
+) -> dict[str, Any]:
+    check_measurable(predicted, study)
+    facts = _model_facts(model, rows)
+    return assess(predicted, rows, study, quality, threshold, model, _leading_inputs(facts)) | facts
+
+
+def _leading_inputs(evaluation: dict[str, Any]) -> list[str]:
+    return [entry["column"] for entry in evaluation["shap"]["importance"] if entry["value"]]
+
+
 def _model_facts(model: RiskModel, rows: Rows) -> dict[str, Any]:
     """The part of evaluation.json that describes the model itself."""
     error = model.record.predictor.outcome.level_error
@@ -221,7 +233,7 @@ def _model_facts(model: RiskModel, rows: Rows) -> dict[str, Any]:
 
 def _table_to_analyse(model: RiskModel, rows: Rows, evaluation: dict[str, Any]) -> pd.DataFrame:
     """The labelled rows, with the inputs and codes that the model relies on most. A leak would be among them."""
-    leading = [entry["column"] for entry in evaluation["shap"]["importance"] if entry["value"]]
+    leading = _leading_inputs(evaluation)
     codes = [name for name in leading if name in model.code_inputs][:MOST_ANALYSED_CODES]
     ranked = sorted(model.inputs, key=lambda name: leading.index(name) if name in leading else len(leading))
     table = labelled(rows).with_codes(codes).astype({"label": int})

@@ -1,6 +1,6 @@
 """Who the patients are and what became of them: the report's Table 1 and its cumulative incidence."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,25 @@ from heartline.common.disclosure import common_values, rounded
 from heartline.common.small_counts import MIN_PATIENTS, blurred
 from heartline.processing.columns import SUBGROUPS, has_outcome, input_columns, never_recorded
 from heartline.processing.study import Study
+from heartline.processing.table.profile import TableProfile
 from heartline.training.estimators.encoding import listed_inputs
-from heartline.training.rows import days_of
+from heartline.training.input_names import AGE_AND_SEX, code_of, summary_of
+from heartline.training.model import RiskModel
+from heartline.training.rows import Rows, days_of
 
-MOST_INPUTS, MOST_CATEGORIES = 25, 8
+MOST_INPUTS, MOST_CATEGORIES = 14, 8
 CURVE_POINTS = 20
 FEWEST_FOR_QUARTILES = 4 * MIN_PATIENTS  # so that ten patients lie beyond each quartile
 
 
-def describe_population(table: pd.DataFrame, study: Study, labels_from_file: bool) -> dict[str, Any]:
-    """Each patient counts once, as they were on their first index date. Counts are rounded to the nearest ten."""
+def describe_population(
+    rows: Rows, study: Study, quality: dict[str, Any], model: RiskModel | None = None, leading: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Each patient counts once, as they were on their first index date. Counts are rounded to the nearest ten.
+
+    The inputs that are shown are age, sex and the `leading` ones of a `model`, or without one the first few.
+    """
+    table, titles = _shown_inputs(rows, study, quality, model, leading)
     patient = pd.factorize(table["patient_id"])[0]
     day = days_of(table["index_date"]).astype(int) if "index_date" in table else np.zeros(len(table), int)
     order = np.lexsort((day, patient))
@@ -30,8 +39,8 @@ def describe_population(table: pd.DataFrame, study: Study, labels_from_file: boo
     patients = _line("Patients", "count", groups, np.ones(len(first)))
     # "Smoking: 0%" would read as if nobody smoked, where the records only never say.
     recorded = first.drop(columns=list(never_recorded(table)))
-    traits = [_line(title, kind, groups, values) for title, kind, values in _traits(recorded, study)]
-    if labels_from_file or "days" not in table:  # a label tells nothing of time
+    traits = [_line(title, kind, groups, values) for title, kind, values in _traits(recorded, titles)]
+    if quality.get("labels_from_file") or "days" not in table:  # a label tells nothing of time
         return {"table": [patients, *traits], "cumulative_incidence": {}}
 
     # Person-years: a patient's rows overlap, so each row counts only from where the earlier ones ended.
@@ -44,23 +53,49 @@ def describe_population(table: pd.DataFrame, study: Study, labels_from_file: boo
     follow_up = [
         _line("Person-years followed", "total", groups, years),
         _line(f"{unit} followed", "quartiles", groups, years * per_year),
-        _line("Died without the outcome" if event == "diagnosis" else "Died in that time", "share", groups, has_died),
     ]
+    if "death" not in study.outcome.or_events:  # there, `event` does not tell a death from the outcome's other events
+        title = "Died without the outcome" if event == "diagnosis" else "Died in that time"
+        follow_up.append(_line(title, "share", groups, has_died))
     return {
         "table": [patients, *follow_up, *traits],
         "cumulative_incidence": cumulative_incidence(first["days"].to_numpy(int), first["event"].to_numpy(object)),
     }
 
 
-def _traits(first: pd.DataFrame, study: Study) -> Iterator[tuple[str, str, np.ndarray]]:
+def _shown_inputs(
+    rows: Rows, study: Study, quality: dict[str, Any], model: RiskModel | None, leading: Sequence[str]
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The table with a column for each input that Table 1 shows, and their titles."""
+    table, measurements = rows.table, study.measurements
+    own_names = {"age": "Age", "sex": "Sex"}
+    if study.table and quality.get("profile"):
+        own_names |= {each.input: each.name for each in TableProfile.stored(quality["profile"]).columns if each.input}
+    titles: dict[str, str] = {}
+    for name in [*AGE_AND_SEX, *(leading if model else input_columns(table.columns))]:
+        if model and model.is_from_code(name):
+            if code_of(name) in map(code_of, titles):  # one summary of a code is enough
+                continue
+            values, title = model.as_shown(rows.with_codes([name]), name), model.title(name)
+            if summary_of(name).startswith(("count", "days_since")):  # how many have it says more than when
+                has_it = rows.with_codes([ever := f"{code_of(name)}:days_since"])[ever].notna()
+                values, title = has_it.astype(float), model.title(name, with_summary=False)
+            table = table.assign(**{name: values})
+        elif (measurement := name.removesuffix("_last")) in measurements:
+            title = f"{measurement} ({measurements[measurement].unit})"
+        else:
+            title = own_names.get(name, name if study.table else name.removeprefix("has_"))
+        if name in table and title not in titles.values():
+            titles[name] = title
+        if len(titles) == MOST_INPUTS:
+            break
+    return table, titles
+
+
+def _traits(first: pd.DataFrame, titles: dict[str, str]) -> Iterator[tuple[str, str, np.ndarray]]:
     """Table 1's lines on the inputs and subgroups: each one's title, kind and values."""
-    measurements = study.measurements
-    repeats = {f"{name}_last" for name in measurements} - set(measurements)
-    shown = [name for name in input_columns(first.columns) if name not in repeats][:MOST_INPUTS]
-    sources = listed_inputs(first[["patient_id", *shown]], np.ones(len(first)))
-    for source in sources:
-        title = source.name.removeprefix("has_").replace("_", " ")
-        title = title.upper() if title in measurements and len(title) <= 3 else title.capitalize()
+    sources = {each.name: each for each in listed_inputs(first.filter(["patient_id", *titles]), np.ones(len(first)))}
+    for source, title in ((sources[name], title) for name, title in titles.items() if name in sources):
         if source.categories is not None:
             yield from _categories(title, first[source.name])
         elif np.isnan(values := source.values(first)).all():
@@ -68,8 +103,7 @@ def _traits(first: pd.DataFrame, study: Study) -> Iterator[tuple[str, str, np.nd
         elif set(np.unique(values)) <= {0, 1}:
             yield title, "share", values
         else:
-            unit = measurements[source.name].unit if source.name in measurements else None
-            yield f"{title} ({unit})" if unit else title, "quartiles", values
+            yield title, "quartiles", values
             if np.isnan(values).any():
                 yield f"{title}: not measured", "share", np.isnan(values)
     for name in SUBGROUPS:

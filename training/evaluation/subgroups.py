@@ -1,4 +1,4 @@
-"""A model's performance by sex, age, race, ethnicity, site and year."""
+"""A model's performance by sex, age, race, ethnicity, site and year, and by the study's own subgroups."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import pandas as pd
 
 from heartline.common.disclosure import common_values
 from heartline.common.small_counts import MIN_PATIENTS, is_small
-from heartline.processing.columns import MAX_CATEGORIES, SUBGROUPS, head_count
+from heartline.processing.columns import MAX_CATEGORIES, OWN_SUBGROUP, SUBGROUPS, head_count
 from heartline.training.evaluation.performance import (
     estimates,
     is_measurable,
@@ -57,6 +57,9 @@ def _groupings(table: pd.DataFrame, patients: np.ndarray) -> Iterator[tuple[str,
         columns["age"] = pd.Series(pd.cut(ages(table), edges, right=False, labels=list(AGE_BANDS)))
     if "index_date" in table and table["index_date"].nunique() > 1:
         columns["year"] = _years(table["index_date"])
+    own = {name.removeprefix(OWN_SUBGROUP): name for name in table if name.startswith(OWN_SUBGROUP)}
+    columns |= {by: table[name].astype("string") for by, name in own.items()}
+    is_banded &= "age" not in own
     for by, values in columns.items():
         if names := common_values(values, patients)[:MAX_CATEGORIES]:
             order = [name for name in AGE_BANDS if name in names] if by == "age" and is_banded else sorted(names)

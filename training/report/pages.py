@@ -12,7 +12,7 @@ from heartline.training.model import RiskModel
 from heartline.training.report import charts, figures, numbers, verdict
 from heartline.training.report.cautions import ENOUGH_OUTCOMES
 from heartline.training.report.checklist import TOPICS
-from heartline.training.report.question import question_in_words, study_in_words
+from heartline.training.report.question import about_in_words, question_in_words, study_in_words
 
 
 def evaluation_page(
@@ -35,6 +35,7 @@ def evaluation_page(
         has_regular_index=study.index.kind.is_regular and not study.table,
         question=question_in_words(study, labels_from_file),
         study_table=study_in_words(study, labels_from_file),
+        about=about_in_words(study),
         topics=TOPICS,
         enough_outcomes=ENOUGH_OUTCOMES,
         chart=lambda name: figures.figure(name, evaluation, analysis),

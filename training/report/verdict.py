@@ -60,22 +60,20 @@ def headline(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None)
         return f"the model passes {limits}, but they share ids with its training patients"
     if suspected_leaks(analysis):
         return f"the model passes {limits}, but a column may give the label away"
-    side = _side_of_lead(evaluation["binary_classification_metrics"]["auc_over_baseline"])
+    leads = {each["name"]: each["model_lead"] for each in evaluation.get("comparators", [])}
+    leads[baseline_of(evaluation)] = evaluation["binary_classification_metrics"]["auc_over_baseline"]
+    sides = {rival: _side_of_lead(lead) for rival, lead in leads.items() if lead["value"] is not None}
+    side = min(sides.values(), default=0)  # the rival that does best is the one to beat
+    *others, last = [rival for rival in sides if sides[rival] == side] or [baseline_of(evaluation)]
+    rivals = f"{', '.join(others)} {'or' if side == 0 else 'and'} {last}" if others else last
     words = {1: "and beats", 0: "but is no better than", -1: "but is worse than"}[side]
     among = ", among survivors" if evaluation.get("survivors_only") else ""
-    return f"the model passes {limits}, {words} {baseline_of(evaluation)}{among}"
+    return f"the model passes {limits}, {words} {rivals}{among}"
 
 
 def conclusions(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None) -> list[str]:
     metrics = evaluation["binary_classification_metrics"]
     leads = [comparison(metrics["auc_over_baseline"], baseline_of(evaluation))]
-    # A blend is expected to be about as good as its better part, so only a clear difference is news.
-    for name, part in (
-        ("auc_over_logistic", "its linear model alone"),
-        ("auc_over_xgboost", "its XGBoost trees alone"),
-    ):
-        if name in metrics and _side(metrics[name], 0) and abs(metrics[name]["value"]) >= SLIGHT_LEAD:
-            leads.append(comparison(metrics[name], part))
     for each in evaluation.get("comparators", []):
         where = " where it is known" if each.get("rows_without") else ""
         leads.append(comparison(each["model_lead"], f"the comparator {each['name']}{where}"))

@@ -8,9 +8,11 @@ from heartline.common.errors import InputError
 from heartline.common.findings import alarms_among, settled
 from heartline.processing.columns import TABLE_ROW
 from heartline.processing.engine.shard import open_shard
+from heartline.processing.features.row_sql import IN_POPULATION
 from heartline.processing.study import Study
 from heartline.processing.table.changes import is_flag, on_changes
 from heartline.processing.table.codes import code_table
+from heartline.processing.table.derived import derive
 from heartline.processing.table.profile import INPUT_ROLES, OUTCOME_ROLES, TableProfile
 from heartline.processing.table.rows import (
     IMPOSSIBLE,
@@ -63,6 +65,9 @@ class TableRequests:
                 raise InputError(f"Row {number}: '{min(absent)}' is absent. Send a value that is not known as null.")
         with open_shard() as shard:
             typed = typed_rows(shard, table, self._profile, self._study, with_outcomes=False)
+            derived = derive(shard, table, self._profile, typed, self._study, people=None)
+        if IN_POPULATION in derived and not (is_wanted := derived[IN_POPULATION].fillna(False)).all():
+            raise InputError(f"Row {is_wanted.argmin() + 1} is not in the model's population, by its `where`.")
         faults = {(name, _REFUSED[what]): cells for (name, what), cells in typed.odd_cells.items() if what in _REFUSED}
         for column in filter(is_flag, self._profile.having("category")):
             faults[column.name, _REFUSED[NEW_VALUE]] = typed.odd_cells[column.name, NEW_CATEGORY]
