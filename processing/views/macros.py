@@ -12,14 +12,14 @@ from heartline.processing.views.raw_tables import TEXT, RawTable, raw
 DateOrder = Literal["day-first", "month-first"]
 # A macro stops its view with one of these marks, by a cast that must fail. Unlike error(), `try` can catch that.
 COMPLAINTS = {
-    "heartline:no date": "has a cell that as_date or as_time cannot read. Correct it, or write try(as_date(...))",
+    "heartline:no date": "has a cell{} that as_date or as_time cannot read. Correct it, or write try(as_date(...))",
     "heartline:date order": (
         'cannot tell whether its dates are day-first or month-first. Put date_order = "day-first" or "month-first" '
         "in the study"
     ),
     "heartline:no number": (
-        "has a cell that as_number cannot read, or whose comma could be decimal or group thousands. Correct it, or "
-        "write try(as_number(...))"
+        "has a cell{} that as_number cannot read, or whose comma could be decimal or group thousands. Correct it, "
+        "or write try(as_number(...))"
     ),
 }
 _MARKED = r"[-+<>=≤≥ ]*\d+([., ']\d{3})*[.,]\d+"  # a number with a point or a comma, and no date
@@ -27,6 +27,7 @@ _MARKED = r"[-+<>=≤≥ ]*\d+([., ']\d{3})*[.,]\d+"  # a number with a point or
 # list_transform here only gives one value a name.
 _MACROS = """
 CREATE MACRO complain(mark, text) AS mark || left(text, 0);
+CREATE MACRO about(mark, value) AS mark || '<<' || alias(value) || '>>';
 CREATE MACRO day_of_words(words) AS list_transform(
     [{usual: first_day(words, $day_first), other: $other_order}],
     lambda day: if(day.usual <> day.other, complain('heartline:date order', words)::DATE,
@@ -36,16 +37,18 @@ CREATE MACRO time_in_text(text) AS CASE WHEN is_iso(text) THEN try_cast(text AS 
         THEN list_transform([date_words(text)], lambda words: day_of_words(words))[1] + time_of_day(text) END;
 CREATE MACRO as_time(value) AS list_transform(list_transform(
     [value::VARCHAR].list_transform(lambda written: given(written)),
-    lambda text: if(text IS NULL, NULL, coalesce(time_in_text(text), complain('heartline:no date', text)::TIMESTAMP))),
+    lambda text: if(text IS NULL, NULL,
+        coalesce(time_in_text(text), complain(about('heartline:no date', value), text)::TIMESTAMP))),
     lambda time: if(is_day_zero(time::DATE), NULL, time))[1];
 CREATE MACRO as_date(value) AS as_time(value)::DATE;
-CREATE MACRO number_in_text(written) AS list_transform([without_limit(given(written))], lambda text: CASE
+CREATE MACRO number_in_text(written, mark) AS list_transform([without_limit(given(written))], lambda text: CASE
     WHEN text IS NULL THEN NULL
     WHEN NOT contains('$marks', ',') AND regexp_full_match(text, '-?\\d+(\\.\\d+)?') THEN text::DOUBLE
     ELSE coalesce(list_transform([digits(text)], lambda odd: try_cast(odd_number(odd, '$marks') AS DOUBLE))[1],
-        complain('heartline:no number', text)::DOUBLE) END)[1];
+        complain(mark, text)::DOUBLE) END)[1];
 CREATE MACRO as_number(value) AS if(typeof(value) = 'VARCHAR',
-    list_transform([value::VARCHAR], lambda written: number_in_text(written))[1], value::DOUBLE);
+    list_transform([value::VARCHAR], lambda written: number_in_text(written, about('heartline:no number', value)))[1],
+    value::DOUBLE);
 """
 
 

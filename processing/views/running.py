@@ -109,8 +109,9 @@ def _errors_naming(view: View) -> Iterator[None]:
         raise  # these are the shard's to explain
     except duckdb.Error as error:
         first_line = str(error).partition("\n")[0]  # later lines quote the SQL, with every mark in it
-        if mark := re.search("|".join(COMPLAINTS), first_line):
-            raise InputError(f"The view '{view.name}' {COMPLAINTS[mark[0]]}.") from None
+        if mark := re.search(rf"({'|'.join(COMPLAINTS)})(?:<<(.*?)>>)?", first_line):
+            column = f" in {mark[2]}" if mark[2] and mark[2].lower() in view.words else ""
+            raise InputError(f"The view '{view.name}' {COMPLAINTS[mark[1]].format(column)}.") from None
         advice = f" {_HOW_TO_CONVERT}" if isinstance(error, duckdb.ConversionException) else ""
         raise InputError(f"The view '{view.name}' failed on the data with {type(error).__name__}.{advice}") from None
 

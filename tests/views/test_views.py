@@ -107,8 +107,8 @@ def test_rowid_is_a_rows_place_in_its_file():
     [
         ("SELECT name::INT AS y FROM raw.people", "failed on the data with ConversionException"),
         ("SELECT error(name) AS y FROM raw.people", "failed on the data"),
-        ("SELECT as_date(name) AS y FROM raw.people", "a cell that as_date or as_time cannot read"),
-        ("SELECT as_number(name) AS y FROM raw.people", "a cell that as_number cannot read"),
+        ("SELECT as_date(name) AS y FROM raw.people", "a cell in name that as_date or as_time cannot read"),
+        ("SELECT as_number(name) AS y FROM raw.people", "a cell in name that as_number cannot read"),
         ("SELECT nmae FROM raw.people", "nmae"),
         ("FROM raw.people WHERE ef <= 40", "as_number"),
         ("SELECT *, 1 AS ef FROM raw.people", "two columns called ef"),
