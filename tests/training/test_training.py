@@ -11,6 +11,7 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.metrics import log_loss, roc_auc_score
 
+import heartline
 from benchmarks.simulate_table import cohort
 from benchmarks.true_risks import expected_auc
 from heartline.common.errors import InputError
@@ -112,6 +113,17 @@ def test_the_mean_risk_is_the_rate_at_the_horizon_though_outcomes_come_early(stu
     for part in model.parts.values():
         assert part.risk(early).mean() == pytest.approx(early.label.mean(), rel=0.002)
     assert moved.risk(early[:1000]).mean() == pytest.approx(early.label[:1000].mean(), rel=0.002)
+
+
+def test_a_tables_early_outcomes_and_early_leavers_give_the_true_mean_risk():
+    random, size = np.random.default_rng(0), 6000
+    outcome, leaves = 365 * (random.exponential(size=size) / 0.35) ** 10, random.exponential(120, size)
+    table = pd.DataFrame(
+        {"age": random.uniform(40, 90, size), "time": np.ceil(np.minimum(outcome, leaves)), "had": outcome < leaves}
+    )
+    study = {"horizon_days": 365, "table": {"days": "time", "event": "had"}, "training": {"model": "linear"}}
+    rows = heartline.features(table, study=study, quiet=True)
+    assert np.mean(heartline.fit(rows, study).predict(rows)) == pytest.approx(1 - np.exp(-0.35), abs=0.015)
 
 
 def test_many_weak_inputs_add_up(study_with):

@@ -159,8 +159,11 @@ def _blend(linear: FittedScore, boosted: FittedScore, folds: Folds, tested: Labe
 
 
 def exposure_to(cause: str, table: pd.DataFrame, study: Study, for_levels: bool = False) -> Exposure:
-    """The rows' time at risk. After an event, the levels get many short periods, so as to follow an early peak."""
-    after_event = study.index.kind.follows_an_event
+    """The rows' time at risk. After an event, the levels get many short periods, so as to follow an early peak.
+
+    So do a table's, whose rows may well start at an event.
+    """
+    after_event = study.index.kind.follows_an_event or (for_levels and study.table is not None)
     periods = SHORT_PERIODS if after_event and for_levels else PERIODS
     return Exposure.of(table, cause, study.days_in_horizon, periods, after_event)
 
