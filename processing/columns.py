@@ -17,6 +17,7 @@ UNDATED = ("marital", *SUBGROUPS, "site")
 TWIN_GROUP = "twin_group"
 NOT_INPUTS = (*KEYS, TWIN_GROUP, "split", *OUTCOMES, *UNDATED)
 COMPARATOR = "comparator_"  # the prefix of a comparator's column
+BESIDE = "model_beside_"  # before a comparator's column, for the model's curve on the rows that have that comparator
 OWN_SUBGROUP = "own_subgroup_"  # and of one that `[subgroups]` defines
 MAX_CATEGORIES = 50  # of a column of text
 NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")  # as pandas infers them

@@ -74,10 +74,13 @@ def test_a_comparator_is_measured_on_the_rows_that_have_it_and_is_no_input(run):
 
 
 def test_a_comparator_is_in_each_curve_that_it_can_be_drawn_in(run):
+    has_outcome = run.predictions.groupby("patient_id").label.max()
+    few = [*has_outcome.index[has_outcome == 1][:7], *has_outcome.index[has_outcome == 0]]
     rows = run.predictions.assign(
         comparator_risk=run.predictions.logistic_risk.where(run.predictions.index % 3 > 0),
         comparator_flag=run.predictions.flagged,
         comparator_never=np.nan,
+        comparator_few=run.predictions.risk.where(run.predictions.patient_id.isin(few)),
     )
     table = Rows(run.rows[run.rows.label.notna()].reset_index(drop=True))
     found = assess(rows, table, run.study, run.quality, run.model.threshold)
@@ -85,10 +88,13 @@ def test_a_comparator_is_in_each_curve_that_it_can_be_drawn_in(run):
     ranked, risks = {"pressure, where known", "risk, where known", "flag"}, {"risk, where known"}
     for name, expected in {"roc": ranked, "precision_recall": ranked, "calibration": risks, "decision": risks}.items():
         labels = set(figure(name, found).axes[0].get_legend_handles_labels()[1])
-        assert labels & {*ranked, "never, where known"} == expected
+        assert labels & {*ranked, "never, where known", "few, where known"} == expected
     roc = found["curves"]["roc"]
     area = np.trapezoid(roc["comparator_pressure"], roc["false_positive_rate"])
     assert area == pytest.approx(found["comparators"][0]["auc"]["value"], abs=0.005)
+    area = np.trapezoid(roc["model_beside_comparator_pressure"], roc["false_positive_rate"])
+    assert area == pytest.approx(found["comparators"][0]["model_auc"]["value"], abs=0.005)
+    assert "few" not in [line["name"] for line in found["same_flags"]] and not found["comparators"][-1]["auc"]["value"]
     assert "cannot be compared with the comparator never" in " ".join(conclusions(found))
 
 
@@ -99,6 +105,14 @@ def test_cross_validated_intervals_have_nadeau_and_bengios_correction(run):
     for name, factor in factors.items():
         found = run.evaluation["binary_classification_metrics"][name]
         assert np.ptp(found["interval"]) == pytest.approx(factor * np.ptp(plain[name]["interval"]))
+
+
+def test_a_cross_validated_rate_above_zero_has_no_interval_from_zero():
+    label, flagged = np.arange(350) < 25, np.isin(np.arange(350), [*range(6), *range(100, 125)])
+    risk = np.random.default_rng(0).uniform(0.02, 0.2, 350)
+    rows = pd.DataFrame({"patient_id": range(350), "label": label * 1, "flagged": flagged * 1, "risk": risk})
+    metrics = overall_metrics(rows.assign(weight=1.0, fold=rows.index % 5), 0)
+    assert all(0.02 < metrics[name]["interval"][0] < metrics[name]["value"] for name in ("recall", "precision"))
 
 
 def test_instability_is_that_of_the_ranges_and_flags_change_near_the_threshold(run):

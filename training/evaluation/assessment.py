@@ -45,6 +45,7 @@ def assess(
         leading: Those that it relies on, the most important first.
     """
     check_measurable(predicted, study)
+    shown = performance.with_measurable_comparators(predicted)
     return {
         "format_version": EVALUATION_FORMAT,
         "question": study.question_name,
@@ -59,13 +60,13 @@ def assess(
         "confusion_matrix": performance.confusion_matrix(predicted),
         "calibration": calibration_bins(predicted, study.seed),
         "calibration_curve": calibration_curve(predicted),
-        "comparator_calibration": comparators_curves(predicted),
+        "comparator_calibration": comparators_curves(shown),
         "thresholds": threshold_table(predicted),
         "population": describe_population(rows, study, quality, model, leading),
         "comparators": performance.comparators(predicted, study.seed),
-        "same_flags": at_same_flags(predicted),
+        "same_flags": at_same_flags(shown),
         "subgroups": subgroups(rows.table.loc[predicted.index], predicted, study.seed),
-        "curves": curves(predicted),
+        "curves": curves(shown),
     }
 
 

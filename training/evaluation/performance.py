@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.columns import COMPARATOR, head_count, people
 from heartline.training.metrics.bootstrap import Estimates, Measure, widened_if_few, with_intervals
 from heartline.training.metrics.weighted import Predictions, Resamples, Strata, rates
@@ -25,6 +26,13 @@ def is_measurable(labelled: pd.DataFrame, fewest: int = MIN_PATIENTS_TO_EVALUATE
     """Whether at least `fewest` patients have the outcome, and as many do not."""
     counts = head_count(labelled)
     return min(counts["positive_patients"], counts["patients"] - counts["positive_patients"]) >= fewest
+
+
+def with_measurable_comparators(predicted: pd.DataFrame) -> pd.DataFrame:
+    """A comparator that only some rows have picks out a subgroup, so with too few outcomes it is withheld like one."""
+    partly_known = [name for name in predicted if name.startswith(COMPARATOR) and predicted[name].isna().any()]
+    withheld = [name for name in partly_known if not is_measurable(predicted[predicted[name].notna()], MIN_PATIENTS)]
+    return predicted.assign(**dict.fromkeys(withheld, np.nan))
 
 
 def numbered(predicted: pd.DataFrame) -> pd.DataFrame:
@@ -115,7 +123,8 @@ def holds_risks(predicted: pd.DataFrame, column: str) -> bool:
 
 def comparators(predicted: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
     """Each of the study's scores beside the model, on the rows that have that score."""
-    rows, columns = numbered(predicted), [name for name in predicted if name.startswith(COMPARATOR)]
+    rows = numbered(with_measurable_comparators(predicted))
+    columns = [name for name in predicted if name.startswith(COMPARATOR)]
 
     def measure_of(column: str) -> Measure:
         scored = rows[rows[column].notna()]
@@ -131,8 +140,8 @@ def comparators(predicted: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
     return [
         {
             "name": column.removeprefix(COMPARATOR),
-            "rows": int(rows[column].count()),
-            "rows_without": int(rows[column].isna().sum()),
+            "rows": int(predicted[column].count()),
+            "rows_without": int(predicted[column].isna().sum()),
             **metrics,
         }
         for column, metrics in zip(columns, found, strict=True)

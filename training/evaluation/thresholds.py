@@ -7,6 +7,7 @@ import pandas as pd
 
 from heartline.common.disclosure import count
 from heartline.common.small_counts import MIN_PATIENTS, is_small
+from heartline.processing.columns import BESIDE
 from heartline.training.evaluation.performance import (
     across_folds,
     drawn_in_curves,
@@ -31,7 +32,11 @@ def curves(predicted: pd.DataFrame) -> dict[str, Any]:
     thresholds = np.linspace(0, float(f"{highest:.2g}"), CURVE_POINTS)
     roc, precision_recall = {"false_positive_rate": grid}, {"recall": grid[1:]}
     decision = {"threshold": thresholds, "everyone": prevalence - (1 - prevalence) * thresholds / (1 - thresholds)}
-    for name, column in drawn_in_curves(rows).items():
+    drawn = drawn_in_curves(rows)
+    # The rows that have a comparator may be harder to rank than the rest, so the model is drawn on those rows too.
+    beside = {BESIDE + name: name for name, column in drawn.items() if rows[column].isna().any()}
+    rows = rows.assign(**{name: rows["risk"].where(rows[theirs].notna()) for name, theirs in beside.items()})
+    for name, column in (drawn | {name: name for name in beside}).items():
         scored = rows[rows[column].notna()]
         found = [group.curve[1:] for group in strata_of(scored, column).groups]
         sensitivities = [
@@ -41,7 +46,7 @@ def curves(predicted: pd.DataFrame) -> dict[str, Any]:
         found = [group.curve[1:] for group in across_folds(scored, column).groups]
         precisions = [(true / (true + false))[np.searchsorted(true / true[-1], grid[1:])] for true, false in found]
         precision_recall[name] = np.average(precisions, axis=0, weights=[true[-1] for true, _ in found])
-        if holds_risks(rows, column):  # a row without the comparator is not flagged by it
+        if holds_risks(rows, beside.get(name, column)):  # a row without the comparator is not flagged by it
             decision[name] = predictions_of(rows.fillna({column: -1}), column).net_benefit(thresholds)
     lines = {"roc": roc, "precision_recall": precision_recall, "decision": decision}
     return {curve: {name: line.round(6).tolist() for name, line in lines[curve].items()} for curve in lines}

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from heartline.training.metrics.weighted import Resamples
 
@@ -21,7 +22,8 @@ MIN_DEFINED = 0.9
 MIN_ON_EACH_SIDE = 5  # patients, for the bootstrap alone to be trusted with a proportion
 # These depend on the level of the risks alone. The folds' errors in it cancel, so they need no correction.
 OF_THE_LEVEL = ("prevalence", "observed_expected", "calibration_intercept")
-SHARES = ("auc", "au_prc", "brier", "recall", "specificity", "precision", "f1")  # which lie from 0 to 1
+# These are often near 0 or 1, so they are widened as log odds. Otherwise 4 found in 25 could be none.
+RATES = ("au_prc", "brier", "recall", "specificity", "precision", "f1")
 Measure = Callable[[Resamples], dict[str, np.ndarray]]
 Estimates = dict[str, dict[str, Any]]
 
@@ -39,15 +41,18 @@ def with_intervals(measures: list[Measure], patients: int, seed: int, folds: int
         for name, value in measure(None).items():
             drawn = np.concatenate([batch[number][name] for batch in batches])
             if folds > 1 and name not in OF_THE_LEVEL:
-                drawn = _corrected(drawn, float(value), folds, is_share=name in SHARES or name.endswith("_auc"))
+                drawn = _corrected(name, drawn, float(value), folds)
             estimates[name] = _estimate(float(value), drawn)
         results.append(estimates)
     return results
 
 
-def _corrected(drawn: np.ndarray, value: float, folds: int, is_share: bool) -> np.ndarray:
-    wider = value + (drawn - value) * (1 + folds / (folds - 1)) ** 0.5
-    return wider.clip(0, 1) if is_share else wider
+def _corrected(name: str, drawn: np.ndarray, value: float, folds: int) -> np.ndarray:
+    factor = (1 + folds / (folds - 1)) ** 0.5
+    if name in RATES and 0 < value < 1:
+        return expit(logit(value) + (logit(drawn.clip(0, 1)) - logit(value)) * factor)
+    wider = value + (drawn - value) * factor
+    return wider.clip(0, 1) if name in RATES or name.split("_")[-1] == "auc" else wider
 
 
 def _draws(patients: int, seed: int) -> Iterator[np.ndarray]:

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from heartline.processing.columns import COMPARATOR
+from heartline.processing.columns import BESIDE, COMPARATOR
 
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#1f5fa8", "#c8610f", "#2a8a6b", "#8a4fa8", "#7b8591"
 Looks = dict[str, dict[str, Any]]  # how each line of a chart is drawn
@@ -91,16 +91,14 @@ def _short(text: str, length: int = 24) -> str:
 
 def looks_of(baseline: str, comparators: list[dict[str, Any]]) -> Looks:
     """The look of each predictor, the same in every chart. `comparators` are those of evaluation.json."""
-    ours = CONTENDERS | {"baseline": CONTENDERS["baseline"] | {"label": baseline.capitalize()}}
-    return ours | {
-        COMPARATOR + each["name"]: {
-            # Matplotlib hides a label that starts with an underscore.
-            "label": _short(each["name"].lstrip("_"), 16) + (", where known" if each.get("rows_without") else ""),
-            "color": colour,
-            "linestyle": dashes,
-        }
-        for each, colour, dashes in zip(comparators, cycle(COMPARATOR_COLOURS), cycle(COMPARATOR_DASHES))
-    }
+    looks = CONTENDERS | {"baseline": CONTENDERS["baseline"] | {"label": baseline.capitalize()}}
+    for each, colour, dashes in zip(comparators, cycle(COMPARATOR_COLOURS), cycle(COMPARATOR_DASHES)):
+        column = COMPARATOR + each["name"]
+        name = _short(each["name"].lstrip("_"), 16)  # Matplotlib hides a label that starts with an underscore
+        where = ", where known" if each.get("rows_without") else ""
+        looks[column] = {"label": name + where, "color": colour, "linestyle": dashes}
+        looks[BESIDE + column] = {"label": "Model on those rows", "color": colour, "linewidth": 3, "alpha": 0.3}
+    return looks
 
 
 def _draw_contenders(axes: Axes, x: list[float], curve: dict[str, list[float]], looks: Looks) -> None:
