@@ -105,7 +105,8 @@ def open_source(files_by_table: dict[str, list[File]], options: Options) -> Sour
         # Exports often name a file after its patient.
         label = file.name if _BY_TYPE.fullmatch(file.name) else f"JSON file {number} of {len(files)} in name order"
         whole[file] = FileRange(file, number, label)
-    indexer, completeness = Indexer(TABLES), Completeness([*TABLES, "Medication"])
+    paths = {part.label: file.name for file, part in whole.items()}
+    indexer, completeness = Indexer(TABLES), Completeness([*TABLES, "Medication"], paths)
     for text in (text for part in whole.values() for text in part.texts()):
         indexer.add(text.entries(completeness) or [], text.part.number, text.offset)
     counts = completeness.checked()

@@ -4,30 +4,28 @@ It can say so in a search's links and `total`, an entry's status, an OperationOu
 export's manifest. Messages quote nothing of these, since a link or a server's words may name a patient.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from heartline.common.errors import InputError
 from heartline.processing.engine.counts import Counts
 from heartline.processing.readers.fhir_elements import Json, has_tag, objects_at, text_at
+from heartline.processing.readers.fhir_manifests import DELETIONS, MESSAGES, Manifests
 from heartline.processing.readers.fhir_pages import Page, as_page, missing_page
 
 SUPPRESSED = "suppressed"  # the type of issue by which a server withholds records on purpose, and so every time
 # The types of issue that mean lost results, even in a mere warning.
 _CUT_SHORT = ("incomplete", "too-costly", "timeout", "throttled", "transient", "exception", "lock-error", "no-store")
-_MESSAGES, _DELETIONS = "OperationOutcome", "deletion"
 
 
 class Completeness:
     """Is shown every document of an export, and refuses it as soon as something is known to be missing."""
 
-    def __init__(self, kinds: Collection[str]) -> None:
+    def __init__(self, kinds: Collection[str], paths: Mapping[str, str]) -> None:
+        """`paths` has each file's path within the export, by its label."""
         self._kinds = set(kinds)  # the types of resource that are read. Others may well be missing
         self._pages: list[Page] = []
-        self._manifests: list[tuple[str, Json]] = []
-        self._resources = Counter[str]()
-        self._files: dict[str, set[str]] = defaultdict(set)  # by the type of resource that they hold
+        self._manifests = Manifests(kinds, paths)
         self._counts = Counts()
 
     def add(self, content: Any, label: str) -> None:
@@ -36,7 +34,7 @@ class Completeness:
             for each in content:
                 self.add(each, label)
         elif kind := text_at(content, "resourceType"):
-            self._count(kind, label)
+            self._manifests.count(kind, content, label)
             if (kind in self._kinds or kind == "Bundle") and has_tag(content, "SUBSETTED"):
                 raise InputError(
                     f"{label} has a resource that is tagged SUBSETTED, so some of its elements were left out. Fetch it "
@@ -44,28 +42,24 @@ class Completeness:
                 )
             if kind == "Bundle":
                 self._add_bundle(content, label)
-            elif kind == _MESSAGES:
+            elif kind == MESSAGES:
                 self._add_issues(content, label)
         elif isinstance(content, dict) and "transactionTime" in content and "output" in content:
-            self._manifests.append((label, content))
+            self._manifests.add(content, label)
 
     def checked(self) -> Counts:
         """Check what only all the documents together show. Gives the counts of the server's lesser warnings."""
         if fault := missing_page(self._pages):
             raise InputError(fault)
-        self._check_manifests()
+        self._manifests.check()
         return self._counts
-
-    def _count(self, kind: str, label: str) -> None:
-        self._resources[kind] += 1
-        self._files[kind].add(label)
 
     def _add_bundle(self, bundle: Json, label: str) -> None:
         if (page := as_page(bundle, label)) and page.searched_kind in (None, *self._kinds):
             self._pages.append(page)
         for number, entry in enumerate(objects_at(bundle, "entry"), 1):
             if text_at(entry, "request", "method").upper() == "DELETE":
-                self._count(_DELETIONS, label)
+                self._manifests.count(DELETIONS, entry, label)
                 continue
             if text_at(entry, "response", "status").strip().startswith(("4", "5")):
                 raise InputError(
@@ -85,31 +79,3 @@ class Completeness:
                 )
             if issue.get("code") == SUPPRESSED:
                 self._counts.add(SUPPRESSED)
-
-    def _check_manifests(self) -> None:
-        """Clients rename the files that they download, so they are known by the type and number of their resources."""
-        listed: dict[str, dict[str, tuple[str, str]]] = defaultdict(dict)  # by type and address: a label and a count
-        ended = set()
-        for label, manifest in self._manifests:
-            if not any(link.get("relation") == "next" for link in objects_at(manifest, "link")):
-                ended.add(text_at(manifest, "transactionTime"))
-            for key, kind in {"output": "", "deleted": _DELETIONS, "error": _MESSAGES, "outcome": _MESSAGES}.items():
-                for file in objects_at(manifest, key):
-                    if kind or text_at(file, "type") in self._kinds:
-                        listed[kind or file["type"]][text_at(file, "url")] = label, text_at(file, "count")
-        for label, manifest in self._manifests:
-            if text_at(manifest, "transactionTime") not in ended:
-                raise InputError(f"{label} is one page of a bulk export's manifest. Follow its `next` link.")
-        for kind, files in listed.items():
-            labels, counts = zip(*files.values(), strict=True)
-            if all(count.isdecimal() and len(count) < 19 for count in counts):
-                what, wanted, found = "resources", sum(map(int, counts)), self._resources[kind]
-            else:
-                what, wanted, found = "files", len(files), len(self._files[kind])
-            if found < wanted:
-                about = "errors" if kind == _MESSAGES else f"the type {kind}" if kind in self._kinds else "deletions"
-                raise InputError(
-                    f"{labels[0]} is a bulk export's manifest. Of the {what} that it lists for {about} ({wanted:,}), "
-                    f"only {found:,} are there. Download every file again. If you left some out or joined them on "
-                    "purpose, remove the manifest."
-                )

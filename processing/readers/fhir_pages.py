@@ -4,15 +4,36 @@ A page names itself, the next page and the one before in its links, and `total` 
 Servers may leave out any of these, so pages that no link joins are joined by what they hold.
 """
 
+import re
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from heartline.processing.readers import fhir_elements as fhir
 from heartline.processing.readers.fhir_elements import Entry, Json, objects_at, text_at
 
 _ADVICE = "Fetch every page. If you join pages into one bundle, remove their `next` and `previous` links."
+# FHIR leaves the parameters of paging to each server, so they are known only by their usual words.
+_PAGING = r"(?i)page|offset|skip|cursor|token|session|continu|^ct$"
+
+
+class Question(NamedTuple):
+    """What a search's address asks for."""
+
+    kind: str  # a type of resource, or an operation such as $everything
+    criteria: frozenset[tuple[str, str]]
+    is_paged: bool  # if so, the server wrote the address, and may have left criteria out
+
+    @property
+    def is_of_one_patient(self) -> bool:
+        return any(re.match("patient|subject|_id", name) for name, _ in self.criteria)
+
+    def differs_from(self, other: "Question") -> bool:
+        if self.is_paged or other.is_paged:
+            return self.kind != other.kind or not (self.criteria <= other.criteria or other.criteria <= self.criteria)
+        return self != other
 
 
 @dataclass(eq=False)
@@ -22,6 +43,8 @@ class Page:
     next: str
     previous: str
     total: int  # 0 if it gives none
+    question: Question | None  # None if its links do not show it
+    is_numbered_later: bool  # its own address says that it is not the first
     matches: array = field(default_factory=lambda: array("q"))  # a hash of each
     kinds: set[str] = field(default_factory=set)
     patients: set[str] = field(default_factory=set)
@@ -35,12 +58,12 @@ class Page:
 
 def as_page(bundle: Json, label: str) -> Page | None:
     """None for a bundle that is no answer to a search."""
-    links = {text_at(each, "relation"): _address(text_at(each, "url")) for each in objects_at(bundle, "link")}
+    urls = {text_at(each, "relation"): text_at(each, "url") for each in objects_at(bundle, "link")}
+    own, following, previous = urls.get("self", ""), urls.get("next", ""), urls.get("previous", urls.get("prev", ""))
     written = text_at(bundle, "total")
     total = int(written) if written.isdecimal() and len(written) < 19 else 0
-    page = Page(
-        label, links.get("self", ""), links.get("next", ""), links.get("previous", links.get("prev", "")), total
-    )
+    question = _question(own) or _question(following)
+    page = Page(label, _address(own), _address(following), _address(previous), total, question, _is_numbered_later(own))
     if not (page.next or page.previous or total or bundle.get("type") in ("searchset", "history")):
         return None
     for place, listed in enumerate(objects_at(bundle, "entry")):
@@ -58,14 +81,39 @@ def as_page(bundle: Json, label: str) -> Page | None:
     return page
 
 
-def _address(url: str) -> str:
-    """A link without what may differ between two mentions of one page: its host, and its parameters' order."""
+def _parts(url: str) -> tuple[str, list[tuple[str, str]]]:
+    """A link's path and parameters. Its host, and its parameters' order, may differ between two mentions of a page."""
     try:
         parts = urlsplit(url)
     except ValueError:
-        return url
-    asked = sorted(pair for pair in parse_qsl(parts.query) if pair[0] not in ("_format", "_pretty"))
-    return url and f"{parts.path.strip('/')}?{asked}"
+        return url, []
+    return parts.path.strip("/"), sorted(
+        pair for pair in parse_qsl(parts.query) if pair[0] not in ("_format", "_pretty")
+    )
+
+
+def _address(url: str) -> str:
+    path, asked = _parts(url)
+    return url and f"{path}?{asked}"
+
+
+def _question(url: str) -> Question | None:
+    path, asked = _parts(url)
+    if not (found := re.search(r"(?:^|/)(?:Patient/([^/]+)/)?([A-Z][a-z][A-Za-z]+|\$[\w-]+)(?:/_search)?$", path)):
+        return None
+    criteria = {pair for pair in asked if not re.search(_PAGING, pair[0]) and pair[0] != "_count"}
+    criteria |= {("patient", found[1])} if found[1] else set()
+    return Question(found[2], frozenset(criteria), any(re.search(_PAGING, name) for name, _ in asked))
+
+
+def _is_numbered_later(url: str) -> bool:
+    """Servers count pages from 0 or from 1, so only page 2 is surely not the first."""
+    numbers = [(name.lower(), int(value)) for name, value in _parts(url)[1] if re.fullmatch("[0-9]{1,18}", value)]
+    return any(
+        (name.endswith("page") and "per" not in name and number > 1)
+        or (name.endswith(("offset", "skip")) and number > 0)
+        for name, number in numbers
+    )
 
 
 class _Search:
@@ -75,24 +123,42 @@ class _Search:
         self.pages: list[Page] = []
         self.total = 0  # stays so if no page gives one
         self.matches: set[int] = set()
+        self.kinds: set[str] = set()
+        self.patients: set[str] = set()
+        self.question: Question | None = None
         self.extend(pages)
 
     def extend(self, pages: list[Page]) -> None:
         self.pages += pages
         self.total = max(self.total, *(page.total for page in pages))
-        self.matches.update(*(page.matches for page in pages))
+        for page in pages:
+            self.matches.update(page.matches)
+            self.kinds |= page.kinds
+            self.patients |= page.patients
+            self.question = self.question or page.question
 
     @property
     def goes_on(self) -> bool:
         """Where pages have `next` links, the one without is the last."""
         return bool(self.pages[-1].next) or (not self.pages[0].next and len(self.matches) < self.total)
 
+    def is_unlike(self, other: "_Search") -> bool:
+        """Whether they ask different things, or else have found different types or different single patients."""
+        if self.question and other.question and self.question.differs_from(other.question):
+            return True
+        question = self.question or other.question
+        is_of_all_types = question and question.kind.startswith("$")
+        if not is_of_all_types and len(self.kinds) == len(other.kinds) == 1 and self.kinds != other.kinds:
+            return True
+        # A search of many patients may have pages of one each, but then its address must show that it is one.
+        is_of_many = question and not question.is_of_one_patient and (question.criteria or not question.is_paged)
+        return not is_of_many and len(self.patients) == len(other.patients) == 1 and self.patients != other.patients
+
     def could_go_on_with(self, other: "_Search") -> bool:
         last, first = self.pages[-1], other.pages[0]
-        is_of_many = len(last.patients) > 1 or len(self.pages[0].patients) > 1
-        # A search of many patients may have pages of one each, but then the count must allow it.
         has_room = len(self.matches) + len(other.matches) <= self.total
-        if not (is_of_many or has_room or last.patients <= first.patients or not first.patients):
+        is_of_the_same = len(self.patients) > 1 or self.patients <= first.patients or not first.patients
+        if self.is_unlike(other) or not (has_room or is_of_the_same):
             return False
         if other.total:
             return self.total == other.total
@@ -126,7 +192,11 @@ class _Search:
 
 def missing_page(pages: list[Page]) -> str | None:
     """Words for the first search that lacks a page, if one does."""
-    searches = map(_Search, _linked(pages))
+    searches = list(map(_Search, _linked(pages)))
+    starts = [each for each in searches if not each.pages[0].is_numbered_later]
+    for later in searches:
+        if later.pages[0].is_numbered_later and later.matches and all(each.is_unlike(later) for each in starts):
+            return f"{later.pages[0].label} has a later page of a search, whose first page is missing. {_ADVICE}"
     # Those that lack a page, and those that could be another's last.
     loose = [each for each in searches if each.fault() or not (each.total or each.pages[0].own)]
     loose.sort(key=lambda each: (bool(each.pages[0].previous), not each.goes_on, not each.total))
