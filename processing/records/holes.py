@@ -19,7 +19,9 @@ from heartline.processing.readers.arrays import to_numpy
 from heartline.processing.readers.codings import DOMAINS
 from heartline.processing.records.arrivals import KIND, YEAR, Feed
 from heartline.processing.records.change_points import LEAST_EVIDENCE, STOPPED
-from heartline.processing.records.days import ALL, DEATH
+from heartline.processing.records.days import ADMISSION, ALL, DEATH
+from heartline.processing.study import Study
+from heartline.processing.study.schema import OUTCOME
 
 _MOST_PATIENTS = 20_000  # a larger export is sampled by its patients' hashes, and so alike on any number of shards
 _SHORTEST_STRETCH = 0.02  # of the patients. A household or a day's newcomers may well all lack something
@@ -51,12 +53,14 @@ def sample_patients(shard: Shard, patients: Table, events: Table, types: Table, 
         f"""WITH chosen AS MATERIALIZED (FROM patients WHERE hash(patient) % $step = 0),
         kinds AS (
             SELECT patient, domain, sum(records)::BIGINT AS records, min(ago) AS ago, max(since) AS since,
-                min(first) AS first, max(last) AS last
+                min(first) AS first, max(last) AS last, bool_or('{OUTCOME}' IN concepts) AS has_outcome,
+                bool_or(stay_nights = 0) AS has_admission
             FROM (SELECT patient, type_id, count(*) AS records, $day - max(time)::DATE AS ago,
                     $day - min(time)::DATE AS since, min(origin) AS first, max(origin) AS last
                 FROM events SEMI JOIN chosen USING (patient) GROUP BY ALL) JOIN types USING (type_id) GROUP BY ALL)
         SELECT patient_id, origin, coalesce(site, '') AS site, ($day - birth) // {YEAR} AS age,
-            (death IS NOT NULL OR undated_death)::INT AS has_died, {columns}
+            (death IS NOT NULL OR undated_death)::INT AS has_died,
+            count(*) FILTER (has_outcome) AS {OUTCOME}, count(*) FILTER (has_admission) AS {ADMISSION}, {columns}
         FROM chosen LEFT JOIN kinds USING (patient) GROUP BY ALL""",
         patients=patients,
         events=events,
@@ -70,17 +74,30 @@ def _step(everyone: int) -> int:
     return max(math.ceil(everyone / _MOST_PATIENTS), 1)
 
 
-def find_holes(samples: Iterable[pa.Table], sites: Collection[str], everyone: int) -> list[Hole]:
-    """The holes in each kind of record, from each shard's `sample_patients`."""
+def find_holes(
+    samples: Iterable[pa.Table], sites: Collection[str], everyone: int, study: Study, carriers: Collection[str]
+) -> list[Hole]:
+    """The holes in each kind of record, from each shard's `sample_patients`. The `carriers` hold the outcome."""
     table = pa.concat_tables(samples).sort_by("patient_id")
     if len(table) < 2 * MIN_PATIENTS:
         return []
     sample, step = _Sample(table), _step(everyone)
-    found = (hole for kind in (ALL, *DOMAINS, DEATH) for hole in sample.holes(kind, sites))
+    found = [hole for kind in (ALL, *DOMAINS, DEATH) for hole in sample.holes(kind, sites)]
+    for kind in _kinds_of_outcome(study):
+        explained = {each.feed.site for each in found if each.feed.name in carriers and each.feed.name != DEATH}
+        others = [site for site in sites if site not in explained]
+        found += sample.sites_without_outcomes(kind, others, only_inpatients=study.index.kind.needs_stays)
     return [
         each._replace(patients=each.patients * step, seen=each.seen * step, expected=each.expected * step)
         for each in found
     ]
+
+
+def _kinds_of_outcome(study: Study) -> list[str]:
+    """Each is tested by itself, since a site's deaths would hide its lack of admissions. Given labels need neither."""
+    outcome = study.outcome
+    is_coded = outcome.has_codes and not {"diagnosis", "admission"}.isdisjoint(outcome.events)
+    return [kind for kind, counts in {ADMISSION: "admission" in outcome.events, OUTCOME: is_coded}.items() if counts]
 
 
 class _Sample:
@@ -88,6 +105,7 @@ class _Sample:
         """`table` is in the order of its ids, as text."""
         self._site = np.array(table["site"].to_pylist())
         self._age, self._has_died = to_numpy(table["age"]), to_numpy(table["has_died"]) > 0
+        self._outcomes = {kind: to_numpy(table[kind]) > 0 for kind in (ADMISSION, OUTCOME)}
         self._records, self._ago, self._since, first, last = (
             np.array([to_numpy(table[f"{domain}_{fact}"]) for domain in DOMAINS]) for fact in _FACTS
         )
@@ -108,6 +126,23 @@ class _Sample:
         has, counts, strata = self._facts(kind)
         if np.count_nonzero(has & counts) < MIN_PATIENTS:
             return
+        for hole in self._empty_sites(kind, sites, has, counts, strata):
+            yield hole
+            counts = counts & (self._site != hole.feed.site)
+        found = (_stretch(kind, name, order, has, counts, strata) for name, order in self._orders if name != kind)
+        if widest := max(filter(None, found), key=lambda each: each.expected - each.seen, default=None):
+            yield widest
+
+    def sites_without_outcomes(self, kind: str, sites: Collection[str], only_inpatients: bool) -> Iterator[Hole]:
+        """No stretch is looked for, since many a cohort lists its cases together."""
+        counts = self._outcomes[ADMISSION] if only_inpatients else self._records.any(axis=0)
+        # There is no wider stratum to fall back on, since the old say nothing of how many of the young fall ill.
+        strata = 10 * np.digitize(self._age, _AGES) + np.digitize(self._since.max(axis=0), _DAYS)
+        return self._empty_sites(kind, sites, self._outcomes[kind], counts, np.array([strata]))
+
+    def _empty_sites(
+        self, kind: str, sites: Collection[str], has: np.ndarray, counts: np.ndarray, strata: np.ndarray
+    ) -> Iterator[Hole]:
         for site in sites:
             own = counts & (self._site == site)
             chances = _chances(has, counts & ~own, strata)[own]
@@ -115,9 +150,6 @@ class _Sample:
             if evidence >= LEAST_EVIDENCE + math.log(len(sites)) and _is_empty(has[own], chances):
                 yield Hole(Feed(KIND, kind, site), int(own.sum()), int(has[own].sum()), round(chances.sum()))
                 counts = counts & ~own
-        found = (_stretch(kind, name, order, has, counts, strata) for name, order in self._orders if name != kind)
-        if widest := max(filter(None, found), key=lambda each: each.expected - each.seen, default=None):
-            yield widest
 
     def _facts(self, kind: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Who has this kind of record, who can show its lack, and each patient's wide and narrow stratum."""
