@@ -63,6 +63,12 @@ LIKE_THE_OUTCOME = rule(
     "These codes are described like {outcome}, but the study does not count them: {codes:list}. 'heartline codes' "
     "shows them. Add those that mean it to the outcome's `local_codes`.",
 )
+MAY_HAVE_THE_OUTCOME = rule(
+    "may-have-the-outcome",
+    CAUTION,
+    "A patient may have had the outcome already. These are described like it, but the model does not count them: "
+    "{codes:list}. If they mean it, send them with a standard code.",
+)
 DIAGNOSES_UNCODED = rule(
     "diagnoses-uncoded",
     CAUTION,

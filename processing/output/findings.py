@@ -22,7 +22,7 @@ from heartline.processing.records.event_types import UNUSUAL_UNIT, EventTypes
 from heartline.processing.records.events import BAD_END
 from heartline.processing.records.follow_up import FollowUp
 from heartline.processing.records.ingest import NO_KNOWN_CODE, Survey
-from heartline.processing.records.lookalikes import like_the_outcome
+from heartline.processing.records.lookalikes import LIKE_THE_OUTCOME, like_the_outcome
 from heartline.processing.records.naming import shared
 from heartline.processing.records.reasons import ABSURD, NO_CODE, NO_CODE_LIKE_OUTCOME, NO_VALUE, is_fault
 from heartline.processing.study import Study
@@ -95,6 +95,8 @@ def on_a_request(counts: Counts) -> Iterator[Finding]:
     """For the server, whose callers get no `quality.json`: each fault for which rows or values went unused."""
     if counts.total(NO_KNOWN_CODE):
         yield found(rules.NO_KNOWN_CODE)
+    if alike := sorted(code for (code,) in counts.under(LIKE_THE_OUTCOME)):
+        yield found(rules.MAY_HAVE_THE_OUTCOME, codes=alike)
     yield from _on_what_is_lacking(counts)
     faults = Counter[tuple[str, str]]()
     for (table, _, reason), count in counts.under("set aside").items():
@@ -155,7 +157,7 @@ def _on_the_outcome(source: Source, counts: Counts, survey: Survey, study: Study
     end, last_record = survey.coverage.end, survey.coverage.last_record
     if (end - last_record).days > STRAY_GAP_DAYS:
         yield found(rules.DATA_END_LATE, data_end=end, contact=study.contact, last_record=last_record)
-    alike = {*like_the_outcome(survey.types, study), *(code for (code,) in counts.under("like the outcome"))}
+    alike = {*like_the_outcome(survey.types, study), *(code for (code,) in counts.under(LIKE_THE_OUTCOME))}
     if alike:
         yield found(rules.LIKE_THE_OUTCOME, outcome=study.outcome.name, codes=sorted(alike))
     if names := sorted(name for (name,) in counts.under("unread file")):

@@ -10,6 +10,7 @@ from heartline.processing.readers.codings import INGREDIENT, STANDARD_SYSTEMS, C
 
 Json = dict[str, Any]
 BY_IDENTIFIER = "?"  # starts a reference that gives an identifier, which no id can
+TYPED = "typed\t"  # starts a diagnosis's `answer` if that is the text beside a local code
 
 
 class Entry(NamedTuple):
@@ -144,6 +145,14 @@ def uncoded_words(concept: Json | None) -> str | None:
         return None
     shown = (text_at(each, "display") for each in objects_at(concept, "coding") if not each.get("code"))
     return " ".join((text_at(concept, "text") or " ".join(shown)).split())
+
+
+def words_beside_a_local_code(concept: Json | None) -> str | None:
+    """The text of a CodeableConcept that has no standard code, marked as `TYPED`, unless a display repeats it."""
+    text = text_at(concept, "text")
+    if not text or any(system_name(system) in STANDARD_SYSTEMS for system, _ in codes(concept)):
+        return None
+    return None if text == coded(concept)["description"] else TYPED + " ".join(text.split())
 
 
 def medication(resource: Json) -> Json:

@@ -222,7 +222,7 @@ def _condition(condition: Json, birth: str, is_admitting: bool) -> Json:
         statuses.RECORDED: recorded,
     }
     return {
-        "answer": words,
+        "answer": fhir.words_beside_a_local_code(condition.get("code")) if words is None else words,
         "until": recorded,
         "status": " ".join(word for word in holds if holds[word]),
         "time": fhir.when(condition, "onset") or min(filter(None, (_day_at(age, birth), recorded)), default=None),

@@ -24,8 +24,10 @@ from heartline.processing.readers.codings import (
     split,
     system_name,
 )
+from heartline.processing.readers.statuses import UNCODED
 from heartline.processing.records import icd
 from heartline.processing.records.icd import ICD, ICD9, ICD10
+from heartline.processing.records.wording import matches_only_a_denial
 from heartline.processing.study.index_kinds import INDEX
 from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, CodedFinding, Concept, Condition, Study
 
@@ -216,6 +218,7 @@ class Matcher:
             if any(each.ended_by.values()):
                 conditions[ENDS + name] = Condition(codes=each.ended_by, answer_to=each.answer_to)
         version = study.rules_version
+        self._reads_denials = version >= 3  # an earlier model keeps the matches that it was trained with
         self._measurements = CodeBook(study.measurements.items(), version)
         self._conditions = CodeBook(conditions.items(), version)
         self._questions = CodeBook(
@@ -251,8 +254,18 @@ class Matcher:
             match |= self._admissions.match_any(codes)
         elif domain != READING:
             match |= self._conditions.match_any(codes, could_be_icd)
+        if could_be_icd and (self._reads_denials or UNCODED in coding.statuses):
+            match = self._without_denied(match, codes)
         # The same code as the answer to another question, such as "family history of", stands for no condition.
         if asked := coding.answer and self._questions.match_any(codes).names:
             answered = self._conditions.match_any(split(coding.answer)).listed
             match |= Match(frozenset(each for each in answered if each.name in asked))
         return match
+
+    def _without_denied(self, match: Match, codes: list[Code]) -> Match:
+        """A condition's pattern such as `*heart failure*` must not match "No heart failure"."""
+        patterns = (
+            each for each in match.listed if each.system == ANY_SYSTEM and each not in self._measurements.listed
+        )
+        denied = {each for each in patterns if any(matches_only_a_denial(each.code, code) for _, code in codes)}
+        return match._replace(listed=match.listed - denied) if denied else match

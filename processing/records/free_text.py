@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from heartline.processing.readers.codings import CONDITION, LOCAL, Coding, joined
 from heartline.processing.readers.extract import DATE_UNKNOWN
+from heartline.processing.readers.fhir_elements import TYPED
 from heartline.processing.readers.statuses import UNCODED, UNCONFIRMED
 from heartline.processing.records.codes import Matcher
 from heartline.processing.records.reasons import NO_CODE, NO_CODE_LIKE_OUTCOME
+from heartline.processing.records.wording import said_of_the_patient
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME
 
 _SAME_WORDS = {"cardiac": "heart", "ventricular": "heart", "renal": "kidney", "hepatic": "liver"}
 _SAME_WORDS |= dict.fromkeys(("hf", "chf", "ccf", "hfref", "hfpef", "hfmref"), "heart failure")
 _EMPTY_WORDS = {"the", "outcome", "of", "and", "disorder", "unspecified"}
-_DENIES_WHAT_FOLLOWS = r"(?i)\b(no|not|without|w/o)\b.*"
-_NOT_THE_PATIENTS = r"(?i)family h|\bfhx?\b|screening|\brisk\b|suspected|rule[d ]+out|excluded"
 
 
 def _words(text: str) -> set[str]:
@@ -38,9 +38,14 @@ def reads_like(text: str, phrases: list[set[str]]) -> bool:
     >>> [reads_like(text, [{"heart", "failure"}]) for text in ("CHF without oedema", "Oedema without CHF")]
     [True, False]
     """
-    clauses = (re.sub(_DENIES_WHAT_FOLLOWS, "", clause) for clause in re.split(r";|\. ", text))
-    own = (_words(clause) for clause in clauses if not re.search(_NOT_THE_PATIENTS, clause))
-    return any(phrase <= words for words in own for phrase in phrases)
+    return any(phrase <= words for words in map(_words, said_of_the_patient(text)) for phrase in phrases)
+
+
+def _with_searchable_words(coding: Coding) -> Coding:
+    """What was typed beside a local code is searched as its description is, but is never shown or staged."""
+    if not coding.answer.startswith(TYPED):
+        return coding
+    return replace(coding, answer="", search_text=f"{coding.search_text}; {coding.answer.removeprefix(TYPED)}")
 
 
 def without_free_text(codings: list[Coding], study: Study, matcher: Matcher) -> list[Coding]:
@@ -48,6 +53,7 @@ def without_free_text(codings: list[Coding], study: Study, matcher: Matcher) -> 
 
     The words go no further than this, since they could be a note about the patient.
     """
+    codings = list(map(_with_searchable_words, codings))
     if not any(UNCODED in coding.statuses for coding in codings):
         return codings
     described = (each for each in codings if each.domain == CONDITION and each.description)

@@ -7,6 +7,9 @@ from heartline.processing.records.naming import is_standard, shared
 from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME
 
+LIKE_THE_OUTCOME = "like the outcome"  # they are counted under this, where their descriptions are left behind
+_RARE = "local codes that too few patients have to be named"
+
 
 def like_the_outcome(types: EventTypes, study: Study) -> list[str]:
     """The unlisted codes whose description has all the words of the outcome's name, or of its commonest code's."""
@@ -18,9 +21,9 @@ def like_the_outcome(types: EventTypes, study: Study) -> list[str]:
     alike = [
         each
         for each in diagnoses
-        if each.id not in counted and not each.fault and reads_like(each.description or each.search_text, phrases)
+        if each.id not in counted and not each.fault and reads_like(f"{each.description}; {each.search_text}", phrases)
     ]
     # A code that few patients have could be a note in the wrong column.
     common = shared((input_name(each, study), each.patients) for each in diagnoses)
     names = filter(None, (input_name(each, study) for each in alike))
-    return sorted({name for name in names if name in common or is_standard(name)})
+    return sorted({name if name in common or is_standard(name) else _RARE for name in names})

@@ -2,10 +2,16 @@
 
 import json
 import random
+from datetime import date
 
 import pytest
 
 from heartline.common.errors import InputError
+from heartline.processing.engine.shard import open_shard
+from heartline.processing.readers.codings import Coding
+from heartline.processing.readers.statuses import UNCODED
+from heartline.processing.records.event_types import find_event_types
+from heartline.processing.records_step import requested_rows
 from heartline.processing.sources import open_source
 from heartline.processing.step import stage
 from heartline.processing.study.files import default_study
@@ -95,6 +101,11 @@ FAILED = {"response": {"status": "500 Internal Server Error"}}
 INCLUDED = {"resource": {"resourceType": "Patient", "id": "a"}, "search": {"mode": "include"}}
 SUBSETTED = {"meta": {"tag": [{"code": "SUBSETTED"}]}}
 MORE = [{"relation": "next", "url": f"{SERVER}/more"}]
+FIRST, SECOND = readings("a", 2)
+
+
+def at(address, resources, **more):
+    return bundle(resources, link=[{"relation": "self", "url": f"{SERVER}/{address}"}], **more)
 
 
 @pytest.mark.parametrize(
@@ -103,6 +114,17 @@ MORE = [{"relation": "next", "url": f"{SERVER}/more"}]
         ([bundle(readings("a", 2), total=2)], None),
         ([bundle(readings("a", 2), total=2, link=MORE)], "`next` page is missing"),
         ([bundle(readings("a", 2) * 2, total=4)], "`total` is 4, but only 2"),
+        ([at(f"Observation?patient={id}", readings(id, 1), total=2) for id in "ab"], "`total` is 2"),
+        ([at("Observation?code=1", [FIRST], total=2), at("Observation?code=2", [SECOND], total=2)], "`total` is 2"),
+        ([bundle(readings(id, 1), total=2) for id in "ab"], "`total` is 2"),
+        ([bundle(readings("a", 1, kind), total=2) for kind in ("Observation", "Condition")], "`total` is 2"),
+        ([at("Observation", [FIRST], total=2), at("Observation?page=2", readings("b", 1), total=2)], None),
+        ([at("Observation?patient=a&page=2", [FIRST], total=1)], "first page is missing"),
+        ([at("Observation?patient=b", []), at("Observation?patient=a&_offset=1", [FIRST])], "first page is missing"),
+        ([at("Observation?patient=a", [FIRST]), at("Observation?patient=a&_offset=1", [SECOND])], None),
+        ([at("Observation?patient=a&page=1&_offset=0", [FIRST])], None),
+        ([manifest(output=files("Observation", 2, 2)), readings("a", 2), readings("a", 2)], "(4), only 2"),
+        ([manifest(output=files("Observation", 2, 2)), readings("a", 2), [FIRST, *readings("b", 1)]], None),
         ([bundle(total=1, entry=[INCLUDED])], "`total` is 1, but only 0"),
         (pages("a", ("self", "next"), (), "DocumentReference")[:1], None),
         ([bundle(entry=[{"response": {"status": "200 OK"}}, FAILED])], "entry that failed"),
@@ -129,6 +151,19 @@ def test_each_sign_of_missing_records_stops_and_a_harmless_one_does_not(refusal,
     assert message in found if message else found is None
 
 
+def test_each_manifest_is_held_against_its_own_folder(new_folder):
+    folder = new_folder()
+    for name, count in {"a": 1, "b": 3}.items():
+        (folder / name).mkdir()
+        (folder / name / "Observation.json").write_text(json.dumps(readings(name, count)))
+        listed = manifest(output=files("Observation", 2), transactionTime=name)
+        (folder / name / "manifest.json").write_text(json.dumps(listed))
+    with pytest.raises(InputError, match=r"Observation \(2\), only 1"):
+        open_source(folder, default_study())
+    (folder / "a/Observation.json").write_text(json.dumps(readings("a", 2)))
+    open_source(folder, default_study())
+
+
 def said(text, patient="a", **more):
     return failure(f"Patient/{patient}", onsetDateTime="2016-01-01", code={"text": text}) | more
 
@@ -148,6 +183,38 @@ def test_a_diagnosis_with_only_text_is_counted_and_one_like_the_outcome_stops(bu
     assert built.of("a", "label") == {"2015-03-31": 1} and "Jane" not in json.dumps(built.quality)
     counted = {each["id"]: each["data"]["rows"] for each in built.quality["findings"] if "uncoded" in each["id"]}
     assert counted == {"outcome-uncoded": 2, "diagnoses-uncoded": 3} and built.quality["alarms"] == []
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words", "matches"),
+    [
+        ("*heart failure*", "No heart failure", False),
+        ("*heart failure*", "Family history of heart failure", False),
+        ("*heart failure*", "Heart failure: no", False),
+        ("*heart failure*", "At risk of heart failure", False),
+        ("*heart failure*", "Heart failure without oedema", True),
+        ("*heart failure*", "No angina but heart failure, high risk", True),
+        ("*family history*", "Family history of heart failure", True),
+        ("No heart failure", "No heart failure", True),
+    ],
+)
+def test_a_pattern_matches_only_what_is_said_of_the_patient(study_from, pattern, words, matches):
+    study = study_from(f'[outcome]\nlocal_codes = ["{pattern}"]')
+    only_text = Coding(1, "Condition", "condition", "", "", answer=words, status=UNCODED)
+    types = find_event_types([only_text, Coding(2, "conditions", "condition", "", words)], study)
+    assert [types.matches[id].names for id in (1, 2)] == [["outcome"] * matches] * 2
+
+
+def test_text_beside_a_local_code_gets_a_warning_that_shows_neither(build, study_from, new_folder):
+    local = {"coding": [{"system": "urn:oid:1.2.3", "code": "Jane1"}], "text": "Jane has heart failure"}
+    folder, staged = export(new_folder(), "a", more=[said("", code=local)]), new_folder() / "staged"
+    stage(folder, staged, study_from())
+    assert b"Jane" not in b"".join(file.read_bytes() for file in staged.iterdir())
+    quality = build(staged).quality
+    assert "like-the-outcome" in [each["id"] for each in quality["findings"]] and "Jane" not in json.dumps(quality)
+    with open_shard() as shard:
+        findings = requested_rows(shard, folder, study_from(), date(2017, 1, 1), [], None, False).findings
+    assert [each.id for each in findings] == ["may-have-the-outcome"] and "Jane" not in repr(findings)
 
 
 def test_guesses_and_intentions_have_not_happened_but_an_older_model_keeps_its_inputs(build, new_folder):
