@@ -162,6 +162,9 @@ def site_faults(sites: dict) -> dict[str, Callable[[Tables], Tables]]:
         "older-diagnoses-lost": only("conditions", lambda rows: rows["START"] >= "2018"),
         "south-has-no-diagnoses": without("conditions"),
         "south-has-no-medicines": without("medications"),
+        "south-has-no-outcomes": lambda tables: only(
+            "conditions", lambda rows: (rows["CODE"] != "I50.9") | ~sites["in_south"](tables, "conditions")
+        )(tables),
         "souths-diagnoses-stop": without("conditions", "2021-03"),
         "south-always-had-another-code": changes("4548-4", "2012", CODE=lambda rows: "LAB18"),
         "souths-hba1c-in-mmol": scaled("4548-4", "2021-09", 7.2),

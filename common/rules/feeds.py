@@ -53,7 +53,10 @@ UNIT_CHANGES = rule(
     "The values of {input} move to about {factor:.3g} times the earlier ones after {day}, as after a change of unit.",
 )
 UNIT_APART = rule(
-    "unit-apart", ALARM, "The values of {input} are about {factor:.3g} times the usual ones. Check their unit."
+    "unit-apart",
+    ALARM,
+    "The values of {input} are about {factor:.3g} times {compared_with}. Check their unit.",
+    "{is_kept:if}They were kept, since they may be the right ones.",
 )
 VALUES_RESCALED = rule(
     "values-rescaled",

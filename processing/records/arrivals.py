@@ -148,6 +148,15 @@ def inputs_to_follow_by_site(names: Collection[str], types: EventTypes, sites: i
     return set(ranked[: max(_MOST_PAIRS // sites, _FEWEST_BY_SITE)])
 
 
+def old_enough(shard: Shard, patients: Table, min_age: int, last_day: date) -> Table:
+    """The patients whose feeds are counted, with the day they came `of_age`. Children's records are unlike adults'."""
+    return shard.view(
+        f"""SELECT *, coalesce((birth + INTERVAL {min_age} YEAR)::DATE, DATE '{date.min}') AS of_age FROM patients
+        WHERE of_age <= DATE '{last_day}'""",
+        patients=patients,
+    )
+
+
 def count_sites(shard: Shard, patients: Table) -> Counter[str | None]:
     return Counter(dict(shard.run("SELECT site, count(*) FROM patients GROUP BY ALL", patients=patients)))
 
@@ -161,7 +170,7 @@ def _numbered(shard: Shard, types: Table, patients: Table, watched: Watched) -> 
         names=shard.make_from({"input": "INTEGER", "name": "VARCHAR", "by_site": "BOOLEAN"}, names),
     )
     sites = shard.make(
-        "SELECT patient, list_position($sites::VARCHAR[], site) AS place FROM patients WHERE place IS NOT NULL",
+        "SELECT patient, of_age, list_position($sites::VARCHAR[], site) AS place FROM patients",
         patients=patients,
         sites=list(watched.sites),
     )
@@ -228,7 +237,7 @@ def count_inputs(
                 SELECT input, by_site, patient, $last - time::DATE AS ago,
                     bool_or(coalesce(value <> 0, false)) AS has_value
                 FROM events JOIN inputs USING (type_id) WHERE ago BETWEEN 0 AND {watched.days - 1} GROUP BY ALL)
-            LEFT JOIN sites USING (patient)),
+            JOIN sites USING (patient)),
         seen AS NOT MATERIALIZED (
             SELECT false AS of_values, * FROM patient_days UNION ALL SELECT true, * FROM patient_days WHERE has_value)
         {_tallies("of_values, input, site")}""",
@@ -252,7 +261,7 @@ def sum_log_values(
                 SELECT input, by_site, patient, $last - time::DATE AS ago, avg(log2(value)) AS size
                 FROM events JOIN inputs USING (type_id)
                 WHERE ago BETWEEN 0 AND {watched.days - 1} AND value > 0 AND NOT {IS_PLACEHOLDER} GROUP BY ALL)
-            LEFT JOIN sites USING (patient))
+            JOIN sites USING (patient) WHERE $last - ago::INT >= of_age)
         FROM (SELECT input, site, count(DISTINCT patient) AS patients FROM sizes GROUP BY ALL) JOIN (
             SELECT input, site, list(ago), list(count), list(total), list(squares) FROM (
                 SELECT input, site, ago, count(*) AS count, sum(size) AS total, sum(size * size) AS squares

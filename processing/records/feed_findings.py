@@ -266,7 +266,7 @@ class FeedChecks:
         feed = hole.feed
         # A stretch's id has its start, to the nearest twentieth, so that accepting it hides no other.
         places = [[]] if feed.site else [[f"{5 * (round(20 * hole.start) + step)}%"] for step in (0, -1, 1)]
-        hides_outcomes = feed.name in self.feeds.of_the_outcome and self.study.outcome.event != "given"
+        hides_outcomes = feed.name in (OUTCOME, *self.feeds.of_the_outcome) and self.study.outcome.event != "given"
         # A model can learn that a site has no lab results, but not that it has no outcomes.
         can_be_learnt = bool(feed.site) and not hides_outcomes and feed.name != DEATH
         order = {"ids": "their ids", "patients": "the table of patients"}.get(hole.order or "")
@@ -322,6 +322,8 @@ class FeedChecks:
                 day=change.first_day and change.first_day - timedelta(1),
                 absurd=absurd or None,
                 set_aside=change.is_set_aside,
+                is_kept=not change.is_set_aside,
+                compared_with=f"those at the site {change.other_site}" if change.other_site else "the usual ones",
             )
             finding = with_earlier_ids(finding, earlier)
             yield finding if change.is_grave else at_level(finding, NOTE)

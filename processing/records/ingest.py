@@ -4,7 +4,7 @@ It also takes every decision that needs all the patients, such as the dates that
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import partial, reduce
@@ -39,6 +39,7 @@ from heartline.processing.records.events import check_events
 from heartline.processing.records.feeds import Feeds, find_breaks, first_day_of
 from heartline.processing.records.follow_up import FollowUp
 from heartline.processing.records.loading import RawTables
+from heartline.processing.records.lookalikes import LIKE_THE_OUTCOME, like_the_outcome
 from heartline.processing.records.patients import People, check_patients
 from heartline.processing.records.profile import Profile, SiteProfile
 from heartline.processing.records.reasons import ABSURD, STRAY, leave_out
@@ -48,6 +49,7 @@ from heartline.processing.study import Study
 from heartline.processing.study.schema import OUTCOME
 
 NO_KNOWN_CODE = "no known code"  # counted for a request
+Who = Callable[[Shard, Table], Table]  # picks the patients whose feeds are counted
 
 
 @dataclass(frozen=True)
@@ -126,12 +128,13 @@ def ingest(
     coverage = find_coverage(days, study, trained, scoring=bool(scoring), as_of=as_of)
     last_day = min(as_of or date.max, coverage.end, coverage.last_record)
     profile = trained or _survey(checked, types, coverage, study)
-    patients = reduce(add, checked.collect(lambda shard, state: arrivals.count_sites(shard, state.people.patients)))
+    who = partial(arrivals.old_enough, min_age=study.min_age, last_day=last_day)
+    patients = reduce(add, checked.collect(partial(_count_sites, who=who)))
     watched = _watched(types, patients, trained, scoring)
     # This takes in the records after the scoring date, since patients who came later would all seem to have none.
-    samples = checked.collect(partial(_sample_patients, everyone=patients.total(), day=coverage.last_record))
+    samples = checked.collect(partial(_sample_patients, who=who, everyone=patients.total(), day=coverage.last_record))
     # These are summed before absurd values are set aside, since a changed unit makes values look absurd.
-    log_sums = checked.collect(partial(_sum_log_values, watched=watched, last_day=last_day))
+    log_sums = checked.collect(partial(_sum_log_values, who=who, watched=watched, last_day=last_day))
     covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, scoring=scoring)).persist()
     so_far = summed([counts, covered.counts()])
     limits.check_faults(source, so_far, study)  # again, now that strays are known
@@ -139,14 +142,15 @@ def ingest(
     known = profile if scoring else Profile()
     ends_on_records = study.infer_follow_up and (known.periods_end_on_records or _end_on_records(covered, coverage.end))
     counted = covered.collect(
-        partial(_count_feeds, watched=watched, last_day=last_day, periods_are_real=not ends_on_records)
+        partial(_count_feeds, who=who, watched=watched, last_day=last_day, periods_are_real=not ends_on_records)
     )
     arrived = arrivals.gather_arrivals(counted, log_sums, types, watched, last_day)
     units = find_unit_changes(arrived, trained, study, is_scoring=bool(scoring))
     if units.spans:
         covered = covered.map(partial(_without_rescaled, spans=units.spans))
-    found_holes = holes.find_holes(samples, watched.sites, patients.total())
-    feeds = replace(find_breaks(arrived, coverage.end, types, study), holes=found_holes, units=units)
+    feeds = find_breaks(arrived, coverage.end, types, study)
+    found_holes = holes.find_holes(samples, watched.sites, patients.total(), study, feeds.of_the_outcome)
+    feeds = replace(feeds, holes=found_holes, units=units)
     records, followed = _follow(covered, feeds, coverage, study, ends_on_records, known.diagnoses_are_contacts)
     if not (trained or scoring):
         year = [day for day in coverage.days if last_day - timedelta(YEAR) < day]
@@ -174,6 +178,8 @@ def ingest_request(
     limits.check_request(source, summed([counts, checked.counts()]), study)
     if trained and _has_no_known_code(types, trained):
         counts.add(NO_KNOWN_CODE)
+    for code in like_the_outcome(types, study):
+        counts.add(LIKE_THE_OUTCOME, code)
     coverage = request_coverage(as_of, study, trained)
     covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, scoring=ScoringTerms(as_of)))
     feeds = Feeds(coverage.end)
@@ -289,12 +295,18 @@ def _count_days(shard: Shard, state: Checked, ignored_codings: list[int]) -> dic
     return count_days(shard, state.people.patients, state.people.periods, days)
 
 
-def _sum_log_values(shard: Shard, state: Checked, watched: Watched, last_day: date) -> dict[Feed, Counted]:
-    return arrivals.sum_log_values(shard, state.events, state.types, state.people.patients, watched, last_day)
+def _count_sites(shard: Shard, state: Checked, who: Who) -> Counter[str | None]:
+    return arrivals.count_sites(shard, who(shard, state.people.patients))
 
 
-def _sample_patients(shard: Shard, state: Checked, everyone: int, day: date) -> pa.Table:
-    return holes.sample_patients(shard, state.people.patients, state.events, state.types, everyone, day)
+def _sum_log_values(shard: Shard, state: Checked, who: Who, watched: Watched, last_day: date) -> dict[Feed, Counted]:
+    return arrivals.sum_log_values(
+        shard, state.events, state.types, who(shard, state.people.patients), watched, last_day
+    )
+
+
+def _sample_patients(shard: Shard, state: Checked, who: Who, everyone: int, day: date) -> pa.Table:
+    return holes.sample_patients(shard, who(shard, state.people.patients), state.events, state.types, everyone, day)
 
 
 def _without_rescaled(shard: Shard, state: Covered, spans: list[Span]) -> Covered:
@@ -302,10 +314,11 @@ def _without_rescaled(shard: Shard, state: Covered, spans: list[Span]) -> Covere
 
 
 def _count_feeds(
-    shard: Shard, state: Covered, watched: Watched, last_day: date, periods_are_real: bool
+    shard: Shard, state: Covered, who: Who, watched: Watched, last_day: date, periods_are_real: bool
 ) -> dict[Feed, Counted]:
-    kinds = arrivals.count_kinds(shard, state.people, state.days, last_day, periods_are_real)
-    return kinds | arrivals.count_inputs(shard, state.events, state.types, state.people.patients, watched, last_day)
+    people = replace(state.people, patients=who(shard, state.people.patients))
+    kinds = arrivals.count_kinds(shard, people, state.days, last_day, periods_are_real)
+    return kinds | arrivals.count_inputs(shard, state.events, state.types, people.patients, watched, last_day)
 
 
 def _end_on_records(covered: Shards[Covered], end: date) -> bool:

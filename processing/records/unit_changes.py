@@ -36,6 +36,8 @@ _RECENT = slice(-YEAR - LOOK_BACK_DAYS, None)  # the days that training follows
 _FEWEST_VALUES = 20
 _APART = 3  # standard deviations between two sorts of values that hardly overlap
 _SAME_TIME_DAYS = 90
+_CLEAR_MAJORITY = 2 / 3  # of the values
+_SICKER_PATIENTS = 5  # a clinic's own patients may give up to this factor, as a renal one's do for creatinine
 
 
 class UnitChange(NamedTuple):
@@ -45,6 +47,7 @@ class UnitChange(NamedTuple):
     first_day: date | None  # None if all its values differ from the training ones, or from the other sites'
     is_grave: bool  # if not, the model has learnt from both sorts of values, or they follow who is tested
     is_set_aside: bool = False
+    other_site: str | None = None  # that it is compared with, where neither can be called the usual one
 
 
 class Span(NamedTuple):
@@ -137,9 +140,10 @@ class _Search:
         }
         for feed, changes in self._over_time(values, whole).items():
             self._judge_changes(feed, changes, values, found)
-        for feed, shift in self._sites_apart(values).items():
-            self._judge_level(feed, shift, values, found)
-        level, usual = _level(values[whole][:, _RECENT]), self._trained_level(whole)
+        apart = self._judge_sites(values, found)
+        # Sites that are apart have their own finding, even if they keep their values.
+        rest = values[whole] - sum(values[feed] for feed in apart)
+        level, usual = _level(rest[:, _RECENT]), self._trained_level(whole)
         if level and usual and abs(level.mean - usual.mean) >= _unlike_any_patients(usual):
             self._judge_level(whole, level.mean - usual.mean, values, found)
         for feed, kept in values.items():
@@ -219,15 +223,32 @@ class _Search:
         """Accepting a change in training says that the values are right. In scoring it cannot teach the model them."""
         return self._is_training and not set(ids).isdisjoint(self._study.accept)
 
-    def _sites_apart(self, values: Mapping[Feed, np.ndarray]) -> dict[Feed, float]:
-        """The shift of each site whose values differ from its own in training, or else from the usual ones."""
+    def _judge_sites(self, values: dict[Feed, np.ndarray], found: UnitChanges) -> list[Feed]:
+        """Gives the sites that are apart. In training, the usual values are those that most sites' agree with."""
         levels = {feed: level for feed, own in values.items() if feed.site and (level := _level(own[:, _RECENT]))}
         if len(levels) < 2:
-            return {}
-        largest = max(levels, key=lambda feed: values[feed][0].sum())
-        usual = levels[largest] if self._is_training else self._trained_level(largest._replace(site=None))
-        if not usual:
-            return {}
+            return []
+        sizes = {feed: values[feed][0, _RECENT].sum() for feed in levels}
+
+        def agreeing(feed: Feed) -> float:
+            reach = _unlike_any_patients(levels[feed])
+            return sum(sizes[each] for each in levels if abs(levels[each].mean - levels[feed].mean) < reach)
+
+        typical = max(levels, key=lambda feed: (agreeing(feed), sizes[feed]))
+        usual = levels[typical] if self._is_training else self._trained_level(typical._replace(site=None))
+        apart = self._sites_apart(levels, usual) if usual else {}
+        if self._is_training and sum(sizes[feed] for feed in apart) > (1 - _CLEAR_MAJORITY) * sum(sizes.values()):
+            rival = max(apart, key=sizes.__getitem__)
+            for feed, other in (dict.fromkeys(apart, typical) | {typical: rival}).items():
+                ids, factor = [id_of(rules.UNIT_APART, subject(feed))], _factor(levels[feed].mean - levels[other].mean)
+                found.changes.append(UnitChange(feed, ids, factor, None, is_grave=True, other_site=other.site))
+        else:
+            for feed, shift in apart.items():
+                self._judge_level(feed, shift, values, found)
+        return list(apart)
+
+    def _sites_apart(self, levels: Mapping[Feed, Level], usual: Level) -> dict[Feed, float]:
+        """The shift of each site whose values differ from its own in training, or else from the usual ones."""
         shifts = {feed: level.mean - (self._trained_level(feed) or usual).mean for feed, level in levels.items()}
         common = min(shifts.values(), key=abs)  # what all the sites have in common is no one site's fault
 
@@ -241,10 +262,17 @@ class _Search:
 
     def _judge_level(self, feed: Feed, shift: float, values: dict[Feed, np.ndarray], found: UnitChanges) -> None:
         ids = [id_of(rules.UNIT_APART, subject(feed))]
-        is_set_aside = not self._is_to_be_learnt(ids)
+        could_be_true = self._has_other_patients(feed) and abs(shift) < math.log2(_SICKER_PATIENTS)
+        is_set_aside = not (could_be_true or self._is_to_be_learnt(ids))
         found.changes.append(UnitChange(feed, ids, _factor(shift), None, True, is_set_aside))
         if is_set_aside:
             self._set_aside(feed, slice(0, DAYS_WATCHED), values, found)
+
+    def _has_other_patients(self, feed: Feed) -> bool:
+        """Whether a feed is held against other sites' values, and not against its own earlier ones."""
+        if feed.site:
+            return not self._trained_level(feed)
+        return bool(self._sites and self._profile.sites) and self._profile.sites.keys().isdisjoint(self._sites)
 
     def _set_aside(self, feed: Feed, period: slice, values: dict[Feed, np.ndarray], found: UnitChanges) -> None:
         first = self._arrivals.day(period.start) if period.start else date.min

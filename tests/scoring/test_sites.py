@@ -108,3 +108,25 @@ def test_a_closure_and_a_new_site_are_no_alarm(sites):
         is_kept = ~days.between("2021-08-02", "2021-08-22") & rows.PATIENT.isin(tables["patients"].Id)
         tables[name] = rows[is_kept & (~rows.PATIENT.isin(people.Id[is_new]) | (days >= "2021-06"))]
     assert sites.model.score(tables, quiet=True).alarms == []
+
+
+def test_a_site_without_outcomes_is_an_alarm_and_of_two_like_sites_neither_is_blamed_for_a_unit(sites):
+    tables = scaled(sites, CREATININE, "2012", 88.4)(sites.tables)
+    tables = without(tables, "conditions", lambda rows: (rows.CODE == "I50.9") & sites.in_south(tables, "conditions"))
+    found = {each.id: each for each in findings_in(heartline.features(tables, quiet=True).attrs["quality"])}
+    north, south = (f"unit-apart:loinc/2160-0@{site}" for site in ("north", "south"))
+    assert {id for id, each in found.items() if each.level == "alarm"} == {"feed-missing:outcome@south", north, south}
+    assert "times those at the site north" in found[south].message and "values-rescaled" not in found
+
+
+def test_a_childrens_site_is_no_alarm_and_a_renal_clinic_keeps_its_values(sites):
+    people, readings = sites.tables["patients"].copy(), sites.tables["observations"]
+    children, renal = people.Id[700:1000], people.Id[1000:]
+    people.loc[children.index, ["SITE", "BIRTHDATE"]] = "children", "2008-01-01"
+    people.loc[renal.index, "SITE"] = "renal"
+    factors = np.select([readings.PATIENT.isin(children), readings.PATIENT.isin(renal)], [0.3, 3], 1)
+    readings = readings.assign(VALUE=readings.VALUE * np.where(readings.CODE == CREATININE, factors, 1))
+    tables = sites.tables | {"patients": people, "observations": readings}
+    scores = sites.model.score(without(tables, "conditions", lambda rows: rows.PATIENT.isin(children)), quiet=True)
+    assert alarm_ids(scores) == ["unit-apart:loinc/2160-0@renal"]
+    assert "values-rescaled" not in [each.id for each in scores.findings]
