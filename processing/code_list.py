@@ -25,6 +25,7 @@ from heartline.processing.study.index_kinds import INDEX
 from heartline.processing.study.schema import OUTCOME
 
 COLUMNS = ["code", "description", "domain", "units", "patients", "use"]
+_BUT_FOR_A_UNIT = "(but for an unknown unit)"
 
 
 def list_codes(data: Data, study: Study, words: Sequence[str] = ()) -> pd.DataFrame:
@@ -107,13 +108,13 @@ def _uses(codings: list[Coding], types: EventTypes, study: Study) -> list[str]:
         for name in types.matches[coding.id].names:
             use = {OUTCOME: "the outcome", INDEX: "index date"}.get(name, f"has_{name}")
             if name in study.measurements:
-                use = f"{name} (but for an unknown unit)" if types.by_coding[coding.id].factor is None else name
+                use = f"{name} {_BUT_FOR_A_UNIT}" if types.by_coding[coding.id].factor is None else name
             elif name.startswith(ENDS):
                 use = f"ends has_{name.removeprefix(ENDS)}"
             is_answer = coding.answer and name.removeprefix(ENDS) in study.conditions
             is_translated = name in types.matches[coding.id].by_counterpart
             uses.add(f"{use} (by its answer)" if is_answer else f"{use} (by a counterpart)" if is_translated else use)
-    return sorted(uses)
+    return sorted(use for use in uses if f"{use} {_BUT_FOR_A_UNIT}" not in uses)
 
 
 def _is_listed_itself(codings: list[Coding], types: EventTypes) -> bool:

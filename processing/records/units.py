@@ -50,10 +50,10 @@ _LATER_KINDS: dict[str, dict[str, float]] = {
     "equivalents per volume": {"meq/l": 1, "10*-3.eq/l": 1, "eq/l": 1e3, "ueq/l": 1e-3, "10*-6.eq/l": 1e-3},
     "hormone activity": dict.fromkeys(("miu/l", "uiu/ml", "10*-3.iu/l", "10*-6.iu/ml"), 1),
 }
-# Scales whose zeros differ: each unit's size, and where its own zero lies.
+# Scales whose zeros differ: each unit's size, and where its own zero lies. The ordinal sign º is read as "o".
 _TEMPERATURES: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(("cel", "degc", "°c", "c", "celsius"), (1, 0)),
-    **dict.fromkeys(("degf", "°f", "f", "fahrenheit"), (5 / 9, -32 * 5 / 9)),
+    **dict.fromkeys(("cel", "degc", "°c", "oc", "c", "celsius"), (1, 0)),
+    **dict.fromkeys(("degf", "°f", "of", "f", "fahrenheit"), (5 / 9, -32 * 5 / 9)),
 }
 _HBA1C_SCALES = {**dict.fromkeys(_KINDS["share"], (1.0, 0.0)), "mmol/mol": (0.09148, 2.152)}  # NGSP's master equation
 _HBA1C = ("4548-4", "4549-2", "17856-6", "59261-8")
@@ -98,6 +98,13 @@ _RESPELLINGS = (
     (r"m\*2$", "m2"),
     (r"minute", "min"),
 )
+# The symbols for units in words, as OMOP's concepts are named. They apply to what `_plain` leaves.
+_SYMBOLS = {
+    "kilo": "k", "deci": "d", "centi": "c", "milli": "m", "nano": "n", "pico": "p",
+    "grams?": "g", "lit(er|re)s?": "l", "met(er|re)s?": "m", "moles?": "mol", "equivalents?": "eq", "pascals?": "pa",
+    "squarem": "m2", "(of)?mercury(column)?": "hg", "internationalunits?": "iu", "^unit(?=/)": "u",
+    "^inch(es)?": "in", "^degrees?": "", r"\((us|international|avoirdupois)\)$": "", "(?<=/mol)hg?b$": "",
+}  # fmt: skip
 
 
 class Conversion(NamedTuple):
@@ -123,6 +130,14 @@ def _plain(unit: str) -> str:
     return unit
 
 
+@cache
+def _in_symbols(unit: str) -> str:
+    unit = _plain(unit)
+    for words, symbol in _SYMBOLS.items():
+        unit = re.sub(words, symbol, unit)
+    return unit
+
+
 def conversion(
     unit: str, wanted: str, codes: Iterable[str] = (), given: Mapping[str, float] | None = None, rules_version: int = 3
 ) -> Conversion | None:
@@ -142,7 +157,7 @@ def conversion(
     # Giga per litre, usual in European blood counts, differs from grams per litre by its capital alone.
     if unit.strip() in ("G/L", "G/l") and _plain(wanted) in _KINDS["cells per volume"]:
         unit = "10*9/L"
-    unit, wanted = _plain(unit), _plain(wanted)
+    unit, wanted = map(_in_symbols if is_current else _plain, (unit, wanted))
     if unit == wanted:
         return SAME
     for scale in _scales(tuple(codes), is_current):
@@ -168,4 +183,4 @@ def _scales(codes: tuple[str, ...], is_current: bool) -> list[Mapping[str, tuple
 
 def is_known(unit: str) -> bool:
     tables: tuple[Mapping[str, object], ...] = (*_KINDS.values(), *_LATER_KINDS.values(), _TEMPERATURES, _HBA1C_SCALES)
-    return any(_plain(spelt(unit)) in table for table in tables)
+    return any(_in_symbols(spelt(unit)) in table for table in tables)
