@@ -61,7 +61,7 @@ LIKE_THE_OUTCOME = rule(
     "like-the-outcome",
     CAUTION,
     "These codes are described like {outcome}, but the study does not count them: {codes:list}. 'heartline codes' "
-    "shows them. Add those that mean it to the outcome's `local_codes`.",
+    "shows all but the rarest. Add those that mean it to the outcome's `local_codes`.",
 )
 MAY_HAVE_THE_OUTCOME = rule(
     "may-have-the-outcome",

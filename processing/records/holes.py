@@ -135,7 +135,7 @@ class _Sample:
 
     def sites_without_outcomes(self, kind: str, sites: Collection[str], only_inpatients: bool) -> Iterator[Hole]:
         """No stretch is looked for, since many a cohort lists its cases together."""
-        counts = self._outcomes[ADMISSION] if only_inpatients else self._records.any(axis=0)
+        counts = self._outcomes[ADMISSION] if only_inpatients else self._records.sum(axis=0) > 0
         # There is no wider stratum to fall back on, since the old say nothing of how many of the young fall ill.
         strata = 10 * np.digitize(self._age, _AGES) + np.digitize(self._since.max(axis=0), _DAYS)
         return self._empty_sites(kind, sites, self._outcomes[kind], counts, np.array([strata]))
