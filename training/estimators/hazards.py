@@ -63,9 +63,7 @@ class Hazard(ModelPart):
         margins = np.zeros((1 + refits, len(rows)))
         for curve, entries in zip(self.curves, read_columns([each.column for each in self.curves], rows), strict=True):
             if len(entries.rows):
-                # A slice is quicker, and most inputs of a request are in all its rows.
-                places = slice(None) if len(entries.rows) == len(rows) else entries.rows
-                margins[:, places] += curve.with_refits(entries.values, refits)
+                margins[:, entries.rows] += curve.with_refits(entries.values, refits)
         return sum((values for _, values in self._effects(rows)), margins)
 
     def contributions(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
