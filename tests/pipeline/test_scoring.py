@@ -42,16 +42,17 @@ def test_from_postgres_through_approval_to_scoring_and_a_changed_unit_raises_the
     # The next month's export has pressures in another unit, under the old name and inside the plausible range.
     with psycopg.connect(postgres) as connection:
         connection.execute(
-            """INSERT INTO observations SELECT DISTINCT ON (patient, code) '2022-01-09', patient, code, value, units
+            """INSERT INTO observations SELECT DISTINCT ON (patient, code)
+                DATE '2022-01-09' - abs(hashtext(patient)) % 30, patient, code, value, units
                 FROM observations JOIN patients ON id = patient WHERE deathdate IS NULL
                 ORDER BY patient, code, date DESC;
-            UPDATE observations SET value = round(value * 1.36) WHERE code = '8480-6' AND date >= '2022-01-01'"""
+            UPDATE observations SET value = round(value * 1.36) WHERE code = '8480-6' AND date >= '2021-12-11'"""
         )
     screen = project.heartline("score", address, "--pipeline", "--out", "january.csv", status=1).stdout
     drift = json.loads((project.folder / "january.drift.json").read_text())
     assert (drift["as_of"], drift["model_version"]) == ("2022-01-09", 1)
     assert any(
-        "systolic move to" in alarm and "after 2022-01-08" in alarm and alarm in screen for alarm in drift["alarms"]
+        "systolic move to" in alarm and "after 2021-12-10" in alarm and alarm in screen for alarm in drift["alarms"]
     )
     assert [(run["kind"], run["status"], run["model_version"]) for run in project.json("runs", "list")] == [
         ("scoring", "drifted", 1),
