@@ -366,7 +366,7 @@ def test_no_command_replaces_a_file_that_it_did_not_make(run, heartline, tmp_pat
 
 
 def test_a_leak_takes_the_place_of_the_lead_in_the_verdict(run):
-    assert headline(run.evaluation, run.analysis).endswith("beats age and sex alone, among survivors")
+    assert headline(run.evaluation, run.analysis).endswith("pressure as well as age and sex alone, among survivors")
     leaky = {"leakage": [{"column": "systolic", "leak": "it alone has an AUROC of 0.99"}]}
     assert headline(run.evaluation, leaky).endswith("but a column may give the label away")
     perfect = copy.deepcopy(run.evaluation)

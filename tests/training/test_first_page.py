@@ -32,7 +32,7 @@ def test_the_headline_names_the_rival_that_does_best(run):
         lead = {"value": (low + high) / 2, "interval": [low, high]}
         return verdict.headline(run.evaluation | {"comparators": [{"name": "lace", "model_lead": lead}]})
 
-    assert headline(0.01, 0.05).startswith("the model passes the gate, and beats lace and age and sex alone")
+    assert headline(0.01, 0.05).startswith("the model passes the gate, and beats lace as well as age and sex alone")
     assert "but is no better than lace" in headline(-0.01, 0.05) and "but is worse than lace" in headline(-0.05, -0.01)
 
 

@@ -65,7 +65,7 @@ def headline(evaluation: dict[str, Any], analysis: dict[str, Any] | None = None)
     sides = {rival: _side_of_lead(lead) for rival, lead in leads.items() if lead["value"] is not None}
     side = min(sides.values(), default=0)  # the rival that does best is the one to beat
     *others, last = [rival for rival in sides if sides[rival] == side] or [baseline_of(evaluation)]
-    rivals = f"{', '.join(others)} {'or' if side == 0 else 'and'} {last}" if others else last
+    rivals = f"{', '.join(others)} {'or' if side == 0 else 'as well as'} {last}" if others else last
     words = {1: "and beats", 0: "but is no better than", -1: "but is worse than"}[side]
     among = ", among survivors" if evaluation.get("survivors_only") else ""
     return f"the model passes {limits}, {words} {rivals}{among}"

@@ -17,12 +17,17 @@ def risks_on(day: date, model: RiskModel, rows: Rows, study: Study) -> pd.DataFr
     """
     if not study.index.kind.occasion:
         risks = model.risk_and_range(rows)
-        return pd.DataFrame(risks | {"flagged": risks["risk"] >= model.threshold}, rows.table.index)
+        return pd.DataFrame(_with_flag(risks, model), rows.table.index)
     whole = horizon_days(rows.table["index_date"], study)
     passed = (np.datetime64(day) - days_of(rows.table["index_date"])).astype(int)
     risks = model.risk_and_range(rows, since=passed / whole)
-    others = {"flagged": risks["risk"] >= model.threshold, "risk_at_index": model.risk(rows)}
-    return pd.DataFrame(risks | others | {"days_left": whole - passed}, rows.table.index)
+    others = {"risk_at_index": model.risk(rows), "days_left": whole - passed}
+    return pd.DataFrame(_with_flag(risks, model) | others, rows.table.index)
+
+
+def _with_flag(risks: dict[str, np.ndarray], model: RiskModel) -> dict[str, np.ndarray]:
+    """The flag comes before the range, so that it is a list's fourth column with any model."""
+    return {"risk": risks["risk"], "flagged": risks["risk"] >= model.threshold} | risks
 
 
 def horizon_days(index_dates: pd.Series, study: Study) -> np.ndarray:
