@@ -56,7 +56,7 @@ def test_the_report_opens_offline_with_the_verdict_first(run, browser, width):
     assert page.evaluate("[...document.links].every(link => document.querySelector(link.hash))")
     text, auc = page.inner_text("body"), run.evaluation["binary_classification_metrics"]["auc"]
     for words in (
-        "passes the gate, and beats age and sex",
+        "passes the gate, and beats pressure as well as age and sex",
         verdict.estimate(auc, ".3f"),
         "So it was inferred from the time since each patient's last record",
         "cross-validated by patient",
