@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import bdtr, expit, logit
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import roc_curve
 
 from heartline.common.disclosure import count
 from heartline.common.small_counts import MIN_PATIENTS
@@ -51,7 +51,7 @@ def _auc_alone(table: LabelledTable, name: str) -> float:
     column, ranked = table.columns[name], 0.5
     if table.kinds[name] == "number":
         rank = column.rank(pct=True).fillna(-1)
-        ranked = roc_auc_score(table.label, rank, sample_weight=table.weight)
+        ranked = _auc(rank.to_numpy(float), table.label, table.weight)
         column = np.ceil(rank * MANY_VALUES) if table.distinct[name] > MANY_VALUES else column
     value = pd.factorize(column, use_na_sentinel=False)[0]
     cell, shape = value * FOLDS + table.fold, (value.max() + 1, FOLDS)
@@ -63,11 +63,15 @@ def _auc_alone(table: LabelledTable, name: str) -> float:
     rate = (positive.sum(1, keepdims=True) - positive + prior) / (total.sum(1, keepdims=True) - total + 1)
     # The AUROC is averaged over folds. Pooled, it would be biased: a fold with many positives gets low rates.
     folds = [held_out for held_out in (table.fold == n for n in range(FOLDS)) if len(set(table.label[held_out])) == 2]
-    aucs = [
-        roc_auc_score(table.label[held_out], rate.flat[cell[held_out]], sample_weight=table.weight[held_out])
-        for held_out in folds
-    ]
-    return float(max(ranked, 1 - ranked, np.mean(aucs or [0.5])))
+    aucs = [_auc(rate.flat[cell[held_out]], table.label[held_out], table.weight[held_out]) for held_out in folds]
+    return max(ranked, 1 - ranked, float(np.mean(aucs or [0.5])))
+
+
+def _auc(score: np.ndarray, label: np.ndarray, weight: np.ndarray) -> float:
+    """Mann and Whitney's statistic. scikit-learn's checks of its input would take most of the leak test's time."""
+    place = np.unique(score, return_inverse=True)[1]
+    cases, others = np.bincount(place, weight * label), np.bincount(place, weight * (1 - label))
+    return float(cases @ (others.cumsum() - others / 2) / (cases.sum() * others.sum()))
 
 
 def _near_copy(table: LabelledTable, name: str, counter: PatientCounter) -> str:
@@ -79,7 +83,7 @@ def _near_copy(table: LabelledTable, name: str, counter: PatientCounter) -> str:
     values, is_rare = column.to_numpy(float)[known], is_rare[known]
     if min(counter.count(known & (table.label == side), name) for side in (0, 1)) < 2 * MIN_PATIENTS:
         return ""
-    values = values if roc_auc_score(is_rare, values) > 0.5 else -values
+    values = values if _auc(values, is_rare, np.ones(len(values))) > 0.5 else -values
     false, true, cuts = roc_curve(is_rare, values)
     if (true - false)[best := np.argmax(true - false)] < NEAR_COPY:
         return ""
