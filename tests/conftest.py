@@ -17,6 +17,9 @@ ON_ONE_WORKER = ("tests/pipeline/", "tests/training/", "tests/scoring/")
 # These go first, so that the workers finish at about the same time.
 LONGEST = (*ON_ONE_WORKER, "tests/notebooks/", "tests/test_", "tests/infra/", "tests/processing/test_spark")
 
+# Spark's jobs are short here, so Java's optimising compiler and its parallel collector would cost more than they save.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
