@@ -68,8 +68,8 @@ def limits_of(powers: Counter[int]) -> ValueLimits:
 
 
 def with_limits(shard: Shard, types: Table, limits: Mapping[str, ValueLimits]) -> Table:
-    """The types of event, with the `value_limit` and `placeholder_limit` that `IS_ABSURD` needs."""
-    return shard.make(
+    """A view of the types of event, with the `value_limit` and `placeholder_limit` that `IS_ABSURD` needs."""
+    return shard.view(
         "FROM types LEFT JOIN limits USING (code)",
         types=types,
         limits=shard.make_from(

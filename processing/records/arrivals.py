@@ -27,7 +27,7 @@ from heartline.processing.records.patients import People
 KIND, RECORDS, VALUES = "kind", "records", "values"
 YEAR = 365
 DAYS_WATCHED = 20 * YEAR
-_FOLLOWED = "followed"
+_FOLLOWED, _SIZES = "followed", "sizes"  # these are counted like feeds, and only serve the search for breaks
 # Training follows at most so many pairs of a site and an input, since each takes time and memory.
 _MOST_PAIRS, _FEWEST_BY_SITE = 2000, 20
 # SQL for each type of event with the `name` of each input that it feeds.
@@ -177,34 +177,33 @@ def _numbered(shard: Shard, types: Table, patients: Table, watched: Watched) -> 
     return {"inputs": inputs, "sites": sites}
 
 
-_SITE = "if(by_site, coalesce(place, 0), 0) AS site"  # counted from 1, with 0 for all the others
-
-
-def _feed(part: str, watched: Watched, input: pa.Scalar, site: pa.Scalar) -> Feed:
-    return Feed(part, watched.names[input.as_py()], watched.sites[site.as_py() - 1] if site.as_py() else None)
-
-
 def _tallies(keys: str) -> str:
-    """SQL for the counts of the feed with each of these keys, and then for those of its values.
+    """SQL for the days `ago` of the feed with each of these keys, and for three pairs of daily lists and totals.
 
-    They are made from `seen`: each feed's distinct patients and days `ago`, with whether that day `has_value`.
+    They are of its records, its values and their sizes. They are made from `seen`: each feed's distinct patients and
+    days `ago`, with whether that day `has_record` and `has_value`, and its `size`.
     """
     # The years in which a patient has the feed are the bits of a number.
-    totals = "count({0}), sum(bit_count({0}))::BIGINT, count(*) FILTER ({0} & 1 = 1)"
-    return f"""SELECT {keys}, ago, counts, totals, valued_counts, valued_totals
-    FROM (SELECT {keys}, list(ago) AS ago, list(count) AS counts, list(valued) AS valued_counts
-        FROM (SELECT {keys}, ago, count(*) AS count, sum(has_value::INT)::BIGINT AS valued FROM seen GROUP BY ALL)
+    totals = "[count({0}), sum(bit_count({0}))::BIGINT, count(*) FILTER ({0} & 1 = 1)]"
+    return f"""SELECT {keys}, ago, records, with_records, valued, with_values, sizes, with_sizes
+    FROM (SELECT {keys}, list(ago) AS ago, [list(records)] AS records, [list(valued)] AS valued,
+            [list(sizes::DOUBLE), list(coalesce(total, 0)), list(coalesce(squares, 0))] AS sizes
+        FROM (SELECT {keys}, ago, sum(has_record::INT)::BIGINT AS records, sum(has_value::INT)::BIGINT AS valued,
+                count(size) AS sizes, sum(size) AS total, sum(size * size) AS squares
+            FROM seen GROUP BY ALL)
         GROUP BY ALL)
-    JOIN (SELECT {keys}, [{totals.format("years")}] AS totals, [{totals.format("valued")}] AS valued_totals
-        FROM (SELECT {keys}, patient, bit_or(year) AS years, nullif(bit_or(year * has_value::INT), 0) AS valued
+    JOIN (SELECT {keys}, {totals.format("years")} AS with_records, {totals.format("valued")} AS with_values,
+            [count(*) FILTER (has_size)] AS with_sizes
+        FROM (SELECT {keys}, patient, nullif(bit_or(year * has_record::INT), 0) AS years,
+                nullif(bit_or(year * has_value::INT), 0) AS valued, bool_or(size IS NOT NULL) AS has_size
             FROM (SELECT *, 1 << (ago // {YEAR})::INT AS year FROM seen) GROUP BY ALL)
         GROUP BY ALL) USING ({keys})"""
 
 
-def _counted(ago: pa.ListScalar, numbers: Collection[pa.ListScalar], totals: Collection[pa.Scalar] = ()) -> Counted:
-    rows = np.array([to_numpy(each.values) for each in numbers])
+def _counted(ago: pa.ListScalar, daily: pa.ListScalar, totals: pa.ListScalar) -> Counted:
+    rows = to_numpy(daily.values.flatten()).reshape(len(daily), -1)
     has_any = rows[0] > 0
-    return Counted(to_numpy(ago.values)[has_any], rows[:, has_any], tuple(each.as_py() for each in totals))
+    return Counted(to_numpy(ago.values)[has_any], rows[:, has_any], tuple(totals.as_py()))
 
 
 def count_kinds(
@@ -215,7 +214,9 @@ def count_kinds(
         f"""WITH {KIND_BITS},
         ends AS (SELECT patient, max(coalesce(last_day, $last)) AS last_day FROM periods WHERE $real GROUP BY ALL),
         seen AS NOT MATERIALIZED (
-            SELECT name, coalesce(site, '') AS site, patient, ago, false AS has_value FROM (
+            SELECT name, coalesce(site, '') AS site, patient, ago,
+                true AS has_record, false AS has_value, NULL::DOUBLE AS size
+            FROM (
                 SELECT kind AS name, patient, $last - day AS ago FROM days JOIN bits ON kinds & bit <> 0
                 UNION ALL SELECT '{DEATH}', patient, $last - death FROM patients WHERE is_possible(death)
                 UNION ALL SELECT '', patient, $last - least(death, last_day, $last)
@@ -229,75 +230,56 @@ def count_kinds(
         real=periods_are_real,
     )
     return {
-        Feed(KIND if name.as_py() else _FOLLOWED, name.as_py(), site.as_py() or None): _counted(ago, [count], totals)
-        for name, site, ago, count, totals, *_ in zip(*found.columns, strict=True)
+        Feed(KIND if name.as_py() else _FOLLOWED, name.as_py(), site.as_py() or None): _counted(ago, daily, totals)
+        for name, site, ago, daily, totals, *_ in zip(*found.columns, strict=True)
     }
 
 
 def count_inputs(
     shard: Shard, events: Table, types: Table, patients: Table, watched: Watched, last_day: date
 ) -> dict[Feed, Counted]:
-    """Count the records and the values of the watched inputs."""
+    """Count the records and values of the watched inputs, and sum their log values, in which a new unit is a shift.
+
+    The events come `with_reason`. One that has a reason counts in the sums alone, since a changed unit makes values
+    look absurd.
+    """
     found = shard.arrow(
         f"""WITH seen AS MATERIALIZED (
-            SELECT input, {_SITE}, patient, ago, has_value FROM (
-                -- Some systems write 0 for a result that they have lost.
-                SELECT input, by_site, patient, $last - time::DATE AS ago,
-                    bool_or(coalesce(value <> 0, false)) AS has_value
-                FROM events JOIN inputs USING (type_id) WHERE ago BETWEEN 0 AND {watched.days - 1} GROUP BY ALL)
+            -- Sites are counted from 1, with 0 for all the others.
+            SELECT input, if(by_site, coalesce(place, 0), 0) AS site, patient, ago, has_record, has_value,
+                if($last - ago::INT >= of_age, size, NULL) AS size
+            FROM (SELECT input, by_site, patient, $last - time::DATE AS ago, bool_or(reason IS NULL) AS has_record,
+                    -- Some systems write 0 for a result that they have lost.
+                    bool_or(reason IS NULL AND coalesce(value <> 0, false)) AS has_value,
+                    avg(CASE WHEN value > 0 AND NOT {IS_PLACEHOLDER} THEN log2(value) END) AS size
+                FROM events JOIN inputs USING (type_id)
+                WHERE time BETWEEN ($last - {watched.days - 1})::TIMESTAMP AND end_of($last) GROUP BY ALL)
             JOIN sites USING (patient))
         {_tallies("input, site")}""",
         events=events,
         last=last_day,
         **_numbered(shard, types, patients, watched),
     )
+    sites = [None, *watched.sites]
     return {
-        _feed(part, watched, input, site): _counted(ago, [count], totals)
+        Feed(part, watched.names[input.as_py()], sites[site.as_py()]): _counted(ago, daily, totals)
         for input, site, ago, *tallies in zip(*found.columns, strict=True)
-        for part, (count, totals) in ((RECORDS, tallies[:2]), (VALUES, tallies[2:]))
+        for part, daily, totals in zip((RECORDS, VALUES, _SIZES), tallies[::2], tallies[1::2], strict=True)
         if totals[0].as_py()
     }
 
 
-def sum_log_values(
-    shard: Shard, events: Table, types: Table, patients: Table, watched: Watched, last_day: date
-) -> dict[Feed, Counted]:
-    """Daily sums of each watched input's log values, in which a change of unit shows as a shift."""
-    found = shard.arrow(
-        f"""WITH sizes AS MATERIALIZED (
-            SELECT input, {_SITE}, patient, ago, size FROM (
-                SELECT input, by_site, patient, $last - time::DATE AS ago, avg(log2(value)) AS size
-                FROM events JOIN inputs USING (type_id)
-                WHERE ago BETWEEN 0 AND {watched.days - 1} AND value > 0 AND NOT {IS_PLACEHOLDER} GROUP BY ALL)
-            JOIN sites USING (patient) WHERE $last - ago::INT >= of_age)
-        FROM (SELECT input, site, count(DISTINCT patient) AS patients FROM sizes GROUP BY ALL) JOIN (
-            SELECT input, site, list(ago), list(count), list(total), list(squares) FROM (
-                SELECT input, site, ago, count(*) AS count, sum(size) AS total, sum(size * size) AS squares
-                FROM sizes GROUP BY ALL)
-            GROUP BY ALL) USING (input, site)""",
-        events=events,
-        last=last_day,
-        **_numbered(shard, types, patients, watched),
-    )
-    return {
-        _feed(RECORDS, watched, input, site): _counted(ago, sums, [patients])
-        for input, site, patients, ago, *sums in zip(*found.columns, strict=True)
-    }
-
-
 def gather_arrivals(
-    counted: Iterable[dict[Feed, Counted]],
-    log_sums: Iterable[dict[Feed, Counted]],
-    types: EventTypes,
-    watched: Watched,
-    last_day: date,
+    counted: Iterable[dict[Feed, Counted]], types: EventTypes, watched: Watched, last_day: date
 ) -> Arrivals:
     """Put the shards' counts together."""
     kinds = defaultdict(set)
     for each in types.by_coding.values():
         for name in _inputs_of(each):
             kinds[name].add(each.domain)
-    return Arrivals(last_day, watched, _with_totals(counted), _with_totals(log_sums), dict(kinds))
+    feeds = _with_totals(counted)
+    log_sums = {feed._replace(part=RECORDS): feeds.pop(feed) for feed in list(feeds) if feed.part == _SIZES}
+    return Arrivals(last_day, watched, feeds, log_sums, dict(kinds))
 
 
 def _with_totals(by_shard: Iterable[dict[Feed, Counted]]) -> dict[Feed, list[Counted]]:

@@ -25,13 +25,13 @@ from heartline.processing.records.change_points import LOOK_BACK_DAYS
 from heartline.processing.records.conventions import Conventions, decide_conventions, find_evidence
 from heartline.processing.records.coverage import (
     DATED_AHEAD,
-    STRAY_GAP_DAYS,
     Coverage,
     Days,
     count_days,
     find_coverage,
     request_coverage,
 )
+from heartline.processing.records.covering import Checked, Cover, Covered
 from heartline.processing.records.days import record_days
 from heartline.processing.records.episodes import episodes
 from heartline.processing.records.event_types import EventTypes, find_event_types
@@ -40,33 +40,13 @@ from heartline.processing.records.feeds import Feeds, find_breaks, first_day_of
 from heartline.processing.records.follow_up import FollowUp
 from heartline.processing.records.loading import RawTables
 from heartline.processing.records.lookalikes import LIKE_THE_OUTCOME, like_the_outcome
-from heartline.processing.records.patients import People, check_patients
+from heartline.processing.records.patients import check_patients
 from heartline.processing.records.profile import Profile, SiteProfile
-from heartline.processing.records.reasons import ABSURD, STRAY, leave_out
-from heartline.processing.records.stays import make_stays
-from heartline.processing.records.unit_changes import Span, find_unit_changes, without_rescaled
+from heartline.processing.records.unit_changes import find_unit_changes
 from heartline.processing.study import Study
-from heartline.processing.study.schema import OUTCOME
 
 NO_KNOWN_CODE = "no known code"  # counted for a request
 Who = Callable[[Shard, Table], Table]  # picks the patients whose feeds are counted
-
-
-@dataclass(frozen=True)
-class Checked:
-    """The patients and events that passed their checks."""
-
-    people: People
-    events: Table
-    types: Table
-    days: Table
-
-
-@dataclass(frozen=True)
-class Covered(Checked):
-    """The records within the dates that the data covers."""
-
-    stays: Table
 
 
 @dataclass(frozen=True)
@@ -133,21 +113,18 @@ def ingest(
     watched = _watched(types, patients, trained, scoring)
     # This takes in the records after the scoring date, since patients who came later would all seem to have none.
     samples = checked.collect(partial(_sample_patients, who=who, everyone=patients.total(), day=coverage.last_record))
-    # These are summed before absurd values are set aside, since a changed unit makes values look absurd.
-    log_sums = checked.collect(partial(_sum_log_values, who=who, watched=watched, last_day=last_day))
-    covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, scoring=scoring)).persist()
+    cover = Cover(coverage, profile, study, bool(scoring), as_of)
+    covered = checked.map(cover.days_and_stays).persist()
     so_far = summed([counts, covered.counts()])
     limits.check_faults(source, so_far, study)  # again, now that strays are known
     # When scoring, the profile says how to read periods and contacts, since a few patients may not show that.
     known = profile if scoring else Profile()
     ends_on_records = study.infer_follow_up and (known.periods_end_on_records or _end_on_records(covered, coverage.end))
-    counted = covered.collect(
-        partial(_count_feeds, who=who, watched=watched, last_day=last_day, periods_are_real=not ends_on_records)
-    )
-    arrived = arrivals.gather_arrivals(counted, log_sums, types, watched, last_day)
+    counting = partial(_count_feeds, cover=cover, who=who, watched=watched, last_day=last_day)
+    counted = covered.collect(partial(counting, periods_are_real=not ends_on_records))
+    arrived = arrivals.gather_arrivals(counted, types, watched, last_day)
     units = find_unit_changes(arrived, trained, study, is_scoring=bool(scoring))
-    if units.spans:
-        covered = covered.map(partial(_without_rescaled, spans=units.spans))
+    covered = covered.map(partial(cover.events, rescaled=units.spans))
     feeds = find_breaks(arrived, coverage.end, types, study)
     found_holes = holes.find_holes(samples, watched.sites, patients.total(), study, feeds.of_the_outcome)
     feeds = replace(feeds, holes=found_holes, units=units)
@@ -181,7 +158,8 @@ def ingest_request(
     for code in like_the_outcome(types, study):
         counts.add(LIKE_THE_OUTCOME, code)
     coverage = request_coverage(as_of, study, trained)
-    covered = checked.map(partial(_cover, coverage=coverage, profile=profile, study=study, scoring=ScoringTerms(as_of)))
+    cover = Cover(coverage, profile, study, is_scoring=True, as_of=as_of)
+    covered = checked.map(cover.days_and_stays).map(cover.events)
     feeds = Feeds(coverage.end)
     ends_on_records = study.infer_follow_up and profile.periods_end_on_records
     followed = FollowUp(
@@ -299,26 +277,17 @@ def _count_sites(shard: Shard, state: Checked, who: Who) -> Counter[str | None]:
     return arrivals.count_sites(shard, who(shard, state.people.patients))
 
 
-def _sum_log_values(shard: Shard, state: Checked, who: Who, watched: Watched, last_day: date) -> dict[Feed, Counted]:
-    return arrivals.sum_log_values(
-        shard, state.events, state.types, who(shard, state.people.patients), watched, last_day
-    )
-
-
 def _sample_patients(shard: Shard, state: Checked, who: Who, everyone: int, day: date) -> pa.Table:
     return holes.sample_patients(shard, who(shard, state.people.patients), state.events, state.types, everyone, day)
 
 
-def _without_rescaled(shard: Shard, state: Covered, spans: list[Span]) -> Covered:
-    return replace(state, events=without_rescaled(shard, state.events, state.types, state.people.patients, spans))
-
-
 def _count_feeds(
-    shard: Shard, state: Covered, who: Who, watched: Watched, last_day: date, periods_are_real: bool
+    shard: Shard, state: Covered, cover: Cover, who: Who, watched: Watched, last_day: date, periods_are_real: bool
 ) -> dict[Feed, Counted]:
     people = replace(state.people, patients=who(shard, state.people.patients))
+    events = cover.marked_events(shard, state)
     kinds = arrivals.count_kinds(shard, people, state.days, last_day, periods_are_real)
-    return kinds | arrivals.count_inputs(shard, state.events, state.types, people.patients, watched, last_day)
+    return kinds | arrivals.count_inputs(shard, events, state.types, people.patients, watched, last_day)
 
 
 def _end_on_records(covered: Shards[Covered], end: date) -> bool:
@@ -326,54 +295,6 @@ def _end_on_records(covered: Shards[Covered], end: date) -> bool:
         return follow_up.count_period_ends(shard, state.people.patients, state.people.periods, state.days, end)
 
     return follow_up.periods_end_on_records(sum(covered.collect(query), Counter()))
-
-
-def _cover(
-    shard: Shard, checked: Checked, coverage: Coverage, profile: Profile, study: Study, scoring: ScoringTerms | None
-) -> Covered:
-    """Leave out absurd values and events outside the dates covered, make the stays, and add each event's `known`."""
-    as_of = scoring.as_of if scoring else None
-    types = absurd_values.with_limits(shard, checked.types, profile.value_limits)
-    last_real_day = f"(DATE '{coverage.last_record}' + {STRAY_GAP_DAYS})"
-    is_stray, is_real_day = f"time > end_of({last_real_day})", f"day <= {last_real_day}"
-    if study.contact == "reading":  # the last record is then the last reading, which others may well follow
-        is_stray += " AND measurement IS NOT NULL"
-        is_real_day += " OR NOT has_reading"
-    last, why = (as_of, "after the scoring date") if as_of else (coverage.end, "after the data's end")
-    reasons = {STRAY: is_stray, why: f"time > end_of(DATE '{last}')"}
-    if scoring and not as_of and study.outcome.event == "diagnosis":
-        # However late it is dated, such a record keeps its patient off today's list.
-        reasons = {reason: f"{test} AND '{OUTCOME}' NOT IN concepts" for reason, test in reasons.items()}
-    if coverage.start:
-        is_old = f"time < DATE '{coverage.start}'::TIMESTAMP AND (measurement IS NOT NULL OR concepts = [])"
-        reasons["before the history window"] = is_old
-    inside = leave_out(shard, checked.events, types, reasons | {ABSURD: absurd_values.IS_ABSURD})
-    inside = midnights.with_true_midnights(shard, inside, types, profile.timed_columns)
-    stays = make_stays(shard, inside, types, study.stays.join_days, last)
-    events = known_times.with_known_times(shard, inside, types, stays, profile.migration_days)
-    real_days = shard.view(f"FROM days WHERE {is_real_day}", days=checked.days)
-    people = replace(checked.people, patients=_with_dated_deaths(shard, checked.people.patients, real_days))
-    # Within these dates the table of days is still right, since even an absurd value shows a contact. Only the days
-    # outside them are worked out again.
-    first = f"DATE '{coverage.start or date.min}'::TIMESTAMP"
-    is_whole = f"BETWEEN {first} AND end_of(least(DATE '{last}', {last_real_day}))"
-    outside = shard.view(f"FROM events WHERE time NOT {is_whole}", events=events)
-    days = shard.make(
-        f"FROM days WHERE day::TIMESTAMP {is_whole} UNION ALL FROM others",
-        days=checked.days,
-        others=record_days(shard, outside, types),
-    )
-    return Covered(people, events, checked.types, days, stays)
-
-
-def _with_dated_deaths(shard: Shard, patients: Table, days: Table) -> Table:
-    """A death with no date is taken to follow the last record."""
-    return shard.make(
-        """SELECT patients.* REPLACE (coalesce(death, if(undated_death, coalesce(last_day, birth), NULL)) AS death)
-        FROM patients LEFT JOIN (SELECT patient, max(day) AS last_day FROM days GROUP BY ALL) USING (patient)""",
-        patients=patients,
-        days=days,
-    )
 
 
 def _follow(

@@ -3,7 +3,7 @@
 A row is set aside if something is wrong with it or it repeats another. It is left out if the study has no use for it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from heartline.processing.engine.counts import EXAMPLES, Counts
 from heartline.processing.engine.shard import Shard, Table
@@ -75,26 +75,42 @@ def count_left_out(counts: Counts, source: str, why: str, count: int) -> None:
     counts.add("noted", source, why, count=count)
 
 
-def leave_out(shard: Shard, events: Table, types: Table, reasons: Mapping[str, str], **tables: Table) -> Table:
-    """A view of the events that meet none of the SQL conditions in `reasons`.
-
-    The others are counted under the first reason whose condition they meet. Strays and odd values are set aside.
-    The rest are valid, and are counted as not in the study.
-    """
+def with_reason(shard: Shard, events: Table, types: Table, reasons: Mapping[str, str], **tables: Table) -> Table:
+    """A view of the events with `reason`: the position of the first SQL condition in `reasons` that each meets."""
     tests = " ".join(f"WHEN {condition} THEN {number}" for number, condition in enumerate(reasons.values()))
-    reason, rows = f"CASE {tests} END", "events JOIN types USING (type_id)"
-    tables |= {"events": events, "types": types}
+    return shard.view(
+        f"SELECT events.*, CASE {tests} END AS reason FROM events JOIN types USING (type_id)",
+        events=events,
+        types=types,
+        **tables,
+    )
+
+
+def unmarked(shard: Shard, marked: Table) -> Table:
+    """A view of the events `with_reason` that have none."""
+    return shard.view("SELECT * EXCLUDE (reason) FROM marked WHERE reason IS NULL", marked=marked)
+
+
+def count_marked(shard: Shard, marked: Table, types: Table, reasons: Sequence[str]) -> None:
+    """Count the events that have a reason. Strays and odd values are set aside, and the rest are not in the study."""
     for source, name, code, number, count, origins in shard.run(
         f"""SELECT source, {LISTED_AS}, code, reason, count, origins FROM (
-            SELECT type_id, {reason} AS reason, count(*) AS count, min(origin, {EXAMPLES}) AS origins
-            FROM {rows} WHERE reason IS NOT NULL GROUP BY ALL) JOIN types USING (type_id)""",
-        **tables,
+            SELECT type_id, reason, count(*) AS count, min(origin, {EXAMPLES}) AS origins
+            FROM marked WHERE reason IS NOT NULL GROUP BY ALL) JOIN types USING (type_id)""",
+        marked=marked,
+        types=types,
     ):
-        why = list(reasons)[number]
+        why = reasons[number]
         if why in (STRAY, ABSURD, RESCALED):
             shard.counts.add("set aside", source, name, why, count=count, origins=origins)
         else:
             count_left_out(shard.counts, source, why, count)
         if why == ABSURD:
             shard.counts.add(ABSURD, code, count=count)
-    return shard.view(f"SELECT events.* FROM {rows} WHERE {reason} IS NULL", **tables)
+
+
+def leave_out(shard: Shard, events: Table, types: Table, reasons: Mapping[str, str], **tables: Table) -> Table:
+    """A view of the events that meet none of the SQL conditions in `reasons`. The others are counted."""
+    marked = with_reason(shard, events, types, reasons, **tables)
+    count_marked(shard, marked, types, list(reasons))
+    return unmarked(shard, marked)

@@ -4,7 +4,7 @@ Sizes are log2 of the values, so that another unit is a shift, and one down coun
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from itertools import pairwise
@@ -84,8 +84,8 @@ def find_unit_changes(arrivals: Arrivals, trained: Profile | None, study: Study,
     return found
 
 
-def without_rescaled(shard: Shard, events: Table, types: Table, patients: Table, spans: list[Span]) -> Table:
-    """The events without those whose values lie in one of the spans."""
+def without_rescaled(shard: Shard, events: Table, types: Table, patients: Table, spans: Sequence[Span]) -> Table:
+    """A view of the events without those whose values lie in one of the spans."""
     columns = {"name": "VARCHAR", "only_site": "VARCHAR", "first_day": "DATE", "last_day": "DATE"}
     rescaled = shard.make(
         f"""SELECT DISTINCT events.origin, type_id
@@ -103,7 +103,7 @@ def without_rescaled(shard: Shard, events: Table, types: Table, patients: Table,
         rescaled=rescaled,
     )
     kept = leave_out(shard, marked, types, {RESCALED: "is_rescaled"})
-    return shard.make("SELECT * EXCLUDE (is_rescaled) FROM kept", kept=kept)
+    return shard.view("SELECT * EXCLUDE (is_rescaled) FROM kept", kept=kept)
 
 
 def _level(values: np.ndarray, fewest: int = _FEWEST_VALUES) -> Level | None:
