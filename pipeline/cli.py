@@ -1,5 +1,6 @@
 """The `heartline` command: gathers the commands and turns failures into one message and an exit status."""
 
+import gc
 import sys
 from typing import Any
 
@@ -36,6 +37,7 @@ for commands in (run, features, codes, modelling, score, history, registry, coho
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # collecting garbage while the libraries load finds none, and slows that by a tenth
     unwind_on_signals()
     try:
         sweep()
@@ -48,3 +50,5 @@ def main() -> None:
         message = f"Error: {error.filename or 'A file operation failed'}: {error.strerror or error}."
         print(without_passwords(message, sys.argv), file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # the process ends here, so a last collection would be wasted

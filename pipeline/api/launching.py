@@ -24,7 +24,6 @@ from heartline.pipeline.api.arguments import (
     located,
 )
 from heartline.pipeline.api.following import aws_flags, follow_here, follow_on_aws, require_verdict
-from heartline.pipeline.api.lists import Destination, read_list
 from heartline.pipeline.api.options import check_options
 from heartline.pipeline.api.progress import print_notes
 from heartline.pipeline.api.runs import Run
@@ -157,6 +156,8 @@ def run_scoring(
     >>> run.status, run.model_version
     ('succeeded', 1)
     """
+    from heartline.pipeline.api.lists import Destination, read_list  # with XGBoost, which `run` need not wait for
+
     if isinstance(study, Mapping):
         raise InputError("The scoring pipeline takes its study as a file. For a dict, use a model's `score`.")
     check_options(

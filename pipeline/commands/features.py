@@ -1,6 +1,5 @@
 """The commands `heartline features`, which builds the feature table, and `heartline study`, which prints a study."""
 
-import gc
 import sys
 from enum import StrEnum
 from typing import Annotated, Any
@@ -54,7 +53,6 @@ def features(
 
     Example: heartline features exports/2021 --out features
     """
-    gc.set_threshold(100_000)  # collecting garbage while the libraries load finds none, and takes 3% of the time
     from heartline.pipeline.api.arguments import load_study
     from heartline.pipeline.api.feature_files import build_findings, write_features
 
@@ -83,7 +81,6 @@ def features(
         print(f"Wrote {tables} and quality.json to {out}")
     if feature_group:
         print(f"Put {quality['feature_group_rows']:,} rows in the feature group {feature_group}")
-    gc.freeze()  # the process ends here, so a last collection would be wasted
     if quality["alarms"]:
         raise typer.Exit(1)
 

@@ -46,6 +46,7 @@ def offline_environment() -> dict[str, str]:
         "SAGEMAKER_ADMIN_CONFIG_OVERRIDE": _SDK_CONFIG,
         "SAGEMAKER_USER_CONFIG_OVERRIDE": _SDK_CONFIG,
         "SAGEMAKER_VALIDATE_ROLE": "false",
+        "OPENBLAS_NUM_THREADS": "1",  # the jobs use no more, and idle ones spin for a while in each new process
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "SPARK_LOCAL_IP": "127.0.0.1",
         "PYSPARK_PYTHON": sys.executable,

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from heartline.common.errors import InputError
 from heartline.processing.columns import TABLE_ROW, TWIN_GROUP, input_columns, people
@@ -74,13 +75,15 @@ def usable_code_inputs(rows: Rows) -> list[str]:
 def _is_of_episodes(rows: Rows, codes: CodeInputs) -> bool:
     """Whether histories are brief and stay so, as in an ICU: hardly a record is old, and later rows have no more."""
     positions, years = rows.table.index.to_numpy(), np.nan_to_num(calendar_years(rows.table))
-    ages, counts = (
-        as_matrix(codes.entries([f"{term.code}:{summary}" for term in codes.vocabulary], positions), len(rows))
-        for summary in ("days_since", "count")
-    )
-    records, is_later = counts.sum(axis=1), years > np.median(years)
-    has_grown = is_later.any() and records[is_later].mean() > MOST_GROWTH * records[~is_later].mean()
-    return (ages.data > EPISODE_DAYS).sum() < 0.01 * ages.nnz and not has_grown
+
+    def of_every_code(summary: str) -> sparse.csc_array:
+        return as_matrix(codes.entries([f"{term.code}:{summary}" for term in codes.vocabulary], positions), len(rows))
+
+    ages = of_every_code("days_since")
+    if (ages.data > EPISODE_DAYS).sum() >= 0.01 * ages.nnz:
+        return False
+    records, is_later = of_every_code("count").sum(axis=1), years > np.median(years)
+    return not (is_later.any() and records[is_later].mean() > MOST_GROWTH * records[~is_later].mean())
 
 
 class Folds:

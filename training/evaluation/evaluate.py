@@ -96,7 +96,8 @@ def evaluate(
         return facts, analyze(_table_to_analyse(loaded, folds[0].learn if scope == "test" else rows, facts), "label")
 
     with threadpool_limits(1):  # sums in one order, so that the results repeat exactly
-        *tested, (facts, analysis) = side_by_side([*fold_jobs(rows, study, folds), describe], fits_at_once(rows, study))
+        # The folds go last, since one that is left alone can still use every core.
+        (facts, analysis), *tested = side_by_side([describe, *fold_jobs(rows, study, folds)], fits_at_once(rows, study))
         predicted, threshold = with_flags(joined(tested, study), study, loaded.threshold)
         evaluation = _assess_model(loaded, predicted, rows, study, quality, threshold, facts)
         blends = [each.blend for each in tested]
