@@ -41,7 +41,7 @@ from heartline.processing.features.vocabulary import (
 from heartline.processing.records.coverage import Coverage
 from heartline.processing.records.ingest import Records
 from heartline.processing.study import Study
-from heartline.processing.study.schema import Step
+from heartline.processing.study.sections import Step
 
 EVERYONE = "Patients in the data"
 

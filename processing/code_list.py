@@ -22,7 +22,7 @@ from heartline.processing.records.naming import is_standard
 from heartline.processing.sources import Data, open_source
 from heartline.processing.study import Study
 from heartline.processing.study.index_kinds import INDEX
-from heartline.processing.study.schema import OUTCOME
+from heartline.processing.study.sections import OUTCOME
 
 COLUMNS = ["code", "description", "domain", "units", "patients", "use"]
 _BUT_FOR_A_UNIT = "(but for an unknown unit)"

@@ -26,7 +26,7 @@ from heartline.processing.readers.source import Source, known_formats
 from heartline.processing.records.codes import CodeBook, Matcher
 from heartline.processing.study import Study
 from heartline.processing.study.files import default_study
-from heartline.processing.study.schema import Concept, Condition
+from heartline.processing.study.sections import Concept, Condition
 from heartline.processing.views.raw_files import could_hold
 from heartline.processing.views.roles import STAGED_VIEWS, tables_to_fetch
 

@@ -296,7 +296,7 @@ OUTCOMES_DISCARDED = rule(
     "{discarded:count} of {recorded:count} recorded outcomes lie after their patient's follow-up ended, and do not "
     "count. If that end is only the last contact, the risks are too low. To keep them, set FOLLOW_UP_END, or the "
     "period's end, to the day until which outcomes were looked up.",
-    when="At least {findings.FEWEST_DISCARDED} outcomes, and {findings.MANY_DISCARDED:.0%} of all, lie after their "
+    when="At least {findings.FEWEST_IN_DOUBT} outcomes, and {findings.MANY_IN_DOUBT:.0%} of all, lie after their "
     "patient's follow-up ended. Fewer get a note.",
     advice="End each period on the day until which outcomes were looked up, and not on the last contact.",
 )
@@ -305,7 +305,7 @@ DEATHS_UNDATED = rule(
     ALARM,
     "Deaths with no date: {undated:count}. Each is put on the day of its patient's last record, which is too early "
     "for anyone who died later. Give the dates if you can.",
-    when="Death is the outcome, and at least {findings.FEWEST_DISCARDED} deaths, and {findings.MANY_DISCARDED:.0%} of "
+    when="Death is the outcome, and at least {findings.FEWEST_IN_DOUBT} deaths, and {findings.MANY_IN_DOUBT:.0%} of "
     "all, have no date. With another outcome this is a caution, and fewer get a note.",
     advice="Export the dates of death. Without them, deaths after the horizon can count as outcomes within it.",
 )

@@ -15,7 +15,7 @@ import pyarrow as pa
 from heartline.common.errors import InputError
 from heartline.processing.engine.sandbox import seal
 from heartline.processing.engine.shard import hide_progress
-from heartline.processing.study.schema import Step
+from heartline.processing.study.sections import Step
 
 
 def run_sql(step: Step, rows: pa.Table) -> pa.Table:

@@ -27,7 +27,7 @@ from heartline.processing.spark.cluster import (
     store,
     unpacked,
 )
-from heartline.processing.study.schema import Step
+from heartline.processing.study.sections import Step
 
 _BATCH_ROWS = 1 << 16
 

@@ -8,7 +8,7 @@ from heartline.processing.engine.shard import Shard, Table, quoted
 from heartline.processing.records.days import record_days
 from heartline.processing.records.ingest import Records
 from heartline.processing.records.reasons import BY_STEP
-from heartline.processing.study.schema import Step
+from heartline.processing.study.sections import Step
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from heartline.processing.custom.trials import FIXED, Others, Trials, keys_of, p
 from heartline.processing.engine.shard import Shard, Table, quoted
 from heartline.processing.engine.shards import Shards
 from heartline.processing.study import Study
-from heartline.processing.study.schema import Step
+from heartline.processing.study.sections import Step
 
 ROWS_AT_A_TIME = 500_000
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from heartline.common.errors import InputError
 from heartline.processing.columns import KEYS
 from heartline.processing.engine.shard import Shard, Table, quoted
-from heartline.processing.study.schema import Step
+from heartline.processing.study.sections import Step
 
 PATIENTS_IN_A_TRIAL = 2000
 FIXED = ("taken_at", "measurement")  # the columns of a reading that a step may not change

@@ -5,7 +5,7 @@ from heartline.processing.features.index import horizon_end
 from heartline.processing.records.ingest import Records
 from heartline.processing.records.stays import belongs_to_stay
 from heartline.processing.study import Study
-from heartline.processing.study.schema import Outcome
+from heartline.processing.study.sections import Outcome
 
 # The `confirm_within_days` by which `quality.json` counts confirmed diagnoses, if the study sets none.
 USUAL_CONFIRMATION_DAYS = 365

@@ -34,10 +34,10 @@ from heartline.processing.records.reasons import (
 )
 from heartline.processing.study import Study
 from heartline.processing.study.files import default_study
-from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Concept
+from heartline.processing.study.sections import ANY_SYSTEM, OUTCOME, Concept
 
 # Discarded outcomes and undated deaths matter from this share of the recorded ones, and this number.
-MANY_DISCARDED, FEWEST_DISCARDED = 0.1, 5
+MANY_IN_DOUBT, FEWEST_IN_DOUBT = 0.1, 5
 NOTABLE_CHANGE = 0.1  # in the outcome's rate, by inferring who left
 MANY_UNUSED = 0.1  # of an input's values
 
@@ -82,12 +82,15 @@ def on_training(
     yield from _on_undated_deaths(counts, study)
 
 
+def _are_many(in_doubt: int, recorded: int) -> bool:
+    return in_doubt >= max(FEWEST_IN_DOUBT, MANY_IN_DOUBT * recorded)
+
+
 def _on_follow_up(counts: Counts, follow_up: FollowUp, study: Study) -> Iterator[Finding]:
     if discarded := counts["outcomes", "discarded"]:
         recorded = counts["outcomes", "recorded"]
         finding = found(rules.OUTCOMES_DISCARDED, discarded=discarded, recorded=recorded)
-        is_grave = discarded >= max(FEWEST_DISCARDED, MANY_DISCARDED * recorded)
-        yield finding if is_grave else at_level(finding, rules.NOTE)
+        yield finding if _are_many(discarded, recorded) else at_level(finding, rules.NOTE)
     if follow_up.without_routine_care:
         yield found(rules.NO_ROUTINE_CARE, patients=follow_up.without_routine_care)
     if follow_up.implausible_leaving:
@@ -102,7 +105,7 @@ def _on_follow_up(counts: Counts, follow_up: FollowUp, study: Study) -> Iterator
 def _on_undated_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
     if undated := sum(count for (_, what), count in counts.under("noted").items() if what == UNDATED_DEATH):
         finding = found(rules.DEATHS_UNDATED, undated=undated)
-        if undated < max(FEWEST_DISCARDED, MANY_DISCARDED * counts.total("deaths")):
+        if not _are_many(undated, counts.total("deaths")):
             yield at_level(finding, rules.NOTE)
         else:
             yield finding if "death" in study.outcome.events else at_level(finding, rules.CAUTION)

@@ -29,7 +29,8 @@ from heartline.processing.records import icd
 from heartline.processing.records.icd import ICD, ICD9, ICD10
 from heartline.processing.records.wording import matches_only_a_denial
 from heartline.processing.study.index_kinds import INDEX
-from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, CodedFinding, Concept, Condition, Study
+from heartline.processing.study.schema import Study
+from heartline.processing.study.sections import ANY_SYSTEM, OUTCOME, CodedFinding, Concept, Condition
 
 ROUNDED = "code was rounded by a spreadsheet"
 ENDS = "+ends "  # a prefix of a condition's name, for the codes that end it

@@ -14,7 +14,7 @@ from heartline.processing.records.reasons import ABSURD, STRAY, count_marked, un
 from heartline.processing.records.stays import make_stays
 from heartline.processing.records.unit_changes import Span, without_rescaled
 from heartline.processing.study import Study
-from heartline.processing.study.schema import OUTCOME
+from heartline.processing.study.sections import OUTCOME
 
 
 @dataclass(frozen=True)

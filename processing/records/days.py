@@ -2,7 +2,7 @@
 
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.codings import DOMAINS
-from heartline.processing.study.schema import OUTCOME
+from heartline.processing.study.sections import OUTCOME
 
 ALL, MEASUREMENT, ADMISSION = "all", "measurement", "admission"
 DEATH = "death"  # counted beside the kinds of record, though it comes from the table of patients

@@ -33,7 +33,7 @@ from heartline.processing.records.icd import with_revision
 from heartline.processing.records.profile import Profile
 from heartline.processing.records.stays import nights_for_a_stay
 from heartline.processing.study import Study
-from heartline.processing.study.schema import ANY_SYSTEM, OUTCOME, Measurement
+from heartline.processing.study.sections import ANY_SYSTEM, OUTCOME, Measurement
 
 UNUSUAL_UNIT = "value not used: its unit is not the code's usual one"
 STAY_TYPE = 0  # the `type_id` of a whole stay, which no event has

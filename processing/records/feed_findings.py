@@ -28,7 +28,7 @@ from heartline.processing.records.shares import FEWEST_EXPECTED as FEWEST_EXPECT
 from heartline.processing.records.shares import VANISHED as VANISHED
 from heartline.processing.records.shares import Shares
 from heartline.processing.study import Study
-from heartline.processing.study.schema import OUTCOME
+from heartline.processing.study.sections import OUTCOME
 
 _NEARLY_AS_MUCH = 0.75
 _LONGEST_CLOSURE_DAYS = 28  # a shorter gap in all the records at once is taken for a holiday

@@ -30,7 +30,7 @@ from heartline.processing.records.event_types import EventTypes
 from heartline.processing.records.holes import Hole
 from heartline.processing.records.unit_changes import UnitChanges
 from heartline.processing.study import Study
-from heartline.processing.study.schema import OUTCOME
+from heartline.processing.study.sections import OUTCOME
 
 KINDS = (ALL, *DOMAINS, ADMISSION, OUTCOME, DEATH)  # a kind comes after those that it is a part of
 LONGEST_DELAY_DAYS = 540  # the longest that records take to arrive. A longer decline is a real one

@@ -12,7 +12,7 @@ from heartline.processing.records.codes import Matcher
 from heartline.processing.records.reasons import NO_CODE, NO_CODE_LIKE_OUTCOME
 from heartline.processing.records.wording import said_of_the_patient
 from heartline.processing.study import Study
-from heartline.processing.study.schema import OUTCOME
+from heartline.processing.study.sections import OUTCOME
 
 _SAME_WORDS = {"cardiac": "heart", "ventricular": "heart", "renal": "kidney", "hepatic": "liver"}
 _SAME_WORDS |= dict.fromkeys(("hf", "chf", "ccf", "hfref", "hfpef", "hfmref"), "heart failure")

@@ -21,7 +21,7 @@ from heartline.processing.records.arrivals import KIND, YEAR, Feed
 from heartline.processing.records.change_points import LEAST_EVIDENCE, STOPPED
 from heartline.processing.records.days import ADMISSION, ALL, DEATH
 from heartline.processing.study import Study
-from heartline.processing.study.schema import OUTCOME
+from heartline.processing.study.sections import OUTCOME
 
 _MOST_PATIENTS = 20_000  # a larger export is sampled by its patients' hashes, and so alike on any number of shards
 _SHORTEST_STRETCH = 0.02  # of the patients. A household or a day's newcomers may well all lack something

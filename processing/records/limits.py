@@ -25,7 +25,7 @@ from heartline.processing.records.reasons import (
     is_fault,
 )
 from heartline.processing.study import Study
-from heartline.processing.study.schema import OUTCOME
+from heartline.processing.study.sections import OUTCOME
 
 _HIDES_AN_OUTCOME = (NO_DATE, UNREADABLE_DATE, NO_PATIENT, TORN, MALFORMED, ROUNDED)
 _MISWRITTEN = (*_HIDES_AN_OUTCOME, UNKNOWN_PATIENT, "unknown unit")

@@ -5,7 +5,7 @@ from heartline.processing.records.event_types import EventTypes, input_name
 from heartline.processing.records.free_text import outcome_phrases, reads_like
 from heartline.processing.records.naming import is_standard, shared
 from heartline.processing.study import Study
-from heartline.processing.study.schema import OUTCOME
+from heartline.processing.study.sections import OUTCOME
 
 LIKE_THE_OUTCOME = "like the outcome"  # they are counted under this, where their descriptions are left behind
 _RARE = "local codes that too few patients have to be named"

@@ -10,7 +10,7 @@ import numpy as np
 from heartline.processing.records.arrivals import EVERYTHING, YEAR, Arrivals, Feed
 from heartline.processing.records.days import DEATH
 from heartline.processing.records.profile import Profile
-from heartline.processing.study.schema import OUTCOME
+from heartline.processing.study.sections import OUTCOME
 
 # A feed has vanished if at least so many patients were expected to have it, and under this share of them do.
 FEWEST_EXPECTED, VANISHED = 20, 0.05

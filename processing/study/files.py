@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from heartline.common.errors import InputError
 from heartline.processing.study.checking import checked_study
 from heartline.processing.study.keys import default_study_text
-from heartline.processing.study.schema import EVENTS, Concept, Measurement, Step, Study
+from heartline.processing.study.schema import Study
+from heartline.processing.study.sections import EVENTS, Concept, Measurement, Step
 from heartline.processing.study.user_function import UserFunction
 
 # The keys that describe one export and not the question, and that a user may therefore change for a trained model.

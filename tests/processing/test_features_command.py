@@ -43,6 +43,13 @@ def test_the_command_imports_only_what_it_uses(tmp_path, sample):
     assert not imported & {"pandas", "sagemaker", "boto3", "sklearn", "pyspark", "sqlalchemy", "rich"}
 
 
+def test_launching_a_run_imports_no_library_of_the_models():
+    program = "import sys, heartline.pipeline.cli, heartline.pipeline.api.launching; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "duckdb" in imported
+    assert not set(imported) & {"xgboost", "sklearn", "scipy", "matplotlib", "sagemaker", "boto3"}
+
+
 @pytest.mark.parametrize(
     ("options", "env", "message"),
     [

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from heartline.processing.study.schema import About
+from heartline.processing.study.sections import About
 from heartline.training.evaluation.same_flags import at_same_flags
 from heartline.training.evaluation.subgroups import subgroups
 from heartline.training.report import verdict

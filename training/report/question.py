@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from heartline.common.text import listed
 from heartline.processing.study import Study, load_study
-from heartline.processing.study.schema import ANY_SYSTEM, Concept, Measurement, Outcome
+from heartline.processing.study.sections import ANY_SYSTEM, Concept, Measurement, Outcome
 from heartline.processing.study.table import TableSettings
 
 MOST_LISTED, MOST_CODES = 40, 20
