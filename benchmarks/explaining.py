@@ -1,4 +1,4 @@
-"""The costs of scoring everyone, of then explaining one patient, and of explaining them with a model just opened.
+"""The costs of scoring everyone, of then explaining one patient, and of explaining one with no earlier build to use.
 
     python benchmarks/explaining.py MODEL DATA OUT.json
 
@@ -17,6 +17,7 @@ from typing import Any
 from processes import Cost
 
 import heartline
+from heartline.training.scoring import last_build
 
 
 def main(file: str, data: str, out: str) -> None:
@@ -31,8 +32,10 @@ def main(file: str, data: str, out: str) -> None:
 
     model = heartline.load_model(file)
     highest = timed(lambda: model.score(data, quiet=True)).iloc[0]
-    for each in (model, heartline.load_model(file)):
-        if timed(partial(each.explain, data, highest.patient_id)).risk != highest.risk:
+    for has_build in (True, False):
+        if not has_build:
+            last_build._last = None
+        if timed(partial(heartline.load_model(file).explain, data, highest.patient_id)).risk != highest.risk:
             sys.exit("The explanation's risk is not the list's.")
     Path(out).write_text(json.dumps(costs), encoding="utf-8")
 

@@ -86,7 +86,7 @@ class Explanation:
 
 def explain_patient(model: RiskModel, data: Data, study: Study, patient_id: str, as_of: date | None) -> Explanation:
     with local_folder(data, study) as records:
-        earlier = last_build.recall(model, last_build.asked_for(records, study, as_of))
+        earlier = last_build.recall(last_build.asked_for(model, records, study, as_of))
         scoring, rows = earlier or rows_to_score(model, records, study, as_of)
     positions = np.flatnonzero(rows.table["patient_id"] == patient_id)
     if not len(positions):

@@ -38,7 +38,7 @@ class Scoring:
 
 def rows_to_score(model: RiskModel, data: Path, study: Study, as_of: date | None = None) -> tuple[ScoringRows, Rows]:
     """Build the model's inputs from `data`. Gives all that the build found, and its rows as a model takes them."""
-    asked = last_build.asked_for(data, study, as_of)
+    asked = last_build.asked_for(model, data, study, as_of)
     built = scoring_rows(
         data,
         study,
@@ -51,7 +51,7 @@ def rows_to_score(model: RiskModel, data: Path, study: Study, as_of: date | None
     rows = Rows(built.rows, CodeInputs(built.codes))
     findings = settled([*built.findings, *on_inputs(model, built, rows)], study.accept)
     built = replace(built, findings=findings)
-    last_build.remember(model, asked, built, rows)
+    last_build.remember(asked, built, rows)
     return built, rows
 
 
