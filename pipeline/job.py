@@ -12,6 +12,7 @@ import sys
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
+from typing import NamedTuple
 
 from heartline.common import rules
 from heartline.common.errors import HeartlineError, InputError
@@ -142,38 +143,50 @@ def _process(data: Path | str, root: Path, engine: str) -> None:
     quality = process(data, results, study, sample=sample, engine=engine)
     for entry in quality["flow"]:
         print(f"{entry['patients']:>9,}  {entry['step']}")
-    if os.environ.get("HEARTLINE_DATA_FINGERPRINT") == UNSET:  # a schedule has started it, with no launcher
+    is_scheduled = os.environ.get("HEARTLINE_DATA_FINGERPRINT") == UNSET  # a launcher would have worked that out
+    if is_scheduled:
         if alarms := alarms_among(findings_in(quality)):
             raise InputError(
                 f"Nothing was trained, since the records raise an alarm: {listed(each.id for each in alarms)}. "
                 "'heartline features' explains it. Mend the export, or accept the alarm in the study."
             )
         (results / _FINGERPRINT).write_text(fingerprint(Path(data), study))
-    _add_approved(folder, data, study, engine)
+    if approved := _find_approved(folder):
+        _add_approved(approved, data, study, results, engine)
+    elif is_scheduled and "HEARTLINE_MODEL_VERSION" not in os.environ:  # no Choose step has looked for one either
+        from heartline.training.approved import note_no_comparison
+
+        note_no_comparison(results, found(rules.APPROVED_NOT_SOUGHT))
 
 
-def _add_approved(folder: Path, data: Path | str, study: Study, engine: str) -> None:
-    """Build the rows of the question's approved model too. A launcher brings that model, or else the Choose step."""
-    brought, file = folder / "study" / APPROVED_FOLDER, folder / "approved" / "model.tar.gz"
-    version = os.environ.get("HEARTLINE_MODEL_VERSION", UNSET)
-    if brought.exists():
-        version, file = (brought / APPROVED_VERSION).read_text(), brought / "model.tar.gz"
-    is_unknown = "HEARTLINE_MODEL_VERSION" not in os.environ and (folder / "results" / _FINGERPRINT).exists()
-    if version == UNSET and not is_unknown:
-        return
+class _Approved(NamedTuple):
+    version: int
+    folder: Path
+    sha256: str | None = None  # that its file must have, unless a launcher has checked it
+
+
+def _find_approved(folder: Path) -> _Approved | None:
+    """The question's approved model, which a launcher puts beside the study, or else the Choose step names."""
+    if (brought := folder / "study" / APPROVED_FOLDER).exists():
+        return _Approved(int((brought / APPROVED_VERSION).read_text()), brought)
+    if (version := os.environ.get("HEARTLINE_MODEL_VERSION", UNSET)) != UNSET:
+        return _Approved(int(version), folder / "approved", os.environ["HEARTLINE_MODEL_SHA256"])
+    return None
+
+
+def _add_approved(approved: _Approved, data: Path | str, study: Study, results: Path, engine: str) -> None:
+    """Build that model's rows too, or say why they cannot be built."""
     from heartline.training.approved import build_approved, note_no_comparison
 
-    if version == UNSET:  # neither a launcher nor a Choose step has looked
-        return note_no_comparison(folder / "results", found(rules.APPROVED_NOT_SOUGHT))
+    file, failure, own_data = (approved.folder / name for name in ("model.tar.gz", APPROVED_FAILURE, APPROVED_DATA))
     try:
-        if (brought / APPROVED_FAILURE).exists():
-            raise InputError((brought / APPROVED_FAILURE).read_text(encoding="utf-8"))
-        if not brought.exists() and file_digest(file) != os.environ["HEARTLINE_MODEL_SHA256"]:
-            raise changed_model(version)
-        records = brought / APPROVED_DATA if (brought / APPROVED_DATA).exists() else data
-        build_approved(file, int(version), records, study, folder / "results", engine)
+        if failure.exists():
+            raise InputError(failure.read_text(encoding="utf-8"))
+        if approved.sha256 is not None and file_digest(file) != approved.sha256:
+            raise changed_model(approved.version)
+        build_approved(file, approved.version, own_data if own_data.exists() else data, study, results, engine)
     except (InputError, ChangedModelError) as error:  # a fault of the old model's must not stop the new one's training
-        note_no_comparison(folder / "results", found(rules.NOT_COMPARED, version=int(version), reason=str(error)))
+        note_no_comparison(results, found(rules.NOT_COMPARED, version=approved.version, reason=str(error)))
 
 
 def _report(failure: HeartlineError, job: str, root: Path) -> int:

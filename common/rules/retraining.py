@@ -9,6 +9,12 @@ NO_LATER_ROWS = decision(
     "{is_undated:if}These rows have no dates.",
     when="No row is dated after the end of the approved model's data, so the two were not compared on later rows.",
 )
+TABLE_END_INFERRED = decision(
+    "table-end-inferred",
+    "To compare it with the approved model, the table's outcomes were taken to be known until {day}.",
+    when="A table is compared with the approved model. It has no date of export, so the day on which its latest "
+    "follow-up ended stands for that.",
+)
 TOO_EARLY_TO_COMPARE = rule(
     "too-early-to-compare",
     CAUTION,

@@ -126,6 +126,8 @@ def test_a_table_is_compared_on_as_much_of_the_horizon_as_has_passed(project):
     )
     project.run("table.csv", "--out", "retrained", status=None)
     against = evaluation(project.folder / "retrained")["against_approved"]
+    findings = {each["id"]: each["data"] for each in evaluation(project.folder / "retrained")["findings"]}
+    assert findings["table-end-inferred"] == {"day": "2023-12-31"}
     assert 100 < against["days_so_far"] < 300 and against["first_index_date"] >= "2023-01-01"
     rows, days = pd.read_parquet(project.folder / "retrained/features.parquet"), against["days_so_far"]
     passed = (pd.Timestamp("2023-12-31") - pd.to_datetime(rows.index_date)).dt.days
@@ -174,8 +176,8 @@ def test_a_study_that_changes_the_question_or_the_rows_gets_no_lead_in_silence(k
     else:
         rows = read_features(features)
         folds = list(folds_of(rows, new))
-        fitted = (HazardEstimator(new).fit(fold.learn).parts["blend"] for fold in folds)
-        compared, [caution] = against_approved(features, rows, folds, fitted, new)
+        fitted = [HazardEstimator(new).fit(fold.learn).parts["blend"] for fold in folds]
+        compared, [caution, *_] = against_approved(features, rows, folds, fitted, new)
         words = caution.message
     assert re.search(finding, words) and (compared["verdict"] == "same" if "population" in keys else compared is None)
 

@@ -4,7 +4,7 @@ Neither has seen those rows: the challenger's risks are from the folds that left
 intervals from a paired bootstrap, in which both are measured on each resample, so the chance that they share cancels.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ _PLACE = "place"  # of the same row in the approved model's table
 
 
 def against_approved(
-    features: Path, rows: Rows, folds: Sequence[Fold], fitted: Iterable[HazardModel], study: Study
+    features: Path, rows: Rows, folds: Sequence[Fold], fitted: Sequence[HazardModel], study: Study
 ) -> tuple[dict[str, Any] | None, list[Finding]]:
     """evaluation.json's `against_approved`, and its findings. `fitted` has each fold's model."""
     approved = read_approved(features)
@@ -55,7 +55,7 @@ def _compared(
     approved: Approved,
     rows: Rows,
     folds: Sequence[Fold],
-    fitted: Iterable[HazardModel],
+    fitted: Sequence[HazardModel],
     study: Study,
     data_end: str | None,
 ) -> tuple[dict[str, Any] | None, list[Finding]]:
@@ -66,6 +66,10 @@ def _compared(
     findings = list(_on_the_rows(approved, len(ours) - len(shared), len(theirs) - len(shared)))
     if shared.empty:
         return None, findings
+    if not data_end and "days" in shared:
+        # A table does not say when it was exported, but it was not before its latest follow-up ended.
+        data_end = str((days_of(shared["index_date"]) + shared["days"].to_numpy("timedelta64[D]")).max())
+        findings.append(found(rules.TABLE_END_INFERRED, day=data_end))
     paired, days = _labelled_so_far(shared[is_tested[shared.index]], approved, study, data_end)
     if not is_measurable(paired, MIN_PATIENTS_PER_CLASS):
         too_early = found(
@@ -135,10 +139,8 @@ def _labelled_so_far(
     """The rows that have a label, and the days that it is for, if those are fewer than the horizon's."""
     days = None
     has_times = "days" in table and len(approved.model.record.predictor.outcome.levels) > 1
-    if has_times and table["label"].isna().any():
-        # A table does not say when it was exported, but it was not before its latest follow-up ended.
-        end = data_end or (days_of(table["index_date"]) + table["days"].to_numpy("timedelta64[D]")).max()
-        last = last_known_day(end, study)
+    if data_end and has_times and table["label"].isna().any():
+        last = last_known_day(data_end, study)
         # The labels and weights are made afresh, since the table's own are for all the years together.
         whole = int(study.days_in_horizon)
         days, _ = horizon_so_far(labelled_at(table, whole, last), last, study, MIN_PATIENTS_PER_CLASS)
