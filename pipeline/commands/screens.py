@@ -31,6 +31,8 @@ def print_summary(run: RunRecord) -> None:
     if cohort := run.cohort:
         cases = cohort.get("outcome_patients", cohort["positive_patients"])  # release 0.1 stored only the latter
         print(f"\n{cohort['patients']:,} patients, {cases:,} of whom have the outcome, in {cohort['rows']:,} rows.")
+    if tested := run.tested:
+        print(f"{tested['patients']:,} of them were tested, in {tested['rows']:,} rows whose outcome is known.")
     if run.metrics:
         print(f"{scope_in_words({'scope': run.evaluated_on or 'test'}).capitalize()}, with 95% intervals:")
         for name, (label, form) in _METRICS.items():

@@ -83,6 +83,7 @@ class RunRecord(VersionedRecord):
     steps: list[StepRecord] = []
     cohort: dict[str, Any] = {}
     scoring: dict[str, Any] = {}
+    tested: dict[str, Any] = {}  # evaluation.json's `evaluated`: the part of the cohort that the metrics are of
     evaluated_on: str | None = None
     baseline: str = "age and sex alone"  # what the model had to beat, in words
     metrics: dict[str, float | None] = {}
@@ -140,7 +141,7 @@ class RunRecord(VersionedRecord):
         self.metrics, self.refusals = headline_metrics(evaluation), evaluation["gate"]["refusals"]
         self.evaluated_on, self.baseline = evaluation.get("scope"), baseline_of(evaluation)
         self.intervals = {name: metric.get("interval") for name, metric in evaluation[_METRICS].items()}
-        self.comparators = evaluation.get("comparators", [])
+        self.tested, self.comparators = evaluation.get("evaluated", {}), evaluation.get("comparators", [])
         self.against_approved = evaluation.get("against_approved")
 
     def note_failure(self, error: HeartlineError) -> None:
