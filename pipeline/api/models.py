@@ -165,6 +165,8 @@ class Model:
         as_of: Day = None,
         study: StudyKeys = None,
         data_end: Day = None,
+        accept: Ids = (),
+        table_row: int | None = None,
     ) -> Explanation:
         """One patient's risk, as `score` gives it, with every reason and its size.
 
@@ -174,6 +176,9 @@ class Model:
             as_of: The scoring date. By default it is the records' last real day.
             study: How to read these records, and the model's Python steps if it has any.
             data_end: The last day that the records cover. By default it is found from them.
+            accept: The ids of alarms that you have looked into.
+            table_row: Which of the patient's rows in a table, by its `table_row` in the scores. By default it is their
+                latest, and without dates it is needed if they have several.
 
         >>> model = heartline.load_model(1)
         >>> highest = model.score(records, quiet=True).iloc[0]
@@ -182,8 +187,8 @@ class Model:
         True
         """
         self._refuse_rejected()
-        applied = study_of(self.risk_model, study, data_end)
-        return explain_patient(self.risk_model, data, applied, str(patient_id), as_day(as_of))
+        applied = study_of(self.risk_model, study, data_end, accept)
+        return explain_patient(self.risk_model, data, applied, str(patient_id), as_day(as_of), table_row)
 
     def features(self, data: Data, *, study: StudyKeys = None, data_end: Day = None) -> pd.DataFrame:
         """The feature table of other records, with a column for each of this model's inputs.

@@ -153,7 +153,7 @@ def _summarise(scores: "Scores", threshold: float, table: str | None) -> None:
         span = " in the days that are left" if "days_left" in scores else ""
         print(f"  {report['flagged']:,} are flagged, at a risk of {threshold:.2%} or more{span}")
         if "newly_flagged" in scores:
-            print(f"  {scores['newly_flagged'].sum():,} of them were not flagged on the previous list")
+            print(f"  {scores['newly_flagged'].sum():,} of them are newly flagged")
         if ages is not None and ages.notna().any():
             print(f"  Days since their latest reading: {ages.median():.0f} at the median, and {ages.max()} at most")
     print(f"Did not score {report['unscored']:,}: {unscored}")

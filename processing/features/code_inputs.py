@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from heartline.common.threads import in_turn
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.features.summaries import Columns, summarise
+from heartline.processing.features.summaries import summarise
 from heartline.processing.features.vocabulary import Term
-from heartline.processing.readers.arrays import to_numpy
+from heartline.processing.readers.arrays import Arrays, as_numpy, whole_patients
 from heartline.processing.records.known_times import KNOWN_TO_INPUTS
 
 EVENTS_AT_A_TIME, ROWS_AT_A_TIME = 50_000, 4096
@@ -57,28 +57,11 @@ def code_inputs(
         types=types,
         terms=terms,
     )
-    batches = _batches(_as_numpy(asked), _whole_patients(known))
+    batches = _batches(as_numpy(asked), whole_patients(known))
     return in_turn((partial(summarise, *batch, windows_days) for batch in batches), shard.threads)
 
 
-def _as_numpy(table: pa.Table) -> Columns:
-    return {name: to_numpy(table[name]) for name in table.column_names}
-
-
-def _whole_patients(parts: Iterator[pa.Table]) -> Iterator[Columns]:
-    """The same events, cut only between patients."""
-    waiting = next(parts)
-    for part in parts:
-        numbers = to_numpy(part["number"])
-        if cut := int(np.searchsorted(numbers, numbers[-1])):
-            yield _as_numpy(pa.concat_tables([waiting, part.slice(0, cut)]))
-            waiting = part.slice(cut)
-        else:
-            waiting = pa.concat_tables([waiting, part])
-    yield _as_numpy(waiting)
-
-
-def _batches(rows: Columns, parts: Iterable[Columns]) -> Iterator[tuple[Columns, Columns]]:
+def _batches(rows: Arrays, parts: Iterable[Arrays]) -> Iterator[tuple[Arrays, Arrays]]:
     """Some rows with their patients' events. A patient may have thousands of rows, so both are bounded."""
     for events in parts:
         own = _of_patients(rows, events["number"])
@@ -87,7 +70,7 @@ def _batches(rows: Columns, parts: Iterable[Columns]) -> Iterator[tuple[Columns,
             yield some, _of_patients(events, some["number"])
 
 
-def _of_patients(columns: Columns, numbers: np.ndarray) -> Columns:
+def _of_patients(columns: Arrays, numbers: np.ndarray) -> Arrays:
     """The part from the first of these patients to the last."""
     first, end = np.searchsorted(columns["number"], [numbers[0], numbers[-1] + 1]) if len(numbers) else (0, 0)
     return {name: values[first:end] for name, values in columns.items()}

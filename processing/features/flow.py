@@ -47,13 +47,17 @@ def describe_flow(counts: Counts, everyone: str, steps: list[str]) -> Flow:
     return flow
 
 
+class NoIndexDatesError(InputError):
+    """No patient of the records has an index date."""
+
+
 def check_some_rows(flow: Flow, first_day: object, data_end: object) -> None:
     if emptied := next((entry["step"] for entry in flow if entry["rows"] == 0), None):
         loss, step = _greatest_loss(flow, "patients")
         most = ""
         if step != emptied and 2 * loss > flow[0]["patients"]:
             most = f' Most patients, {loss:,} of {flow[0]["patients"]:,}, go at the rule "{step}".'
-        raise InputError(
+        raise (NoIndexDatesError if flow[1]["step"] == emptied else InputError)(
             f'The study leaves no rows: none passes the rule "{emptied}".{most} The data covers {first_day} to '
             f"{data_end}."
         )

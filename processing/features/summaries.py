@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from heartline.processing.readers.arrays import from_numpy
+from heartline.processing.readers.arrays import Arrays, from_numpy
 
 _DAY = 86_400_000_000  # microseconds
-Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ VALUE_SUMMARIES = {
 }
 
 
-def summarise(rows: Columns, events: Columns, windows_days: Sequence[float]) -> pa.Table:
+def summarise(rows: Arrays, events: Arrays, windows_days: Sequence[float]) -> pa.Table:
     """A line for each row and each code that its patient has had by its cutoff: `row`, `term` and the summaries."""
     # A series is one patient's events of one code. Each row is paired with each of its patient's series.
     opens = (np.diff(events["number"], prepend=-1) != 0) | (np.diff(events["term"], prepend=-1) != 0)
@@ -107,7 +106,7 @@ def _window_start(cutoff: np.ndarray, days: float) -> np.ndarray:
 
 
 def _value_summaries(
-    events: Columns, series_start: np.ndarray, begins: Columns, ends: np.ndarray
+    events: Arrays, series_start: np.ndarray, begins: Arrays, ends: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
     has_number = ~np.isnan(events["value"])
     before = np.append(0, np.cumsum(has_number))

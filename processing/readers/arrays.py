@@ -1,9 +1,11 @@
 """Converting between Arrow arrays, NumPy and lists without PyArrow's own conversions, which import pandas slowly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+
+Arrays = dict[str, np.ndarray]  # a table's columns
 
 
 def from_numpy(numbers: np.ndarray) -> pa.Array:
@@ -37,6 +39,23 @@ def to_numpy(numbers: pa.Array | pa.ChunkedArray) -> np.ndarray:
     if isinstance(numbers, pa.ChunkedArray):
         numbers = pa.concat_arrays(numbers.chunks or [pa.nulls(0, numbers.type)])
     return np.from_dlpack(numbers)
+
+
+def as_numpy(table: pa.Table) -> Arrays:
+    return {name: to_numpy(table[name]) for name in table.column_names}
+
+
+def whole_patients(parts: Iterator[pa.Table]) -> Iterator[Arrays]:
+    """The rows of `Shard.parts`, which are sorted by their patient's `number`, cut only where that changes."""
+    waiting = next(parts)
+    for part in parts:
+        numbers = to_numpy(part["number"])
+        if cut := int(np.searchsorted(numbers, numbers[-1])):
+            yield as_numpy(pa.concat_tables([waiting, part.slice(0, cut)]))
+            waiting = part.slice(cut)
+        else:
+            waiting = pa.concat_tables([waiting, part])
+    yield as_numpy(waiting)
 
 
 def decoded(cell: bytes | memoryview) -> str:

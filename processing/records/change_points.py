@@ -320,15 +320,14 @@ def _least_ratio(later: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(ratios), ratios, 0)
 
 
-def find_rescalings(log_values: np.ndarray, tally: Tally, least_evidence: float = LEAST_EVIDENCE) -> list[Rescaling]:
+def find_rescalings(log_values: np.ndarray, repeats: float, least_evidence: float = LEAST_EVIDENCE) -> list[Rescaling]:
     """Each day from which a test's values are some factor off those before, in their order, by binary segmentation.
 
     Args:
         log_values: For each day, the number of values, the sum of their log2, and the sum of its squares.
-        tally: The test's patients, whose repeated values are not independent.
+        repeats: How many values a patient has in a year. These are not independent.
         least_evidence: The log likelihood ratio that a change must reach.
     """
-    repeats = tally.daily.sum() / tally.patient_years if tally.patient_years else 1
 
     def between(first: int, end: int) -> list[Rescaling]:
         found = _clearest_rescaling(log_values[:, first:end], least_evidence * repeats)

@@ -87,13 +87,18 @@ class Cover:
         )
         return Covered(people, checked.events, checked.types, days, stays, limits)
 
-    def marked_events(self, shard: Shard, covered: Covered) -> Table:
-        """A view of all the checked events, with a `reason` for each that is not kept."""
-        return with_reason(shard, covered.events, covered.limits, self.reasons)
+    def events_in_time(self, shard: Shard, covered: Covered) -> Table:
+        """A view of the events within the dates covered, with whether each `is_absurd`."""
+        return shard.view(
+            f"""SELECT *, reason IS NOT NULL AS is_absurd FROM marked
+            WHERE reason IS NULL OR reason = {list(self.reasons).index(ABSURD)}""",
+            marked=with_reason(shard, covered.events, covered.limits, self.reasons),
+        )
 
     def events(self, shard: Shard, covered: Covered, rescaled: Sequence[Span] = ()) -> Covered:
         """Cut the events, with those whose unit has changed, and add each one's `known`."""
-        types, kept = covered.types, self._kept(shard, self.marked_events(shard, covered), covered.types)
+        types, marked = covered.types, with_reason(shard, covered.events, covered.limits, self.reasons)
+        kept = self._kept(shard, marked, types)
         if rescaled:
             kept = without_rescaled(shard, kept, types, covered.people.patients, rescaled)
         known = known_times.with_known_times(shard, kept, types, covered.stays, self.profile.migration_days)

@@ -19,9 +19,17 @@ from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
 from heartline.processing.readers.codings import DOMAINS, VISIT, Coding
 from heartline.processing.readers.source import Source
-from heartline.processing.records import absurd_values, arrivals, follow_up, holes, known_times, limits, midnights
-from heartline.processing.records.arrivals import DAYS_WATCHED, YEAR, Arrivals, Counted, Feed, Watched
-from heartline.processing.records.change_points import LOOK_BACK_DAYS
+from heartline.processing.records import (
+    absurd_values,
+    arrivals,
+    follow_up,
+    holes,
+    known_times,
+    limits,
+    midnights,
+    tallies,
+)
+from heartline.processing.records.arrivals import DAYS_WATCHED, RECENT_DAYS, YEAR, Arrivals, Feed, Watched
 from heartline.processing.records.conventions import Conventions, decide_conventions, find_evidence
 from heartline.processing.records.coverage import (
     DATED_AHEAD,
@@ -185,7 +193,7 @@ def _watched(
     # Training does not know yet which inputs the model will use, so it counts them all. It needs only their last year,
     # with the time before to compare that with: the profile's shares show what had changed earlier.
     names = list(scoring.watched) if scoring else arrivals.common_inputs(types)
-    watched = Watched(names, DAYS_WATCHED if scoring else YEAR + LOOK_BACK_DAYS)
+    watched = Watched(names, DAYS_WATCHED if scoring else RECENT_DAYS)
     sites = sorted(site for site, count in patients.items() if site and count >= MIN_PATIENTS)
     if len(patients) < 2 or not sites:
         return watched
@@ -283,11 +291,11 @@ def _sample_patients(shard: Shard, state: Checked, who: Who, everyone: int, day:
 
 def _count_feeds(
     shard: Shard, state: Covered, cover: Cover, who: Who, watched: Watched, last_day: date, periods_are_real: bool
-) -> dict[Feed, Counted]:
+) -> tallies.Tallies:
     people = replace(state.people, patients=who(shard, state.people.patients))
-    events = cover.marked_events(shard, state)
-    kinds = arrivals.count_kinds(shard, people, state.days, last_day, periods_are_real)
-    return kinds | arrivals.count_inputs(shard, events, state.types, people.patients, watched, last_day)
+    events = cover.events_in_time(shard, state)
+    kinds = tallies.count_kinds(shard, people, state.days, last_day, periods_are_real)
+    return kinds | tallies.count_inputs(shard, events, state.types, people.patients, watched, last_day)
 
 
 def _end_on_records(covered: Shards[Covered], end: date) -> bool:

@@ -9,7 +9,7 @@ from heartline.common import rules
 from heartline.common.errors import InputError
 from heartline.common.text import listed
 from heartline.processing.engine.counts import EXAMPLES, Counts, Key
-from heartline.processing.readers.extract import MALFORMED, TORN
+from heartline.processing.readers.extract import MALFORMED, TORN, UNDATED
 from heartline.processing.readers.fhir_resources import CLAIMS
 from heartline.processing.readers.recognition import how_to_add
 from heartline.processing.readers.source import Source
@@ -22,6 +22,7 @@ from heartline.processing.records.reasons import (
     NO_PATIENT,
     UNKNOWN_PATIENT,
     UNREADABLE_DATE,
+    UNREADABLE_DEATH,
     is_fault,
 )
 from heartline.processing.study import Study
@@ -30,6 +31,7 @@ from heartline.processing.study.sections import OUTCOME
 _HIDES_AN_OUTCOME = (NO_DATE, UNREADABLE_DATE, NO_PATIENT, TORN, MALFORMED, ROUNDED)
 _MISWRITTEN = (*_HIDES_AN_OUTCOME, UNKNOWN_PATIENT, "unknown unit")
 _ADVICE = {
+    UNREADABLE_DEATH: f"Write a date, '{UNDATED}' for a death on an unknown day, and nothing for the living",
     UNREADABLE_DATE: "Write dates with a four-digit year, such as 2021-12-09",
     "unknown unit": "Correct the unit (in OMOP, `concept` must list it), or give it in the study's `factors`",
     "implausible value": "Check the unit, and the study's `plausible` range",
@@ -151,6 +153,9 @@ def _groups(source: Source, counts: Counts, study: Study) -> Iterable[tuple[str,
             yield words, keys, sum(checked.get(key, 0) for key in keys)
     outcomes = [key for key in (*reasons, *checked) if OUTCOME in (key[1] or "").split(",")]
     yield "records of the outcome", outcomes, sum(checked.get(key, 0) for key in outcomes)
+    # Such a patient is set aside whole. A few in a hundred patients can be most of the dead.
+    deaths = [key for key in reasons if key[2] == UNREADABLE_DEATH]
+    yield "deaths", deaths, counts.total("dead") + sum(reasons[key] for key in deaths)
     for name in study.measurements:
         total = sum(count for key, count in checked.items() if key[1] == name)
         yield f"{name} readings", [key for key in reasons if key[1] == name], total

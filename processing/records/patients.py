@@ -14,6 +14,7 @@ from heartline.processing.records.reasons import (
     UNDATED_DEATH,
     UNKNOWN_PATIENT,
     UNREADABLE_DATE,
+    UNREADABLE_DEATH,
     count_rows,
 )
 
@@ -110,7 +111,7 @@ def _typed_people(shard: Shard, people: Table, day_first: list[str]) -> Table:
                 WHEN patient IS NULL THEN '{NO_PATIENT}'
                 WHEN dated.birth IS NULL THEN 'no birth date'
                 WHEN NOT is_possible(born) THEN 'birth date cannot be read'
-                WHEN dated.death <> $undated AND died IS NULL THEN 'death date cannot be read'
+                WHEN dated.death <> $undated AND died IS NULL THEN '{UNREADABLE_DEATH}'
                 WHEN died < born THEN 'death before birth'
                 WHEN (dated.follow_start IS NOT NULL AND first_day IS NULL)
                     OR (dated.follow_end IS NOT NULL AND last_day IS NULL) THEN 'follow-up date cannot be read'
@@ -218,14 +219,16 @@ def _count(shard: Shard, rows: Table, usable: Table) -> None:
         f"SELECT source, fault, count(*), min(origin, {EXAMPLES}) FROM rows GROUP BY ALL", rows=rows
     ):
         count_rows(counts, source, None, fault, count, origins)
-    for source, people, count, origins, partial, marital in shard.run(
+    for source, people, count, origins, partial, marital, dead in shard.run(
         f"""SELECT source, count(*) FILTER (birth IS NOT NULL), count(*) FILTER ('sex' IN unclear),
             min(origin, {EXAMPLES}) FILTER ('sex' IN unclear),
-            count(*) FILTER (is_partial), count(*) FILTER ('marital' IN unclear)
+            count(*) FILTER (is_partial), count(*) FILTER ('marital' IN unclear),
+            count(*) FILTER (death IS NOT NULL OR undated_death)
         FROM usable GROUP BY ALL""",
         usable=usable,
     ):
         counts.add("people", source, count=people)
+        counts.add("dead", source, count=dead)
         counts.add("unclear sex", source, count=count, origins=origins or ())
         counts.add("noted", source, "partial date, completed", count=partial)
         counts.add("noted", source, "marital status not understood, left unknown", count=marital)

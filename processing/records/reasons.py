@@ -26,6 +26,7 @@ PATIENT_SET_ASIDE = "its patient was set aside"
 NO_VALUE = "no value"  # as of a test that was only ordered
 NO_DATE = "no date"
 UNREADABLE_DATE = "date cannot be read"
+UNREADABLE_DEATH = "death date cannot be read"
 STRAY = "stray date, long after all the rest"
 UNDATED_DEATH = "death with no date, taken to follow the last record"
 ABSURD = "value absurdly far from the others of its code"

@@ -16,7 +16,15 @@ from heartline.common import rules
 from heartline.common.findings import id_of
 from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.engine.shard import Shard, Table
-from heartline.processing.records.arrivals import DAYS_WATCHED, INPUTS_OF_TYPES, RECORDS, YEAR, Arrivals, Feed
+from heartline.processing.records.arrivals import (
+    DAYS_WATCHED,
+    INPUTS_OF_TYPES,
+    RECENT_DAYS,
+    RECORDS,
+    YEAR,
+    Arrivals,
+    Feed,
+)
 from heartline.processing.records.change_points import (
     LEAST_EVIDENCE,
     LEAST_FACTOR,
@@ -32,7 +40,7 @@ from heartline.processing.records.reasons import RESCALED, leave_out
 from heartline.processing.study import Study
 
 SURELY_A_UNIT = 8  # values that change by this factor have another unit, since no change in the patients does that
-_RECENT = slice(-YEAR - LOOK_BACK_DAYS, None)  # the days that training follows
+_RECENT = slice(-RECENT_DAYS, None)
 _FEWEST_VALUES = 20
 _APART = 3  # standard deviations between two sorts of values that hardly overlap
 _SAME_TIME_DAYS = 90
@@ -147,7 +155,7 @@ class _Search:
         if level and usual and abs(level.mean - usual.mean) >= _unlike_any_patients(usual):
             self._judge_level(whole, level.mean - usual.mean, values, found)
         for feed, kept in values.items():
-            has_ten = self._arrivals.patients_with_values(feed) >= MIN_PATIENTS
+            has_ten = self._arrivals.recent_patients_with_values(feed) >= MIN_PATIENTS
             if has_ten and (level := _level(kept[:, _RECENT])):
                 found.levels[feed] = level
         return found
@@ -164,7 +172,7 @@ class _Search:
 
         def changes(feed: Feed, own: np.ndarray) -> list[Rescaling]:
             least_evidence = LEAST_EVIDENCE + (math.log(len(self._sites)) if feed.site else 0)
-            return find_rescalings(own, self._arrivals.tally(feed), least_evidence)
+            return find_rescalings(own, self._arrivals.values_a_year(feed), least_evidence)
 
         of_all = changes(whole, values[whole])
         of_sites = {feed: found for feed, own in values.items() if feed.site and (found := changes(feed, own))}
@@ -255,7 +263,9 @@ class _Search:
         def is_apart(feed: Feed) -> bool:
             own, shift = self._trained_level(feed), min(abs(shifts[feed]), abs(shifts[feed] - common))
             # The mean of a few patients' values can lie far off by chance.
-            chance = math.sqrt(2 * LEAST_EVIDENCE / max(self._arrivals.patients_with_values(feed), 1)) * usual.spread
+            chance = (
+                math.sqrt(2 * LEAST_EVIDENCE / max(self._arrivals.recent_patients_with_values(feed), 1)) * usual.spread
+            )
             return shift >= max(chance, least_shift(own.spread) if own else _unlike_any_patients(usual))
 
         return {feed: shift for feed, shift in shifts.items() if is_apart(feed)}

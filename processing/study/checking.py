@@ -56,7 +56,8 @@ def _in_words(fault: Mapping[str, Any]) -> str:
         if fnmatchcase(key, pattern):
             return f"'{key}' must be {form}."
     message = fault["msg"].removeprefix("Value error, ")
-    message = message[0].lower() + message[1:]
+    if not message[:2].isupper():  # as in SMOTE or SQL
+        message = message[0].lower() + message[1:]
     return f"'{key}': {message}." if key else f"{message}."
 
 

@@ -116,7 +116,8 @@ class Study(Section):
         0.05,
         ge=0,
         le=1,
-        description="The build stops if a larger share of a table's, a measurement's or the outcome's rows is faulty.",
+        description="The build stops if a larger share is faulty among a table's rows, a measurement's, the outcome's "
+        "or the deaths.",
     )
     date_order: Literal["day-first", "month-first"] | None = Field(
         None,

@@ -8,6 +8,7 @@ import heartline
 from benchmarks.readmission import study_of
 from benchmarks.simulate import World, simulate
 from benchmarks.simulate_stays import hospital
+from heartline.common.errors import InputError
 from tests.features import hospital as small
 from tests.processing.records import write_synthea
 
@@ -72,3 +73,14 @@ def test_deaths_with_no_date_are_an_alarm_where_they_are_the_outcome(tmp_path, u
     study["index"] = {"at": "events", "codes": ["C50*"]}
     finding = built(write_synthea(records, tmp_path), study)[1]["deaths-undated"]
     assert (finding["level"], finding["data"]) == (level, {"undated": undated})
+
+
+@pytest.mark.parametrize("outcome", [{"event": "death"}, {"codes": ["C78*"]}])
+def test_unreadable_dates_of_death_are_weighed_against_the_deaths_and_not_all_the_patients(tmp_path, outcome):
+    records = small.hospital()
+    for number in range(100):
+        records.patient(str(number), died="unknown" if number < 3 else "2016-06-01" if number < 20 else "")
+        records.condition(str(number), "2015-01-01", "C50.9")
+    study = {"horizon_days": 730, "data_end": "2020-01-01", "outcome": outcome}
+    with pytest.raises(InputError, match=r"3 of 20 deaths .*patients.csv, lines .*'undated' for a death"):
+        built(write_synthea(records, tmp_path), study)

@@ -178,3 +178,26 @@ def test_a_unit_that_changes_is_the_same_alarm_in_training_as_in_scoring(clinic,
     in_training = findings_in(heartline.features(changed, quiet=True).attrs["quality"])
     assert in_training[0].level == "alarm"
     assert [in_training[0].id] == alarm_ids(model.score(changed, quiet=True)) == ["unit-changes:loinc/2160-0:2021-03"]
+
+
+@pytest.mark.parametrize("since", ["2015-06-10", "2018-03-10"])
+def test_training_finds_a_change_of_unit_however_old(clinic, since):
+    changed = clinic.rescaled("2160-0", since, 88.4)(clinic.tables)
+    findings = findings_in(heartline.features(changed, quiet=True).attrs["quality"])
+    assert [each.id for each in findings if each.level == "alarm"] == [f"unit-changes:loinc/2160-0:{since[:7]}"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("since", ["2015-06-10", "2020-03-10"])
+def test_a_model_that_accepted_a_change_of_unit_scores_its_own_records_as_it_learnt_them(clinic, since):
+    changed = clinic.rescaled("2160-0", since, 88.4)(clinic.tables)
+    study = {"accept": [f"unit-changes:loinc/2160-0:{since[:7]}"], "training": {"model": "linear"}}
+    scores = heartline.fit(heartline.features(changed, study=study, quiet=True)).score(changed, quiet=True)
+    assert not scores.alarms and "values-rescaled" not in [each.id for each in scores.findings]
+
+
+def test_an_explanation_has_the_lists_alarms_and_can_accept_them(clinic, model):
+    changed = clinic.rescaled("2160-0", "2021-03-10", 2.2)(clinic.tables)
+    scores = model.score(changed, quiet=True)
+    assert model.explain(changed, scores.patient_id[0]).alarms == scores.alarms != []
+    assert model.explain(changed, scores.patient_id[0], accept=alarm_ids(scores)).alarms == []

@@ -45,6 +45,16 @@ def test_a_run_registers_a_model_finds_the_leak_and_speaks_of_the_table(trained)
     )
 
 
+def test_an_explanation_is_of_the_row_that_was_meant_whatever_the_order_of_the_rows(trained):
+    model, table = trained[1], new_rows(12)
+    table.loc[[2, 5, 7], "mrn"] = patient = table.mrn[2]
+    for rows in (table, table[::-1]):
+        own = model.score(rows, quiet=True).query("patient_id == @patient")
+        assert [model.explain(rows, patient, table_row=each).risk for each in own.table_row] == own.risk.tolist()
+        with pytest.raises(InputError, match=f"are {', '.join(map(str, sorted(own.table_row)))}. Choose one"):
+            model.explain(rows, patient)
+
+
 def test_a_row_has_one_risk_in_a_file_alone_and_in_a_request(trained, tmp_path):
     (_, model, out), table = trained, new_rows()
     table.drop(columns="readmitted").to_csv(tmp_path / "new.csv", index=False)

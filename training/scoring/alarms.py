@@ -4,7 +4,7 @@ The build has followed the records over time already. Patients who are merely di
 alarm. That is drift, which gets a caution.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -53,20 +53,26 @@ def _changed_units(model: RiskModel, rows: Rows) -> Iterator[Finding]:
     for name in names:
         if name not in model.record.distributions or name not in table:
             continue
-        deciles, values = model.record.distributions[name][0].edges, numbers(table[name])
-        values = values[~np.isnan(values)]
-        if len(deciles) < 3 or deciles[0] <= 0 or len(values) < FEWEST_EXPECTED:
-            continue
-        low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
-        factor = middle / np.median(deciles)
-        if factor <= 0:
-            continue
-        times = max(factor, 1 / factor)
-        is_apart = low > deciles[-1] or high < deciles[0]
-        if (times >= LEAST_FACTOR and is_apart) or (times >= SURELY_A_UNIT and not deciles[0] < middle < deciles[-1]):
+        values = numbers(table[name])
+        factors = [_factor_apart(values[~np.isnan(values)], each.edges) for each in model.record.distributions[name]]
+        # The references are all the training rows and the latest, which differ if training accepted a change.
+        if (factor := factors[0]) and 1 not in factors:
             feed = code_of(name) if model.is_from_code(name) else name.removesuffix("_last")
             title = model.title(name, with_summary=False).removesuffix("_last")
             yield found(rules.UNIT_DIFFERS, feed, feed=feed, input=title, factor=float(f"{factor:.3g}"))
+
+
+def _factor_apart(values: np.ndarray, deciles: Sequence[float]) -> float | None:
+    """The factor by which the values lie apart from a reference. 1 if they do not, and None if that cannot be told."""
+    if len(deciles) < 3 or deciles[0] <= 0 or len(values) < FEWEST_EXPECTED:
+        return None
+    low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
+    factor = middle / np.median(deciles)
+    if factor <= 0:
+        return None
+    times, is_apart = max(factor, 1 / factor), low > deciles[-1] or high < deciles[0]
+    is_far = (times >= LEAST_FACTOR and is_apart) or (times >= SURELY_A_UNIT and not deciles[0] < middle < deciles[-1])
+    return float(factor) if is_far else 1
 
 
 def _emptied_columns(model: RiskModel, rows: Rows) -> Iterator[Finding]:

@@ -10,11 +10,16 @@ import pandas as pd
 
 from heartline.common.errors import InputError
 from heartline.processing.cells import plain_ids
+from heartline.processing.features.flow import NoIndexDatesError
 from heartline.processing.step import process
 from heartline.processing.study import Study
 from heartline.processing.table.profile import TableProfile
 from heartline.training.rows import days_of, read_features
 
+_NO_MATCH = (
+    "No score is of a patient and a day that the study has a row for. Check the ids and the dates, and that the "
+    "records go on after the scores."
+)
 _OCCASION = ["row", "index_date", "since"]  # a row of the study on one list. It gets one score
 
 
@@ -49,7 +54,10 @@ def match(scores: pd.DataFrame, data: Path, study: Study, work: Path) -> Matched
             "The scores have no column index_date. If it has another name there, give that in the study: "
             '[columns.scores] index_date = "its name".'
         )
-    table, quality = study_rows(data, study if is_own_index else _indexed_by(scores, study, has_labels, work), work)
+    try:
+        table, quality = study_rows(data, study if is_own_index else _indexed_by(scores, study, has_labels, work), work)
+    except NoIndexDatesError as error:  # its message is about an index file, which the user may not have given
+        raise (error if is_own_index else InputError(_NO_MATCH)) from None
     keys = ["patient", "index_date"] if has_dates and "index_date" in table else ["patient"]
     rows = _with_keys(table).assign(row=np.arange(len(table)))
     if study.table:
@@ -61,10 +69,7 @@ def match(scores: pd.DataFrame, data: Path, study: Study, work: Path) -> Matched
     if "days" in joined:  # a patient who had the outcome, died or left by a list's day was not at risk on it
         joined = joined[(joined["since"] == 0) | (joined["days"] > joined["since"])]
     if joined.empty:
-        raise InputError(
-            "No score is of a patient and a day that the study has a row for. Check the ids and the dates, and "
-            "that the records go on after the scores."
-        )
+        raise InputError(_NO_MATCH)
     lines = joined["line"].nunique()
     for when in ("issued", "time"):  # the latest of a day's scores counts
         joined = joined[joined[when].isna() | (joined[when] == _by_occasion(joined)[when].transform("max"))]
