@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-import heartline
 from heartline import InputError, evaluate
 from heartline.processing.engine.shard import open_shard
 from heartline.processing.features.index_file import read_index
@@ -104,5 +103,5 @@ def test_a_list_that_was_made_after_its_index_dates_is_judged_by_the_days_that_r
 
 def test_scores_of_unknown_patients_get_a_message_about_their_ids(clinic):
     scores = pd.DataFrame({"patient_id": ["nobody"], "index_date": "2016-12-31", "risk": 0.1})
-    with pytest.raises(heartline.InputError, match=r"No score is of a patient .* Check the ids"):
-        heartline.evaluate(scores, clinic.tables, quiet=True)
+    with pytest.raises(InputError, match=r"No score is of a patient .* Check the ids"):
+        evaluate(scores, clinic.tables, quiet=True)
