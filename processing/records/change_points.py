@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heartline.common.small_counts import MIN_PATIENTS
 from heartline.processing.records.arrivals import YEAR, Tally
 
 LOOK_BACK_DAYS = 2 * YEAR
@@ -330,7 +331,7 @@ def find_rescalings(log_values: np.ndarray, repeats: float, least_evidence: floa
     """
 
     def between(first: int, end: int) -> list[Rescaling]:
-        found = _clearest_rescaling(log_values[:, first:end], least_evidence * repeats)
+        found = _clearest_rescaling(log_values[:, first:end], repeats, least_evidence)
         if not found:
             return []
         start = first + found.start
@@ -347,12 +348,13 @@ def least_shift(spread: float) -> float:
     return min(max(np.log2(LEAST_FACTOR), spread), max(np.log2(LEAST_STEADY_FACTOR), 1.5 * spread))
 
 
-def _clearest_rescaling(log_values: np.ndarray, least_evidence: float) -> Rescaling | None:
+def _clearest_rescaling(log_values: np.ndarray, repeats: float, least_evidence: float) -> Rescaling | None:
     """The day from which the values differ most surely from those of the two years before, by a two-sample z test."""
     sums = np.array([_cumulative(each) for each in log_values])
     starts = np.flatnonzero(log_values[0])
     before, after = sums[:, starts] - sums[:, np.maximum(starts - LOOK_BACK_DAYS, 0)], sums[:, -1:] - sums[:, starts]
-    has_enough = (before[0] >= 2 * _FEWEST_VALUES) & (after[0] >= _FEWEST_VALUES)
+    # The usual values must be worth ten patients' years. Those of a few patients are their own, however many.
+    has_enough = (before[0] >= max(2 * _FEWEST_VALUES, MIN_PATIENTS * repeats)) & (after[0] >= _FEWEST_VALUES)
     if not has_enough.any():
         return None
     starts, before, after = starts[has_enough], before[:, has_enough], after[:, has_enough]
@@ -363,7 +365,7 @@ def _clearest_rescaling(log_values: np.ndarray, least_evidence: float) -> Rescal
     evidence = shift**2 / variance / (1 / before[0] + 1 / after[0]) / 2
     best = int(evidence.argmax())
     spread = np.sqrt(max(squares[0][best], 0) / before[0, best])
-    if abs(shift[best]) < least_shift(spread) or evidence[best] < least_evidence:
+    if abs(shift[best]) < least_shift(spread) or evidence[best] < least_evidence * repeats:
         return None
     # A few days' patients, as at a screening, can differ from the usual ones by a small factor.
     if abs(shift[best]) < np.log2(LEAST_FACTOR) and np.count_nonzero(log_values[0, starts[best] :]) < _FEWEST_DAYS:

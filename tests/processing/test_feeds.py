@@ -10,7 +10,7 @@ import pytest
 from heartline.processing.features.vocabulary import choose_windows
 from heartline.processing.records import absurd_values
 from heartline.processing.records.arrivals import DAYS_WATCHED, Tally
-from heartline.processing.records.change_points import find_shortfalls
+from heartline.processing.records.change_points import find_rescalings, find_shortfalls
 from heartline.processing.records.feeds import last_whole_day
 from heartline.processing.step import scoring_rows
 from tests.features.hospital import Hospital
@@ -189,3 +189,10 @@ def test_absurd_values_are_set_aside_and_counted(build):
 def test_windows_suit_the_history(days, windows):
     lengths = (0.1, 1, 4, 30, 180, 540, float("inf"))
     assert choose_windows({length: 100 if days <= length else 20 for length in lengths}) == windows
+
+
+@pytest.mark.parametrize(("values_each", "changes"), [(1, [(40, 2.0)]), (10, [])])
+def test_the_many_values_of_a_few_patients_show_no_change_of_unit(values_each, changes):
+    sizes = np.repeat([5.0, 6.0], 40) + np.tile([-0.1, 0.1], 40)
+    found = find_rescalings(np.array([np.ones(80), sizes, sizes**2]), repeats=values_each)
+    assert [(each.start, round(each.factor, 2)) for each in found] == changes
