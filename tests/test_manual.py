@@ -14,6 +14,7 @@ import tempfile
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import typer
@@ -39,10 +40,12 @@ TRAINING = [
 class Terminal:
     """A shell in what looks like a fresh clone."""
 
+    programs = (Path(sys.executable).parent,)
+
     def __init__(self, folder):
         self.folder, self.background = folder, ExitStack()
         self.env = os.environ | {"HEARTLINE_HOME": str(folder / ".heartline"), "no_proxy": "127.0.0.1"}
-        self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{self.env['PATH']}"
+        self.env["PATH"] = os.pathsep.join([*map(str, self.programs), self.env["PATH"]])
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = str(free.getsockname()[1])
         (folder / "examples").symlink_to(ROOT / "examples")
@@ -131,6 +134,16 @@ def whole_numbers(page):
 
 def decimals(page):
     return [float(number.replace(",", "")) for number in re.findall(NUMBER, page) if "." in number]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def forked_command(forked, tmp_path_factory):
+    """The pages' `heartline` skips its imports, as in the other tests. The tutorial's test runs the installed one."""
+    script = tmp_path_factory.mktemp("bin") / "heartline"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(forked("heartline"))} "$@"\n')
+    script.chmod(0o700)
+    with mock.patch.object(Terminal, "programs", [script.parent, *Terminal.programs]):
+        yield
 
 
 @pytest.fixture(scope="module")

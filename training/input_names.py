@@ -46,9 +46,12 @@ class Subjects:
             for system, codes in concept["codes"].items()
             for code in codes
         }
+        self._by_code: dict[str, str] = {}  # since trying every pattern is slow
 
     def __call__(self, name: str, from_code: bool) -> str:
         if not from_code:
             return name.removesuffix("_last")
-        code = code_of(name)
-        return next((listed for pattern, listed in self._listed.items() if fnmatchcase(code, pattern)), code)
+        if (code := code_of(name)) not in self._by_code:
+            matching = (listed for pattern, listed in self._listed.items() if fnmatchcase(code, pattern))
+            self._by_code[code] = next(matching, code)
+        return self._by_code[code]

@@ -190,13 +190,17 @@ class RiskModel:
         if not self.is_from_code(name):
             return name
         code = code_of(name)
-        description = self._descriptions.get(code) or Subjects(self.study)(name, from_code=True)  # or the study's name
+        description = self._descriptions.get(code) or self.subjects(name, from_code=True)  # or the study's name
         title = code if description == code else f"{description} ({code})"
         return f"{title}, {summary_in_words(summary_of(name))}" if with_summary and not self.is_flag(name) else title
 
     @cached_property
     def _descriptions(self) -> dict[str, str]:
         return {term.code: term.description for term in self.record.vocabulary}
+
+    @cached_property
+    def subjects(self) -> Subjects:
+        return Subjects(self.study)
 
     def save(self, folder: Path) -> None:
         for name, content in self._with_manifest().items():

@@ -125,10 +125,9 @@ class Shard:
 
     def append(self, table: Table, rows: pa.Table) -> Table:
         """Add rows to a table that is still being made. The first rows give it its columns."""
-        if table not in self.tables:
-            self.run(f"CREATE TABLE {table.name} AS FROM incoming LIMIT 0", incoming=rows)
-            self.tables.add(table)
-        self.run(f"INSERT INTO {table.name} BY NAME FROM incoming", incoming=rows)
+        statement = "INSERT INTO {} BY NAME" if table in self.tables else "CREATE TABLE {} AS"
+        self.run(f"{statement.format(table.name)} FROM incoming", incoming=rows)
+        self.tables.add(table)
         return table
 
     def without_columns(self, table: Table, *names: str) -> Table:

@@ -43,7 +43,8 @@ def read_index(shard: Shard, study: Study, exact_ids: bool) -> IndexFile | None:
 
 def stage_index(study: Study, folder: Path) -> None:
     """Write the index dates alone beside a study for a job, leaving the file's other columns behind."""
-    if "index" in study.views and not study.index.path:  # those dates are staged with DATA, which gives them
+    is_viewed = "index" in study.views and not study.index.path  # those dates are staged with DATA, which gives them
+    if is_viewed or not study.index.file:
         return
     with open_shard() as shard:
         if file := read_index(shard, study, exact_ids=True):  # the job, which knows the format, cleans them

@@ -256,11 +256,14 @@ def _check(shard: Shard, raw: RawTables, types: EventTypes, conventions: Convent
 def _survey(checked: Shards[Checked], types: EventTypes, coverage: Coverage, study: Study) -> Profile:
     """The parts of the profile that the checked records decide."""
 
-    def query(shard: Shard, state: Checked) -> tuple[absurd_values.Sizes, known_times.RecordingDays]:
-        return absurd_values.count_sizes(shard, state.events), known_times.count_recording_days(shard, state.events)
+    def query(shard: Shard, state: Checked) -> tuple[Counter[Any], ...]:
+        return (
+            absurd_values.count_sizes(shard, state.events),
+            known_times.count_recording_days(shard, state.events),
+            midnights.count_midnights(shard, state.events, state.types),
+        )
 
-    sizes, recording_days = zip(*checked.collect(query), strict=True)
-    at_midnight = checked.collect(lambda shard, state: midnights.count_midnights(shard, state.events, state.types))
+    sizes, recording_days, at_midnight = zip(*checked.collect(query), strict=True)
     return Profile(
         timed_columns=[] if study.has_old_rules else midnights.find_timed_columns(sum(at_midnight, Counter())),
         headings=types.headings,

@@ -105,7 +105,9 @@ class Cluster(Shards[State]):
         return [_raise_if_error(answer) for answer in self._then(query).collect()]
 
     def counts(self) -> Counts:
-        return summed(self.collect(lambda shard, _: shard.counts))
+        if self.stages:
+            return summed(self.collect(lambda shard, _: shard.counts))
+        return summed(self.stored.map(lambda each: each.counts).collect())  # with no table loaded
 
     def gather(self, pick: Callable[[State], Table]) -> Table:
         table = Table.new()

@@ -16,7 +16,7 @@ from heartline.processing.records.shares import FEWEST_EXPECTED, VANISHED
 from heartline.processing.records.unit_changes import SURELY_A_UNIT
 from heartline.processing.study import Study
 from heartline.training.estimators.encoding import numbers
-from heartline.training.input_names import Subjects, code_of, summary_of
+from heartline.training.input_names import code_of, summary_of
 from heartline.training.model import RiskModel, needed_inputs
 from heartline.training.monitoring import watched_code_inputs
 from heartline.training.rows import Rows
@@ -27,8 +27,7 @@ _IN_THE_TESTS_UNIT = ("last", "mean", "min", "max", "first")  # unlike a count, 
 def watched_inputs(model: RiskModel, study: Study) -> dict[str, str]:
     """The inputs whose feeds matter to a model, each with its title. A measurement comes before its code."""
     needed = {name.removesuffix("_last") for name in needed_inputs(model)}
-    subject = Subjects(model.study)
-    needed |= {subject(f"{term.code}:count", from_code=True) for term in model.record.vocabulary}
+    needed |= {model.subjects(f"{term.code}:count", from_code=True) for term in model.record.vocabulary}
     needed |= {f"has_{name}" for name in (*study.population.require, *study.population.exclude)}
     listed = {name: name for name in study.measurements} | {f"has_{name}": name for name in study.conditions}
     codes = {code_of(name): model.title(name, with_summary=False) for name in watched_code_inputs(model)}

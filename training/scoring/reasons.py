@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from heartline.training.estimators.columns import in_parts
-from heartline.training.input_names import Subjects
 from heartline.training.model import EXPLAINED_AT_A_TIME, RiskModel
 from heartline.training.rows import Rows
 
@@ -38,7 +37,7 @@ class Explainer:
     """Gives the reasons for a model's risks. A server keeps one, since it works out each input's subject only once."""
 
     def __init__(self, model: RiskModel) -> None:
-        self._model, subject = model, Subjects(model.study)
+        self._model, subject = model, model.subjects
         self._subjects = {name: subject(name, model.is_from_code(name)) for name in (*model.inputs, *model.code_inputs)}
         self._ratio = f"{model.record.predictor.scale} ratio"
 
