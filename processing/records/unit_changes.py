@@ -202,9 +202,11 @@ class _Search:
             return
         means = [values[feed][1, each].sum() / max(values[feed][0, each].sum(), 1) for each in periods]
         whole = feed._replace(site=None)
-        # The values to keep are those like training's, or else like the other sites', or else the first.
+        # The values to keep are those like training's, or else like the other sites'. Failing that, training keeps the
+        # most, and scoring the first, which a model is likeliest to have seen.
         usual = self._trained_level(feed) or self._trained_level(whole) or _level(values[whole] - values[feed])
-        kept = min(means, key=lambda mean: abs(mean - usual.mean)) if usual else means[0]
+        most = int(np.argmax([values[feed][0, each].sum() for each in periods])) if self._is_training else 0
+        kept = min(means, key=lambda mean: abs(mean - usual.mean)) if usual else means[most]
         for period, mean in zip(periods, means, strict=True):
             if abs(mean - kept) >= math.log2(LEAST_STEADY_FACTOR) / 2:
                 self._set_aside(feed, period, values, found)

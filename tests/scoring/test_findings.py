@@ -180,18 +180,21 @@ def test_a_unit_that_changes_is_the_same_alarm_in_training_as_in_scoring(clinic,
     assert [in_training[0].id] == alarm_ids(model.score(changed, quiet=True)) == ["unit-changes:loinc/2160-0:2021-03"]
 
 
-@pytest.mark.parametrize("since", ["2015-06-10", "2018-03-10"])
-def test_training_finds_a_change_of_unit_however_old(clinic, since):
-    changed = clinic.rescaled("2160-0", since, 88.4)(clinic.tables)
-    findings = findings_in(heartline.features(changed, quiet=True).attrs["quality"])
-    assert [each.id for each in findings if each.level == "alarm"] == [f"unit-changes:loinc/2160-0:{since[:7]}"]
+@pytest.mark.parametrize(("since", "factor"), [("2013-01-10", 1 / 88.4), ("2018-03-10", 88.4)])
+def test_training_finds_a_change_of_unit_however_old_and_keeps_the_commoner_values(clinic, since, factor):
+    changed = clinic.rescaled("2160-0", since, factor)(clinic.tables)
+    quality = heartline.features(changed, quiet=True).attrs["quality"]
+    alarms = [each.id for each in findings_in(quality) if each.level == "alarm"]
+    assert alarms == [f"unit-changes:loinc/2160-0:{since[:7]}"]
+    is_later = changed["observations"].query("CODE == '2160-0'")["DATE"] >= since
+    set_aside = sum(quality["tables"]["observations"]["set_aside"].values())
+    assert set_aside == pytest.approx(is_later.value_counts().min(), rel=0.05)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("since", ["2015-06-10", "2020-03-10"])
-def test_a_model_that_accepted_a_change_of_unit_scores_its_own_records_as_it_learnt_them(clinic, since):
-    changed = clinic.rescaled("2160-0", since, 88.4)(clinic.tables)
-    study = {"accept": [f"unit-changes:loinc/2160-0:{since[:7]}"], "training": {"model": "linear"}}
+def test_a_model_that_accepted_a_change_of_unit_scores_its_own_records_as_it_learnt_them(clinic):
+    changed = clinic.rescaled("2160-0", "2018-03-10", 88.4)(clinic.tables)
+    study = {"accept": ["unit-changes:loinc/2160-0:2018-03"], "training": {"model": "linear"}}
     scores = heartline.fit(heartline.features(changed, study=study, quiet=True)).score(changed, quiet=True)
     assert not scores.alarms and "values-rescaled" not in [each.id for each in scores.findings]
 

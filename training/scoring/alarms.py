@@ -4,7 +4,7 @@ The build has followed the records over time already. Patients who are merely di
 alarm. That is drift, which gets a caution.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -38,16 +38,22 @@ def on_inputs(model: RiskModel, built: ScoringRows, rows: Rows) -> Iterator[Find
     """The alarms about the values in `rows`, which are those of `built` with their inputs from codes."""
     unit_rules = (rules.UNIT_CHANGES.name, rules.UNIT_APART.name, rules.VALUES_ABSURD.name)
     known = {each.data["feed"] for each in built.findings if each.rule in unit_rules and each.level == rules.ALARM}
-    yield from (each for each in _changed_units(model, rows) if each.data["feed"] not in known)
+    mixed = {each.data["feed"] for each in built.findings if each.rule == rules.UNIT_CHANGES.name}
+    yield from (each for each in _changed_units(model, rows, mixed) if each.data["feed"] not in known)
     if not built.has_feeds:
         yield from _emptied_columns(model, rows)
 
 
-def _changed_units(model: RiskModel, rows: Rows) -> Iterator[Finding]:
-    """Inputs whose values lie several times above or below those in training, and hardly overlap with them."""
+def _changed_units(model: RiskModel, rows: Rows, mixed: Collection[str]) -> Iterator[Finding]:
+    """Inputs whose values lie several times above or below those in training, and hardly overlap with them.
+
+    The codes in `mixed` have a known change of scale in their history, so only their last values say anything.
+    """
     needed = set(needed_inputs(model)) - {"age"}
     names = [each.name for each in model.record.inputs if each.categories is None and each.name in needed]
-    names += [name for name in watched_code_inputs(model) if summary_of(name).partition("_")[0] in _IN_THE_TESTS_UNIT]
+    for name in watched_code_inputs(model):
+        if summary_of(name).partition("_")[0] in (("last",) if code_of(name) in mixed else _IN_THE_TESTS_UNIT):
+            names.append(name)
     table = rows.with_codes(name for name in names if model.is_from_code(name))
     for name in names:
         if name not in model.record.distributions or name not in table:
