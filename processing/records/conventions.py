@@ -28,6 +28,8 @@ class Conventions:
 def date_orders(shard: Shard, rows: Table, role: str, key: str) -> list[tuple]:
     """For each `key`, the orders in which this column's dates can be read, where the order matters."""
     odd = f"SELECT DISTINCT {key} AS key, {role} AS text FROM rows WHERE {role} <> '' AND NOT is_iso({role})"
+    if not shard.run(f"{odd} LIMIT 1", rows=rows):  # the query below is slow to plan, and few columns need it
+        return []
     return shard.run(
         f"""SELECT DISTINCT key, CASE WHEN month_first IS NULL THEN 'day-first'
             WHEN day_first IS NULL THEN 'month-first' ELSE 'either order' END

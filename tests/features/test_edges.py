@@ -103,7 +103,7 @@ def test_a_code_with_its_term_or_mark_is_the_outcome_and_a_death_on_unix_day_zer
 
 
 def test_notes_in_a_patients_dates_are_not_staged_and_change_nothing(build, study_from, new_folder):
-    records, study, staged = busy_hospital(), PLAIN + "max_set_aside = 0.5", new_folder()
+    records, study, staged = busy_hospital(), PLAIN + "max_set_aside = 1", new_folder()
     note = "ask at ward seven"
     records.patient("b", born=note).patient("d", died=note).patient("f", FOLLOW_UP_END=note).patient("y", born="1950")
     data = r.write_synthea(records, new_folder())

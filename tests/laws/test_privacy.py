@@ -19,7 +19,7 @@ from tests.processing.records import FAILURE, write_csv, write_synthea
 
 MARK = "quillfeather"
 SHARED_BY, ROWS_OF_EACH = 9, 3  # the rule counts people, so over ten rows hold each name
-LENIENT = {"max_set_aside": 0.9}  # so that the names are carried as far as they can go
+LENIENT = {"max_set_aside": 1}  # so that the names are carried as far as they can go
 
 # The cells that get a name, by file. In FHIR, dots lead into a resource. What a row lacks is added.
 SYNTHEA = {

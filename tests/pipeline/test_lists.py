@@ -152,7 +152,7 @@ def test_the_command_writes_what_a_file_gets_and_holds_back_a_list_with_an_alarm
     before, now = (pd.read_parquet(again.folder / f"{name}.parquet") for name in ("before", "now"))
     new = set(now.patient_id[now.flagged == 1]) - set(before.patient_id[before.flagged == 1])
     assert set(now.patient_id[now.newly_flagged == 1]) == new and 0 < len(new) < now.flagged.sum()
-    assert f"{len(new)} of them were not flagged" in screen and SECRET not in screen
+    assert f"{len(new)} of them are newly flagged" in screen and SECRET not in screen
     assert set(now) <= set(COLUMNS.names)
     query = "SELECT patient_id, risk, newly_flagged FROM lists WHERE as_of > '2017-12-31'"
     in_the_file = now[["patient_id", "risk", "newly_flagged"]].astype(str)

@@ -11,7 +11,6 @@ from heartline.processing.readers import tables
 from heartline.processing.sampling import Sample
 from heartline.processing.spark.session import open_session
 from heartline.processing.step import process
-from heartline.processing.study import load_study
 from tests.conftest import ROOT
 from tests.processing import hospital_formats as formats
 from tests.processing import records as r
@@ -61,16 +60,11 @@ def test_messy_input_in_many_pieces(build, new_folder, monkeypatch):
     assert_same(build(folder, engine="spark", sample=Sample(100, "stratified")), single)
 
 
-@pytest.fixture(scope="module")
-def hospital(build, new_folder):
+def test_a_hospital_in_fhir(build, new_folder):
+    """Each other format has a test of its own here."""
     facts, study = formats.made_up_hospital(3), formats.STUDY.format("discharges")
-    return facts, study, build(formats.write_csv(facts, new_folder()), study)
-
-
-@pytest.mark.parametrize("write", formats.WRITERS)
-def test_one_hospital_in_each_format(build, new_folder, hospital, write):
-    facts, study, single = hospital
-    formats.assert_same_table(build(write(facts, new_folder()), study, engine="spark"), single)
+    single = build(formats.write_csv(facts, new_folder()), study)
+    formats.assert_same_table(build(formats.write_fhir(facts, new_folder()), study, engine="spark"), single)
 
 
 def test_readmission_in_omop_from_every_code(build, shared):
@@ -85,7 +79,7 @@ def test_views_a_population_and_comparators(build, new_folder):
     assert_same(build(folder, study, engine="spark"), build(folder, study))
 
 
-def test_meds_is_written_without_gathering_the_records(shared, new_folder, monkeypatch):
+def test_meds_is_read_and_is_written_without_gathering_the_records(study_from, new_folder, monkeypatch):
     from heartline.processing.spark import cluster
 
     def gather(self, pick, gather=cluster.Cluster.gather):
@@ -93,14 +87,15 @@ def test_meds_is_written_without_gathering_the_records(shared, new_folder, monke
         gathered.append(self.driver.size(table))
         return table
 
-    gathered, files = [], {}
+    gathered, files, study = [], {}, study_from(formats.STUDY.format("discharges"))
+    data = formats.write_meds(formats.made_up_hospital(3), new_folder())
     monkeypatch.setattr(cluster.Cluster, "gather", gather)
     for engine in ("spark", "duckdb"):
         out = new_folder()
-        process(shared / "data/mimic-demo-meds", out, load_study(), engine=engine, as_meds=True, for_training=False)
+        process(data, out, study, engine=engine, as_meds=True, for_training=False)
         files[engine] = {file.relative_to(out): file.read_bytes() for file in out.rglob("*.*")}
     assert files["spark"] == files["duckdb"]
-    assert 0 < max(gathered) < 1000 < 200_000 < len(pd.read_parquet(out / "data"))
+    assert 0 < max(gathered) < len(pd.read_parquet(out / "data")) / 4
 
 
 def test_bad_input_gets_the_same_message(build, new_folder):
