@@ -109,7 +109,10 @@ def ingest(
     """
     limits.check_needed_tables(source, summed([source.counts, loaded[2]]), study)
     checked, types, counts, conventions = _typed(source, loaded, study, trained, known_units)
-    limits.check_faults(source, summed([counts, checked.counts()]), study)
+    so_far = summed([counts, checked.counts()])
+    limits.check_faults(source, so_far, study)
+    if not scoring:
+        limits.check_deaths(source, so_far, study)
     ahead = [each.id for each in types.codings if scoring and each.code in DATED_AHEAD]
     days = checked.collect(partial(_count_days, ignored_codings=ahead))
     as_of = scoring.as_of if scoring else None

@@ -124,6 +124,15 @@ def check_faults(source: Source, counts: Counts, study: Study, in_request: bool 
             )
 
 
+def check_deaths(source: Source, counts: Counts, study: Study) -> None:
+    """A patient whose death cannot be dated is set aside whole, and a few in a hundred can be most of the dead.
+
+    That biases what is learnt or measured. It does no harm to a list, on which they would not be anyway.
+    """
+    faults = {key: count for key, count in counts.under("set aside").items() if key[2] == UNREADABLE_DEATH}
+    _check_share("deaths", faults, counts.total("dead") + sum(faults.values()), source, counts, study)
+
+
 def _check_uncoded_outcomes(source: Source, counts: Counts, study: Study, in_request: bool) -> None:
     found = {key: count for key, count in counts.under("set aside").items() if key[2] == NO_CODE_LIKE_OUTCOME}
     if not found or rules.OUTCOME_UNCODED.name in study.accept:
@@ -153,9 +162,6 @@ def _groups(source: Source, counts: Counts, study: Study) -> Iterable[tuple[str,
             yield words, keys, sum(checked.get(key, 0) for key in keys)
     outcomes = [key for key in (*reasons, *checked) if OUTCOME in (key[1] or "").split(",")]
     yield "records of the outcome", outcomes, sum(checked.get(key, 0) for key in outcomes)
-    # Such a patient is set aside whole. A few in a hundred patients can be most of the dead.
-    deaths = [key for key in reasons if key[2] == UNREADABLE_DEATH]
-    yield "deaths", deaths, counts.total("dead") + sum(reasons[key] for key in deaths)
     for name in study.measurements:
         total = sum(count for key, count in checked.items() if key[1] == name)
         yield f"{name} readings", [key for key in reasons if key[1] == name], total

@@ -1,6 +1,6 @@
 """Counting a shard's feeds by the day, for `Arrivals`.
 
-DuckDB sorts the records by feed, patient and day, and NumPy counts the runs. Grouping them takes three times as long,
+DuckDB sorts the records by feed, patient and day, and NumPy counts the runs. Grouping them takes twice as long,
 since nearly every group has one row.
 """
 

@@ -14,6 +14,7 @@ import heartline
 from heartline.common import rules
 from heartline.common.findings import as_json, findings_in, found, in_words, settled
 from heartline.processing.analysis.analyze import analyze
+from heartline.processing.records import tallies
 from heartline.processing.step import process
 from heartline.training.evaluation.evaluate import evaluate
 from heartline.training.report.numbers import count
@@ -204,3 +205,11 @@ def test_an_explanation_has_the_lists_alarms_and_can_accept_them(clinic, model):
     scores = model.score(changed, quiet=True)
     assert model.explain(changed, scores.patient_id[0]).alarms == scores.alarms != []
     assert model.explain(changed, scores.patient_id[0], accept=alarm_ids(scores)).alarms == []
+
+
+@pytest.mark.slow
+def test_the_feeds_counts_do_not_depend_on_where_their_rows_are_cut(clinic, monkeypatch):
+    changed = clinic.rescaled("2160-0", "2018-03-10", 2.2)(clinic.tables)
+    whole = heartline.features(changed, quiet=True).attrs["quality"]
+    monkeypatch.setattr(tallies, "ROWS_AT_A_TIME", 997)
+    assert heartline.features(changed, quiet=True).attrs["quality"] == whole
