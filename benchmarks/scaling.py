@@ -15,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -59,12 +60,12 @@ class Bench:
     def bare_query(self) -> Cost:
         return measure([sys.executable, HERE / "all_codes.py", self.data, self.index, self.work / "bare.parquet"])
 
-    def run(self, *arguments: str | Path) -> Cost:
+    def run(self, *arguments: str | Path, sums_memory: bool = True) -> Cost:
         shutil.rmtree(self.work / "home", ignore_errors=True)
-        return measure([*HEARTLINE, "run", *arguments], True, HEARTLINE_HOME=str(self.work / "home"))
+        return measure([*HEARTLINE, "run", *arguments], sums_memory, HEARTLINE_HOME=str(self.work / "home"))
 
-    def whole_run(self) -> Cost:
-        return self.run(self.data, "--out", self.work / "results")
+    def whole_run(self, sums_memory: bool = False) -> Cost:
+        return self.run(self.data, "--out", self.work / "results", sums_memory=sums_memory)
 
 
 def wide(bench: Bench) -> Iterator[Line]:
@@ -115,9 +116,10 @@ def _few_patients(bench: Bench) -> Path:
 
 
 def run(bench: Bench) -> Iterator[Line]:
-    first, bare, sample = bench.race(bench.whole_run, bench.bare_query, bench.run, rounds=min(bench.rounds, 3))
-    yield "A whole default `run`", first, "`all_codes.py`", bare
-    yield "`make run`", sample, "`all_codes.py`", bare
+    """Summing the memory of a run's processes slows it, and not the query. So that takes a round of its own."""
+    first, bare, sample = bench.race(bench.whole_run, bench.bare_query, partial(bench.run, sums_memory=False))
+    yield "A whole default `run`", first._replace(mebibytes=bench.whole_run(True).mebibytes), "`all_codes.py`", bare
+    yield "`make run`", sample._replace(mebibytes=bench.run().mebibytes), "`all_codes.py`", bare
 
 
 def growth(bench: Bench) -> Iterator[Line]:

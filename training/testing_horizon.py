@@ -40,7 +40,7 @@ def labelled_at(table: pd.DataFrame, days: int, last: np.datetime64) -> pd.DataF
     is_whole = days_of(table["index_date"]) <= last - np.timedelta64(days, "D")
     has_left = (table["event"] == "left").to_numpy(bool)
     whole, weight = table[is_whole], np.full(len(table), np.nan)
-    split = whole.get("split", ["train"] * len(whole))
+    split = whole["split"].tolist() if "split" in whole else ["train"] * len(whole)
     weight[is_whole] = weights_of(whole["days"].to_numpy(), has_left[is_whole], split, ages(whole))
     return table.assign(label=(table["event"] == "outcome").astype(float).where(is_whole & ~has_left), weight=weight)
 

@@ -18,7 +18,8 @@ from heartline.common.forks import CAN_FORK
 from heartline.pipeline.runs.offline import python_module
 
 _FOR_EVERY_JOB = ("pipeline.job", "processing.step")
-_FOR_TRAINING = ("training.train", "training.evaluation.evaluate", "processing.analysis.analyze")
+_FOR_JOB = {"train": ("training.train",), "evaluate": ("training.evaluation.evaluate", "processing.analysis.analyze")}
+_NEXT_JOB = {"process": "train", "spark": "train", "train": "evaluate"}
 
 
 class JobStarter:
@@ -73,13 +74,12 @@ def main() -> int:
     _import_ahead(_FOR_EVERY_JOB)
     for line in sys.stdin:
         name, *settings = json.loads(line)
-        if name in ("train", "evaluate"):
-            _import_ahead(_FOR_TRAINING)
+        _import_ahead(_FOR_JOB.get(name, ()))
         if not (job := os.fork()):
             answers.close()
             return _become_job(name, *settings)
-        if name in ("process", "spark"):  # while that job is at work
-            _import_ahead(_FOR_TRAINING)
+        if name in _NEXT_JOB:  # while this job is at work
+            _import_ahead(_FOR_JOB[_NEXT_JOB[name]])
         print(os.waitstatus_to_exitcode(os.waitpid(job, 0)[1]), file=answers, flush=True)
     return 0
 
