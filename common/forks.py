@@ -4,6 +4,7 @@ So a pipeline's job gives each a forked process, which shares the job's rows. An
 have threads of its own that a fork would not survive, and gets threads. The results are the same.
 """
 
+import math
 import os
 import pickle
 import signal
@@ -17,7 +18,7 @@ from operator import call
 from typing import Any, NoReturn
 
 from heartline.common.errors import HeartlineError
-from heartline.common.threads import in_parallel
+from heartline.common.threads import cores, in_parallel, keep_to_cores
 
 CAN_FORK = sys.platform == "linux"  # the system libraries of macOS may crash in a fork
 _SHARES = 2  # each fork costs memory, and some time to start
@@ -36,8 +37,10 @@ def side_by_side(jobs: Sequence[Callable[[], Any]], at_once: int | None = None) 
     """The jobs' results in their order. A job must change nothing outside itself, and give what can be pickled."""
     if _forking_process != os.getpid():
         return in_parallel(call, jobs, at_once=at_once)
+    share = math.ceil(cores() / max(min(at_once or cores(), len(jobs)), 1))
+    own_cores = [cores() if place == len(jobs) - 1 else share for place in range(len(jobs))]  # the last may end alone
     # The results are unpickled last, so that no thread is inside a library while another forks.
-    return [pickle.loads(result) for result in in_parallel(_in_a_fork, jobs, at_once=at_once)]
+    return [pickle.loads(result) for result in in_parallel(_in_a_fork, jobs, own_cores, at_once=at_once)]
 
 
 def in_shares(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
@@ -47,13 +50,14 @@ def in_shares(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
     return [done[place % shares][place // shares] for place in range(len(jobs))]
 
 
-def _in_a_fork(job: Callable[[], Any]) -> bytes:
+def _in_a_fork(job: Callable[[], Any], own_cores: int) -> bytes:
     """Called in a new thread. That has no pool of OpenMP's threads, for which a fork would wait in vain."""
     with _one_fork_at_a_time:  # or two workers could each hold the other's pipe open
         ours, theirs = Pipe()
         with theirs:
             if not (worker := os.fork()):
                 ours.close()
+                keep_to_cores(own_cores)
                 _work(job, theirs)
     try:
         with ours:

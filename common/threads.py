@@ -8,6 +8,17 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 MOST_THREADS = 8  # each holds its work in memory, and one thread takes all their results
+_own_cores: int | None = None
+
+
+def cores() -> int:
+    return _own_cores or os.cpu_count() or 1
+
+
+def keep_to_cores(number: int) -> None:
+    """For a process that shares the machine with others of its job. More threads would only wait for each other."""
+    global _own_cores
+    _own_cores = number
 
 
 def in_turn(jobs: Iterable[Callable[[], Result]], threads: int) -> Iterator[Result]:
@@ -25,6 +36,5 @@ def in_turn(jobs: Iterable[Callable[[], Result]], threads: int) -> Iterator[Resu
 
 def in_parallel(function: Callable[..., Result], *arguments: Iterable[Any], at_once: int | None = None) -> list[Result]:
     """The function's result for each set of arguments, with at most one job on each core."""
-    cores = os.cpu_count() or 1
-    with ThreadPoolExecutor(min(at_once or cores, cores)) as pool:
+    with ThreadPoolExecutor(min(at_once or cores(), cores())) as pool:
         return list(pool.map(function, *arguments))
