@@ -264,7 +264,8 @@ def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, people: pd
     is_measured = (
         read.nunique() > _FEWEST_LEVELS and words.nunique() <= _MOST_WORDS and not words.str.contains(r"\d").any()
     )
-    if (is_measured or read.isna().mean() <= study.max_set_aside) and not is_banded and not is_worded:
+    has_few_words = read.isna().mean() <= min(study.max_set_aside, 0.5)  # no limit makes numbers of a column of words
+    if (is_measured or has_few_words) and not is_banded and not is_worded:
         return "number"
     sizes = folded(filled).value_counts()
     if len(sizes) > MAX_CATEGORIES and read.notna().mean() > 0.5 and not is_banded:

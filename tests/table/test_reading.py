@@ -44,6 +44,10 @@ def test_every_column_has_a_role_and_only_numbers_categories_and_codes_are_input
     assert rows.groupby("patient_id").split.nunique().max() == 1
 
 
+def test_a_lenient_limit_on_faults_makes_no_numbers_of_a_column_of_words():
+    assert roles(build(labelled(300), max_set_aside=1)) == roles(build(labelled(300)))
+
+
 def test_diagnoses_of_both_revisions_are_one_input_and_can_be_excluded():
     table = labelled(300)
     rows = heartline.with_codes(build(table), "*:count")
