@@ -139,8 +139,7 @@ def test_a_rejected_model_is_known_however_it_is_packed_or_registered(request, s
     project = request.getfixturevalue(state)
     api.load_model(1).save(project.folder / "saved.tar.gz")
     held = api.load_model(project.folder / "saved.tar.gz")
-    with tarfile.open(project.folder / "saved.tar.gz") as archive:
-        archive.extractall(project.folder / "unpacked", filter="data")
+    shutil.unpack_archive(project.folder / "saved.tar.gz", project.folder / "unpacked")
     registry.register(shutil.copytree(project.home / "models" / "1", project.home / "draft"), "a-run", "f")
     project.heartline("models", "reject", 1)
 
