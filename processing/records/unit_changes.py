@@ -133,6 +133,17 @@ def _unlike_any_patients(level: Level) -> float:
     return max(math.log2(LEAST_FACTOR), _APART * level.spread)
 
 
+def _periods(starts: Sequence[int]) -> list[slice]:
+    return [slice(*pair) for pair in pairwise([0, *starts, DAYS_WATCHED])]
+
+
+def _unlike(usual: Level, values: np.ndarray, periods: list[slice]) -> list[slice]:
+    """The periods, apart from those that have the usual values and come before a change."""
+    levels = [_level(values[:, period], fewest=1) for period in periods[:-1]]
+    is_usual = [level and abs(level.mean - usual.mean) < _unlike_any_patients(usual) for level in levels]
+    return [period for period, is_kept in zip(periods, [*is_usual, False], strict=True) if not is_kept]
+
+
 class _Search:
     def __init__(self, arrivals: Arrivals, trained: Profile | None, study: Study, is_scoring: bool) -> None:
         self._arrivals, self._study, self._is_scoring = arrivals, study, is_scoring
@@ -146,17 +157,21 @@ class _Search:
         values = {
             feed: self._arrivals.log_values(feed) for feed in (*at_sites, whole) if feed in self._arrivals.log_sums
         }
-        for feed, changes in self._over_time(values, whole).items():
+        over_time = self._over_time(values, whole)
+        for feed, changes in over_time.items():
             self._judge_changes(feed, changes, values, found)
         apart = self._judge_sites(values, found)
         # Sites that are apart have their own finding, even if they keep their values.
         rest = values[whole] - sum(values[feed] for feed in apart)
         level, usual = _level(rest[:, _RECENT]), self._trained_level(whole)
         if level and usual and abs(level.mean - usual.mean) >= _unlike_any_patients(usual):
-            self._judge_level(whole, level.mean - usual.mean, values, found)
+            periods = _periods([each.start for each in over_time[whole]])
+            self._judge_level(whole, level.mean - usual.mean, values, found, _unlike(usual, rest, periods))
         for feed, kept in values.items():
+            # Where the latest values are set aside, the model knows those from before them.
+            known = kept[:, : len(np.trim_zeros(kept[0], "b"))] if found.spans else kept
             has_ten = self._arrivals.recent_patients_with_values(feed) >= MIN_PATIENTS
-            if has_ten and (level := _level(kept[:, _RECENT])):
+            if has_ten and (level := _level(known[:, _RECENT])):
                 found.levels[feed] = level
         return found
 
@@ -164,6 +179,9 @@ class _Search:
         last = self._profile.last_day
         if not last or self._arrivals.last_day < last - timedelta(YEAR):  # the profile describes later values
             return None
+        return self._learnt_level(feed)
+
+    def _learnt_level(self, feed: Feed) -> Level | None:
         described = self._profile.sites.get(feed.site) if feed.site else self._profile
         return described.levels.get(feed.name) if described else None
 
@@ -196,7 +214,7 @@ class _Search:
     ) -> None:
         judged = {each.start: self._judged(feed, each, values[feed], len(changes) > 1) for each in changes}
         starts = [start for start, each in judged.items() if each.is_set_aside]
-        periods = [slice(*pair) for pair in pairwise([0, *starts, DAYS_WATCHED])]
+        periods = _periods(starts)
         found.changes += judged.values()
         if not starts:
             return
@@ -204,7 +222,7 @@ class _Search:
         whole = feed._replace(site=None)
         # The values to keep are those like training's, or else like the other sites'. Failing that, training keeps the
         # most, and scoring the first, which a model is likeliest to have seen.
-        usual = self._trained_level(feed) or self._trained_level(whole) or _level(values[whole] - values[feed])
+        usual = self._learnt_level(feed) or self._learnt_level(whole) or _level(values[whole] - values[feed])
         most = int(np.argmax([values[feed][0, each].sum() for each in periods])) if self._is_training else 0
         kept = min(means, key=lambda mean: abs(mean - usual.mean)) if usual else means[most]
         for period, mean in zip(periods, means, strict=True):
@@ -254,7 +272,7 @@ class _Search:
                 found.changes.append(UnitChange(feed, ids, factor, None, is_grave=True, other_site=other.site))
         else:
             for feed, shift in apart.items():
-                self._judge_level(feed, shift, values, found)
+                self._judge_level(feed, shift, values, found, _periods([]))
         return list(apart)
 
     def _sites_apart(self, levels: Mapping[Feed, Level], usual: Level) -> dict[Feed, float]:
@@ -272,13 +290,16 @@ class _Search:
 
         return {feed: shift for feed, shift in shifts.items() if is_apart(feed)}
 
-    def _judge_level(self, feed: Feed, shift: float, values: dict[Feed, np.ndarray], found: UnitChanges) -> None:
+    def _judge_level(
+        self, feed: Feed, shift: float, values: dict[Feed, np.ndarray], found: UnitChanges, periods: list[slice]
+    ) -> None:
         ids = [id_of(rules.UNIT_APART, subject(feed))]
         could_be_true = self._has_other_patients(feed) and abs(shift) < math.log2(_SICKER_PATIENTS)
         is_set_aside = not (could_be_true or self._is_to_be_learnt(ids))
         found.changes.append(UnitChange(feed, ids, _factor(shift), None, True, is_set_aside))
         if is_set_aside:
-            self._set_aside(feed, slice(0, DAYS_WATCHED), values, found)
+            for period in periods:
+                self._set_aside(feed, period, values, found)
 
     def _has_other_patients(self, feed: Feed) -> bool:
         """Whether a feed is held against other sites' values, and not against its own earlier ones."""

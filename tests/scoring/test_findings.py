@@ -188,8 +188,30 @@ def test_training_finds_a_change_of_unit_however_old_and_keeps_the_commoner_valu
     alarms = [each.id for each in findings_in(quality) if each.level == "alarm"]
     assert alarms == [f"unit-changes:loinc/2160-0:{since[:7]}"]
     is_later = changed["observations"].query("CODE == '2160-0'")["DATE"] >= since
-    set_aside = sum(quality["tables"]["observations"]["set_aside"].values())
-    assert set_aside == pytest.approx(is_later.value_counts().min(), rel=0.05)
+    assert set_aside_values(quality) == pytest.approx(is_later.value_counts().min(), rel=0.05)
+
+
+def set_aside_values(quality):
+    return sum(quality["tables"]["observations"]["set_aside"].values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("since", "factor"), [("2013-01-10", 1 / 88.4), ("2018-06-10", 2.5)])
+def test_scoring_sets_aside_the_values_that_training_did(clinic, since, factor):
+    changed = clinic.rescaled("2160-0", since, factor)(clinic.tables)
+    rows = heartline.features(changed, study=LINEAR, quiet=True)
+    scores = heartline.fit(rows).score(changed, quiet=True)
+    assert set_aside_values(scores.quality) == pytest.approx(set_aside_values(rows.attrs["quality"]), rel=0.05)
+
+
+@pytest.mark.slow
+def test_values_in_the_models_unit_stay_when_an_accepted_change_has_outgrown_them(clinic):
+    changed = clinic.rescaled("2160-0", "2019-12-01", 88.4)(clinic.tables)
+    study = LINEAR | {"accept": ["unit-changes:loinc/2160-0:2019-12", "unit-changes:loinc/2160-0:2019-11"]}
+    trained = heartline.fit(heartline.features(changed, study=study | {"data_end": "2019-12-20"}, quiet=True))
+    scores = trained.score(changed, data_end="2021-12-31", quiet=True)
+    later = changed["observations"].query("CODE == '2160-0' and DATE >= '2019-12-01'")
+    assert scores.alarms and set_aside_values(scores.quality) == pytest.approx(len(later), rel=0.05)
 
 
 @pytest.mark.slow
