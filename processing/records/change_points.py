@@ -88,11 +88,19 @@ def find_shortfalls(
         return [*falls(start, fall.start), fall, *falls(fall.start, end)] if fall else []
 
     length = len(daily) - first
-    gaps = list(scan(0, length).gaps(gaps_since - first))
-    for gap in gaps:  # a long gap also makes the time since its start look thin, so it is filled at the usual rate
-        daily[first + gap.start : first + gap.end] = gap.expected / (gap.end - gap.start)
+    # A gap makes the time since its start look thin, and the same months a year later look like a low season. So it is
+    # filled at the usual rate, and the search goes on.
+    gaps: list[Shortfall] = []
+    while further := [each for each in scan(0, length).gaps(gaps_since - first) if _is_apart(each, gaps)]:
+        gaps += further
+        for gap in further:
+            daily[first + gap.start : first + gap.end] = gap.expected / (gap.end - gap.start)
     found = [*gaps, *_in_turn(falls(0, length), daily[first:])]
     return sorted(_moved(each, first) for each in found)
+
+
+def _is_apart(gap: Shortfall, others: list[Shortfall]) -> bool:
+    return all(gap.end <= each.start or each.end <= gap.start for each in others)
 
 
 def _moved(shortfall: Shortfall, days: int) -> Shortfall:
