@@ -309,6 +309,22 @@ DEATHS_UNDATED = rule(
     "all, have no date. With another outcome this is a caution, and fewer get a note.",
     advice="Export the dates of death. Without them, deaths after the horizon can count as outcomes within it.",
 )
+DEATHS_SET_ASIDE = rule(
+    "deaths-set-aside",
+    ALARM,
+    "Patients who were set aside because their date of death cannot be read: {lost:count}. Without them, the cohort "
+    "has too few deaths, and the measures of the model do not show that.",
+    when="As `deaths-undated`, for dates that cannot be read.",
+    advice="Correct the dates, or write `undated` in their place.",
+)
+DEATHS_IN_DOUBT = rule(
+    "deaths-in-doubt",
+    ALARM,
+    "Patients whose date of death is a placeholder, such as 1900-01-01: {placeholders:count}. They are taken to be "
+    "alive, though most of the living have an empty cell. If they have died, write 'undated' in its place.",
+    when="As `deaths-undated`, for placeholders that under half of the living have. It applies to scoring too.",
+    advice="Ask what the source means by that date. If they are alive, empty the cells.",
+)
 FOLLOW_UP_ASSUMED = rule(
     "follow-up-assumed",
     CAUTION,

@@ -97,7 +97,8 @@ WORDS_AMONG_NUMBERS = rule(
     "words-among-numbers",
     NOTE,
     "These words among numbers count as missing: {words:groups}.",
-    when="A column of numbers has up to {roles._MOST_WORDS} different words, such as `not done`.",
+    when="A column of numbers has up to {roles._MOST_WORDS} different words, such as `not done`, or words in "
+    "no more cells than `max_set_aside` allows.",
     advice="If they carry meaning, recode them in a view.",
 )
 

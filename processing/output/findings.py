@@ -29,14 +29,16 @@ from heartline.processing.records.reasons import (
     NO_CODE,
     NO_CODE_LIKE_OUTCOME,
     NO_VALUE,
+    PLACEHOLDER_DEATH,
     UNDATED_DEATH,
+    UNREADABLE_DEATH,
     is_fault,
 )
 from heartline.processing.study import Study
 from heartline.processing.study.files import default_study
 from heartline.processing.study.sections import ANY_SYSTEM, OUTCOME, Concept
 
-# Discarded outcomes and undated deaths matter from this share of the recorded ones, and this number.
+# Discarded outcomes and deaths in doubt matter from this share of the recorded ones, and this number.
 MANY_IN_DOUBT, FEWEST_IN_DOUBT = 0.1, 5
 NOTABLE_CHANGE = 0.1  # in the outcome's rate, by inferring who left
 MANY_UNUSED = 0.1  # of an input's values
@@ -47,6 +49,7 @@ def on_records(
 ) -> Iterator[Finding]:
     """About any records, for training or for scoring. Those that bear on the labels come first."""
     yield from _on_the_outcome(source, counts, survey, study)
+    yield from _on_placeholder_deaths(counts, study)
     yield from _on_what_is_lacking(counts)
     yield from _on_unused_values(survey)
     yield from _on_tables(quality["tables"], counts, survey.types, study)
@@ -103,12 +106,27 @@ def _on_follow_up(counts: Counts, follow_up: FollowUp, study: Study) -> Iterator
 
 
 def _on_undated_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
-    if undated := sum(count for (_, what), count in counts.under("noted").items() if what == UNDATED_DEATH):
-        finding = found(rules.DEATHS_UNDATED, undated=undated)
-        if not _are_many(undated, counts.total("deaths")):
-            yield at_level(finding, rules.NOTE)
-        else:
-            yield finding if "death" in study.outcome.events else at_level(finding, rules.CAUTION)
+    if undated := _noted(counts, UNDATED_DEATH):
+        yield _about_deaths(found(rules.DEATHS_UNDATED, undated=undated), undated, counts, study)
+    if lost := sum(count for key, count in counts.under("set aside").items() if key[2] == UNREADABLE_DEATH):
+        yield _about_deaths(found(rules.DEATHS_SET_ASIDE, lost=lost), lost, counts, study)
+
+
+def _on_placeholder_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
+    """If most of the living have an empty cell, a placeholder may mean something else."""
+    placeholders, living = _noted(counts, PLACEHOLDER_DEATH), counts.total("people") - counts.total("dead")
+    if 0 < 2 * placeholders < living:
+        yield _about_deaths(found(rules.DEATHS_IN_DOUBT, placeholders=placeholders), placeholders, counts, study)
+
+
+def _noted(counts: Counts, note: str) -> int:
+    return sum(count for (_, what), count in counts.under("noted").items() if what == note)
+
+
+def _about_deaths(finding: Finding, in_doubt: int, counts: Counts, study: Study) -> Finding:
+    if not _are_many(in_doubt, counts.total("deaths")):
+        return at_level(finding, rules.NOTE)
+    return finding if "death" in study.outcome.events else at_level(finding, rules.CAUTION)
 
 
 def on_a_request(counts: Counts) -> Iterator[Finding]:

@@ -270,7 +270,7 @@ def _role_by_values(shard: Shard, table: TextTable, cells: pd.Series, people: pd
     sizes = folded(filled).value_counts()
     if len(sizes) > MAX_CATEGORIES and read.notna().mean() > 0.5 and not is_banded:
         raise InputError(
-            f"The column {cells.name} holds numbers, but {read.isna().sum():,} of its cells are none, first in "
+            f"The column {cells.name} holds numbers, but words in {read.isna().sum():,} cells, first in "
             f"{table.where(read.isna())}. Empty those cells, or list the column under [table] numbers, codes or ignore."
         )
     is_common, holders = is_shared(folded(filled), people), people[filled.index].nunique()

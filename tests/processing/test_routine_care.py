@@ -75,6 +75,26 @@ def test_deaths_with_no_date_are_an_alarm_where_they_are_the_outcome(tmp_path, u
     assert (finding["level"], finding["data"]) == (level, {"undated": undated})
 
 
+@pytest.mark.parametrize(
+    ("written", "alive", "expected"),
+    [
+        ("1900-01-01", "", {"deaths-in-doubt": "alarm"}),
+        ("0000-00-00", "NULL", {"deaths-in-doubt": "alarm"}),
+        ("1900-01-01", "1900-01-01", {}),
+        ("unknown", "", {"deaths-set-aside": "alarm"}),
+    ],
+)
+def test_deaths_that_may_be_lost_are_an_alarm_whatever_the_study_allows(tmp_path, written, alive, expected):
+    records = small.hospital()
+    for number in range(60):
+        records.patient(str(number), died=written if number < 6 else "2016-06-01" if number < 20 else alive)
+        records.condition(str(number), "2015-01-01", "C50.9")
+    study = {"horizon_days": 730, "min_history_days": 0, "data_end": "2020-01-01", "outcome": {"event": "death"}}
+    study |= {"index": {"at": "events", "codes": ["C50*"]}, "max_set_aside": 0.5}
+    findings = built(write_synthea(records, tmp_path), study)[1]
+    assert {name: each["level"] for name, each in findings.items() if name.startswith("deaths-")} == expected
+
+
 @pytest.mark.parametrize("outcome", [{"event": "death"}, {"codes": ["C78*"]}])
 def test_unreadable_dates_of_death_are_weighed_against_the_deaths_and_not_all_the_patients(tmp_path, outcome):
     records = small.hospital()
