@@ -33,6 +33,7 @@ from heartline.processing.records.reasons import (
     UNDATED_DEATH,
     UNREADABLE_DEATH,
     is_fault,
+    set_aside_for,
 )
 from heartline.processing.study import Study
 from heartline.processing.study.files import default_study
@@ -108,7 +109,7 @@ def _on_follow_up(counts: Counts, follow_up: FollowUp, study: Study) -> Iterator
 def _on_undated_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
     if undated := _noted(counts, UNDATED_DEATH):
         yield _about_deaths(found(rules.DEATHS_UNDATED, undated=undated), undated, counts, study)
-    if lost := sum(count for key, count in counts.under("set aside").items() if key[2] == UNREADABLE_DEATH):
+    if lost := sum(set_aside_for(counts, UNREADABLE_DEATH).values()):
         yield _about_deaths(found(rules.DEATHS_SET_ASIDE, lost=lost), lost, counts, study)
 
 

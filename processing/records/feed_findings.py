@@ -23,7 +23,7 @@ from heartline.processing.records.feed_ids import dated_ids, subject
 from heartline.processing.records.feeds import KINDS, EarlyEnd, Feeds, last_whole_day, late_start, shortfalls_of
 from heartline.processing.records.holes import Hole
 from heartline.processing.records.profile import Profile
-from heartline.processing.records.reasons import ABSURD, RESCALED
+from heartline.processing.records.reasons import ABSURD, RESCALED, set_aside_for
 from heartline.processing.records.shares import FEWEST_EXPECTED as FEWEST_EXPECTED
 from heartline.processing.records.shares import VANISHED as VANISHED
 from heartline.processing.records.shares import Shares
@@ -330,7 +330,7 @@ class FeedChecks:
 
     def _of_rescaled_values(self) -> Iterator[Finding]:
         names = dict.fromkeys(span.name for span in self.feeds.units.spans)
-        values = sum(count for key, count in self.counts.under("set aside").items() if key[2] == RESCALED)
+        values = sum(set_aside_for(self.counts, RESCALED).values())
         if values and (titles := [self.inputs[name] for name in names if name in self.inputs]):
             yield found(rules.VALUES_RESCALED, inputs=titles, values=values, can_keep=not self.trained)
 

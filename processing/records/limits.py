@@ -24,6 +24,7 @@ from heartline.processing.records.reasons import (
     UNREADABLE_DATE,
     UNREADABLE_DEATH,
     is_fault,
+    set_aside_for,
 )
 from heartline.processing.study import Study
 from heartline.processing.study.sections import OUTCOME
@@ -129,12 +130,12 @@ def check_deaths(source: Source, counts: Counts, study: Study) -> None:
 
     That biases what is learnt or measured. It does no harm to a list, on which they would not be anyway.
     """
-    faults = {key: count for key, count in counts.under("set aside").items() if key[2] == UNREADABLE_DEATH}
+    faults = set_aside_for(counts, UNREADABLE_DEATH)
     _check_share("deaths", faults, counts.total("dead") + sum(faults.values()), source, counts, study)
 
 
 def _check_uncoded_outcomes(source: Source, counts: Counts, study: Study, in_request: bool) -> None:
-    found = {key: count for key, count in counts.under("set aside").items() if key[2] == NO_CODE_LIKE_OUTCOME}
+    found = set_aside_for(counts, NO_CODE_LIKE_OUTCOME)
     if not found or rules.OUTCOME_UNCODED.name in study.accept:
         return
     where = _where((origin for key in found for origin in counts.origins["set aside", *key]), source, counts)

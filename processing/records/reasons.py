@@ -5,7 +5,7 @@ A row is set aside if something is wrong with it or it repeats another. It is le
 
 from collections.abc import Mapping, Sequence
 
-from heartline.processing.engine.counts import EXAMPLES, Counts
+from heartline.processing.engine.counts import EXAMPLES, Counts, Key
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.extract import (
     DATE_UNKNOWN,
@@ -70,6 +70,11 @@ def count_rows(counts: Counts, source: str, name: str | None, reason: str | None
         counts.add("set aside", source, name, reason, count=count, origins=at)
     if not reason or is_fault(reason):
         counts.add("checked", source, name, count=count)
+
+
+def set_aside_for(counts: Counts, reason: str) -> dict[Key, int]:
+    """The rows that `count_rows` set aside for one reason, by source, name and that reason."""
+    return {key: count for key, count in counts.under("set aside").items() if key[2] == reason}
 
 
 def count_left_out(counts: Counts, source: str, why: str, count: int) -> None:
