@@ -114,12 +114,10 @@ def _on_undated_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
 
 
 def _on_placeholder_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
-    """If others of the living have an empty cell, a placeholder may mean something else. It likely does if most do."""
+    """If most of the living have an empty cell, a placeholder may mean something else."""
     placeholders, living = _noted(counts, PLACEHOLDER_DEATH), counts.total("people") - counts.total("dead")
-    if 0 < placeholders < living:
-        finding = found(rules.DEATHS_IN_DOUBT, placeholders=placeholders)
-        is_unusual = 2 * placeholders < living
-        yield _about_deaths(finding, placeholders, counts, study) if is_unusual else at_level(finding, rules.NOTE)
+    if 0 < 2 * placeholders < living:
+        yield _about_deaths(found(rules.DEATHS_IN_DOUBT, placeholders=placeholders), placeholders, counts, study)
 
 
 def _noted(counts: Counts, note: str) -> int:

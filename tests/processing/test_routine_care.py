@@ -81,7 +81,6 @@ def test_deaths_with_no_date_are_an_alarm_where_they_are_the_outcome(tmp_path, u
         ("1900-01-01", "", {"deaths-in-doubt": "alarm"}),
         ("0000-00-00", "NULL", {"deaths-in-doubt": "alarm"}),
         ("1900-01-01", "1900-01-01", {}),
-        ("", "1900-01-01", {"deaths-in-doubt": "note"}),
         ("unknown", "", {"deaths-set-aside": "alarm"}),
     ],
 )
