@@ -71,7 +71,9 @@ CREATE MACRO end_of(day) AS day::DATE + TIME '23:59:59.999999';
 -- midnight is held as the day's first microsecond: see records/midnights.py.
 CREATE MACRO as_written(time) AS
     CASE WHEN time = time::DATE + INTERVAL 1 MICROSECOND THEN time::DATE::TIMESTAMP ELSE time END;
-CREATE MACRO known_at(time) AS CASE WHEN time = time::DATE THEN end_of(time) ELSE as_written(time) END;
+-- Its first test, for a time of day after that microsecond, spares most records the slower ones.
+CREATE MACRO known_at(time) AS CASE WHEN epoch_us(time) % 86400000000 > 1 THEN time
+    WHEN time = time::DATE THEN end_of(time) ELSE as_written(time) END;
 CREATE MACRO quarter_end(day) AS last_day(date_trunc('quarter', day)::DATE + 62);
 -- Completed years. Someone born on 29 February gains one on 1 March in other years.
 CREATE MACRO age_on(today, birth) AS

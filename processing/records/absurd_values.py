@@ -15,8 +15,8 @@ from heartline.processing.records.event_types import EventTypes
 from heartline.processing.records.naming import shared
 from heartline.processing.records.profile import ValueLimits
 
-PLACEHOLDERS = [99, 999, 9999, 99999, 999999, 9999999, 99999999, 999.9, 999.99, 9999.9, 9999.99]
-IS_PLACEHOLDER = f"(abs(value) >= 99 AND list_contains({PLACEHOLDERS}::DOUBLE[], abs(value)))"
+PLACEHOLDERS = (99, 999, 9999, 99999, 999999, 9999999, 99999999, 999.9, 999.99, 9999.9, 9999.99)
+IS_PLACEHOLDER = f"(abs(value) IN {PLACEHOLDERS})"
 IS_ABSURD = f"abs(value) > placeholder_limit AND (abs(value) > value_limit OR {IS_PLACEHOLDER})"
 _GAP = 8  # a gap is this many times the greatest usual value
 _GAP_AMONG_FEW, _FEW_VALUES = 32, 200  # a small sample shows little of its tail

@@ -40,26 +40,34 @@ def date_orders(shard: Shard, rows: Table, role: str, key: str) -> list[tuple]:
     )
 
 
-def find_evidence(shard: Shard, raw: RawTables, sources: Mapping[int, str]) -> Evidence:
-    """The date orders and decimal marks that each column's cells show. `sources` gives each coding's table."""
-    evidence = Evidence()
+def with_distinct_values(shard: Shard, raw: RawTables, sources: Mapping[int, str]) -> tuple[RawTables, Table]:
+    """The tables, and each distinct `value` of the events with its `source`. `sources` gives each coding's table."""
+    tables = sorted(set(sources.values()))
+    # Numbers are quicker to group by than text.
+    values = shard.make(
+        """SELECT ($tables::VARCHAR[])[place] AS source, value
+        FROM (SELECT DISTINCT place, value FROM events JOIN places USING (coding) WHERE value IS NOT NULL)""",
+        events=raw.events,
+        tables=tables,
+        places=shard.make_from(
+            {"coding": "UBIGINT", "place": "TINYINT"},
+            [(coding, tables.index(name) + 1) for coding, name in sources.items()],
+        ),
+    )
+    return raw, values
+
+
+def find_evidence(shard: Shard, state: tuple[RawTables, Table], sources: Mapping[int, str]) -> Evidence:
+    """The date orders and decimal marks that each column's cells show, in tables `with_distinct_values`."""
+    (raw, values), evidence = state, Evidence()
     for table, roles in DATE_COLUMNS.items():
         for role in roles:
             for key, finding in date_orders(
                 shard, getattr(raw, table), role, "coding" if table == "events" else "source"
             ):
                 evidence[sources.get(key, key), role, finding] += 1
-    tables = sorted(set(sources.values()))
-    found = shard.run(
-        """SELECT DISTINCT number, decimal_mark(without_limit(cell(value))) FROM (
-            SELECT DISTINCT number, value FROM events JOIN numbers USING (coding) WHERE value IS NOT NULL)""",
-        events=raw.events,
-        numbers=shard.make_from(
-            {"coding": "UBIGINT", "number": "TINYINT"},
-            [(coding, tables.index(name)) for coding, name in sources.items()],
-        ),
-    )
-    evidence.update((tables[number], "value", mark) for number, mark in found if mark)
+    found = shard.run("SELECT DISTINCT source, decimal_mark(without_limit(cell(value))) FROM texts", texts=values)
+    evidence.update((source, "value", mark) for source, mark in found if mark)
     return evidence
 
 

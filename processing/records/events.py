@@ -51,10 +51,13 @@ _WORDS = [*_REASONS.values(), REPEATED]
 
 
 def check_events(
-    shard: Shard, raw: Table, types: Table, people: People, conventions: Conventions, study: Study
+    shard: Shard, raw: Table, values: Table, types: Table, people: People, conventions: Conventions, study: Study
 ) -> Table:
-    """The usable events: `patient`, `time`, `type_id`, `value`, `origin`, `until`, `visit` and `recorded`."""
-    events = _typed(shard, raw, types, people, conventions, study)
+    """The usable events: `patient`, `time`, `type_id`, `value`, `origin`, `until`, `visit` and `recorded`.
+
+    `values` are the distinct ones of `raw`, by source.
+    """
+    events = _typed(shard, raw, values, types, people, conventions, study)
     repeats = _repeats(shard, events, types)
     shard.run(
         f"UPDATE {events.name} SET reason = {_WORDS.index(REPEATED)} WHERE rowid IN (FROM repeats)", repeats=repeats
@@ -83,9 +86,11 @@ def check_events(
     return shard.without_columns(events, "reason", "is_partial", "has_bad_end", "hash")
 
 
-def _typed(shard: Shard, raw: Table, types: Table, people: People, conventions: Conventions, study: Study) -> Table:
+def _typed(
+    shard: Shard, raw: Table, values: Table, types: Table, people: People, conventions: Conventions, study: Study
+) -> Table:
     rules = shard.make(
-        """SELECT type_id, coding, identity, stay_nights = 0 AS is_stay, has_recorded_date,
+        """SELECT type_id, coding, source, identity, stay_nights = 0 AS is_stay, has_recorded_date,
             factor, intercept, low, high,
             fault IS NOT NULL AS is_faulty,
             measurement IS NOT NULL AS is_measurement, is_measurement OR concepts <> [] AS is_listed,
@@ -106,7 +111,7 @@ def _typed(shard: Shard, raw: Table, types: Table, people: People, conventions: 
         patients=people.patients,
         unreadable=people.unreadable,
     )
-    return shard.make(_CHECKED, raw=raw, rules=rules, patients=patients)
+    return shard.make(_CHECKED, raw=raw, texts=values, rules=rules, patients=patients)
 
 
 # Texts are slow to read as dates and numbers, so each distinct one is read once.
@@ -124,7 +129,8 @@ _PARSED = """WITH rows AS NOT MATERIALIZED (FROM raw JOIN rules USING (coding)),
         SELECT value, marks, number(digits, marks) AS number, given(value) IS NOT NULL AS has_value,
             could_be_thousands(digits) AS is_unclear
         FROM (SELECT *, without_limit(digits(value)) AS digits
-            FROM (SELECT DISTINCT value, marks FROM rows WHERE value IS NOT NULL)))
+            FROM (SELECT DISTINCT value, marks
+                FROM texts JOIN (SELECT DISTINCT source, marks FROM rules) USING (source))))
     SELECT rows.* EXCLUDE (moment, time, until, value), coalesce(moment, read) AS moment, number, is_unclear,
         ending AS until, has_odd_end,
         coalesce(precision <> 'day', false) AS is_partial, precision = 'year' AS is_year,

@@ -30,7 +30,12 @@ from heartline.processing.records import (
     tallies,
 )
 from heartline.processing.records.arrivals import DAYS_WATCHED, RECENT_DAYS, YEAR, Arrivals, Feed, Watched
-from heartline.processing.records.conventions import Conventions, decide_conventions, find_evidence
+from heartline.processing.records.conventions import (
+    Conventions,
+    decide_conventions,
+    find_evidence,
+    with_distinct_values,
+)
 from heartline.processing.records.coverage import (
     DATED_AHEAD,
     Coverage,
@@ -243,16 +248,19 @@ def _typed(
     for coding in codings:
         if coding.id not in types.by_coding:
             counts.add("not in study", coding.source, count=coding.rows)
-    evidence = raw.collect(partial(find_evidence, sources={coding.id: coding.source for coding in codings}))
-    conventions = decide_conventions(reduce(add, evidence), study)
-    checked = raw.map(partial(_check, types=types, conventions=conventions, study=study)).persist()
+    sources = {coding.id: coding.source for coding in codings}
+    listed = raw.map(partial(with_distinct_values, sources=sources))
+    conventions = decide_conventions(reduce(add, listed.collect(partial(find_evidence, sources=sources))), study)
+    checked = listed.map(partial(_check, types=types, conventions=conventions, study=study)).persist()
     return checked, types, counts, conventions
 
 
-def _check(shard: Shard, raw: RawTables, types: EventTypes, conventions: Conventions, study: Study) -> Checked:
-    table = types.table(shard)
+def _check(
+    shard: Shard, state: tuple[RawTables, Table], types: EventTypes, conventions: Conventions, study: Study
+) -> Checked:
+    (raw, values), table = state, types.table(shard)
     people = check_patients(shard, raw, table, conventions.day_first)
-    events = check_events(shard, raw.events, table, people, conventions, study)
+    events = check_events(shard, raw.events, values, table, people, conventions, study)
     return Checked(people, events, table, record_days(shard, events, table))
 
 

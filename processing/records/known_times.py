@@ -12,8 +12,8 @@ from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.codings import VISIT
 from heartline.processing.records.stays import ENDLESS_STAY_DAYS, belongs_to_stay
 
-# SQL for the moment from which inputs count an event, over its columns and its type's.
-KNOWN_TO_INPUTS = "(known + to_days(delay_days))"
+# SQL for the moment from which inputs count an event, over its columns and its type's. Adding days is slow.
+KNOWN_TO_INPUTS = "if(delay_days = 0, known, known + to_days(delay_days))"
 _BACKDATED_DAYS = 30
 RecordingDays = Counter[tuple[date, bool]]  # patients, by day and by whether an old diagnosis was recorded then
 
@@ -34,8 +34,8 @@ _WITH_KNOWN = f"""WITH diagnoses AS (
         SELECT patient, origin, type_id, time, max(known_at(ending)) AS known FROM linked JOIN ended USING (patient)
         WHERE {belongs_to_stay("written::DATE", "ending::DATE")} AND NOT is_admitting AND (code IN reasons) IS NOT true
         GROUP BY ALL)
-    SELECT events.* EXCLUDE (recorded), known_at(time) AS known FROM events
-    WHERE type_id IN (SELECT type_id FROM types WHERE NOT is_diagnosis)
+    SELECT events.* EXCLUDE (recorded), known_at(time) AS known
+    FROM events JOIN types USING (type_id) WHERE NOT is_diagnosis
     UNION ALL BY NAME
     SELECT diagnoses.* EXCLUDE (recorded, code, is_admitting, written), greatest(known_at(written), known) AS known
     FROM diagnoses LEFT JOIN coded_at_discharge USING (patient, origin, type_id, time)"""
