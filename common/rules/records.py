@@ -321,8 +321,9 @@ DEATHS_IN_DOUBT = rule(
     "deaths-in-doubt",
     ALARM,
     "Patients whose date of death is a placeholder, such as 1900-01-01: {placeholders:count}. They are taken to be "
-    "alive, though most of the living have an empty cell. If they have died, write 'undated' in its place.",
-    when="As `deaths-undated`, for placeholders that under half of the living have. It applies to scoring too.",
+    "alive, though others of the living have an empty cell. If they have died, write 'undated' in its place.",
+    when="As `deaths-undated`, for placeholders, if at least 5 others, or as many, have an empty cell. It applies to "
+    "scoring too.",
     advice="Ask what the source means by that date. If they are alive, empty the cells.",
 )
 FOLLOW_UP_ASSUMED = rule(

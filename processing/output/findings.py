@@ -114,9 +114,10 @@ def _on_undated_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
 
 
 def _on_placeholder_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
-    """If most of the living have an empty cell, a placeholder may mean something else."""
-    placeholders, living = _noted(counts, PLACEHOLDER_DEATH), counts.total("people") - counts.total("dead")
-    if 0 < 2 * placeholders < living:
+    """If a source writes an empty cell for the living, its placeholder may mean something else."""
+    placeholders = _noted(counts, PLACEHOLDER_DEATH)
+    empty = counts.total("people") - counts.total("dead") - placeholders
+    if placeholders and empty >= min(placeholders, FEWEST_IN_DOUBT):
         yield _about_deaths(found(rules.DEATHS_IN_DOUBT, placeholders=placeholders), placeholders, counts, study)
 
 

@@ -95,6 +95,18 @@ def test_deaths_that_may_be_lost_are_an_alarm_whatever_the_study_allows(tmp_path
     assert {name: each["level"] for name, each in findings.items() if name.startswith("deaths-")} == expected
 
 
+@pytest.mark.parametrize("empty", [5, 20, 40])
+def test_placeholders_are_in_doubt_even_where_they_outnumber_the_empty_cells(tmp_path, empty):
+    records = small.hospital()
+    for number in range(60):
+        records.patient(str(number), died="" if number < empty else "1900-01-01" if number < 50 else "2016-06-01")
+        records.condition(str(number), "2015-01-01", "C50.9")
+    study = {"horizon_days": 730, "min_history_days": 0, "data_end": "2020-01-01", "outcome": {"event": "death"}}
+    study["index"] = {"at": "events", "codes": ["C50*"]}
+    finding = built(write_synthea(records, tmp_path), study)[1]["deaths-in-doubt"]
+    assert (finding["level"], finding["data"]) == ("alarm", {"placeholders": 50 - empty})
+
+
 @pytest.mark.parametrize("outcome", [{"event": "death"}, {"codes": ["C78*"]}])
 def test_unreadable_dates_of_death_are_weighed_against_the_deaths_and_not_all_the_patients(tmp_path, outcome):
     records = small.hospital()
