@@ -28,7 +28,13 @@ from heartline.processing.features.listed_inputs import (
     onsets,
     unpacked,
 )
-from heartline.processing.features.outcomes import count_deaths, count_outcome_quality, outcome_times, outcomes
+from heartline.processing.features.outcomes import (
+    count_deaths,
+    count_outcome_quality,
+    ever_has_outcome,
+    outcome_times,
+    outcomes,
+)
 from heartline.processing.features.row_facts import RowFacts
 from heartline.processing.features.table import join_stages, splits, with_subgroups
 from heartline.processing.features.vocabulary import (
@@ -162,8 +168,10 @@ def _index(shard: Shard, state: tuple[Records, Table, list[str]], question: Ques
     count_deaths(shard, records)
     cases = None
     if not question.as_of:
-        ever = "rows WHERE given_label" if question.has_labels else "times WHERE counts"
-        cases = shard.make(f"SELECT patient FROM {ever}", rows=rows, times=times)
+        if question.has_labels:
+            cases = shard.make("SELECT patient FROM rows WHERE given_label", rows=rows)
+        else:
+            cases = ever_has_outcome(shard, times, records.stays, study)
         flow.count_left(shard, EVERYONE, records.patients, cases)
         flow.count_left(shard, question.flow_steps[0], rows, cases)
         count_outcome_quality(shard, records, study)

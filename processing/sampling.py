@@ -6,7 +6,7 @@ from typing import Any
 
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.engine.shards import Shards
-from heartline.processing.features.outcomes import ever_has_outcome
+from heartline.processing.features.outcomes import ever_has_outcome, outcome_times
 from heartline.processing.records.ingest import Records
 from heartline.processing.records.reasons import count_left_out, leave_out
 from heartline.processing.study import Study
@@ -39,7 +39,7 @@ def _draw(shard: Shard, records: Records, sample: Sample, study: Study) -> Table
     return shard.make(
         f"SELECT patient, $stratified AND patient IN (FROM cases) AS stratum, {key} AS key FROM patients",
         patients=records.patients,
-        cases=ever_has_outcome(shard, records, study),
+        cases=ever_has_outcome(shard, outcome_times(shard, records, study), records.stays, study),
         stratified=sample.method == "stratified",
         salt=f"sample:{study.seed}:",
     )

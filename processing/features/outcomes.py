@@ -64,8 +64,16 @@ def _times_of(shard: Shard, records: Records, outcome: Outcome, event: str) -> T
     )
 
 
-def ever_has_outcome(shard: Shard, records: Records, study: Study) -> Table:
-    return shard.make("SELECT DISTINCT patient FROM times WHERE counts", times=outcome_times(shard, records, study))
+def ever_has_outcome(shard: Shard, times: Table, stays: Table, study: Study) -> Table:
+    """The patients with any `outcome_times`. Where predictions follow a stay, the first stay is no readmission."""
+    return shard.make(
+        """SELECT DISTINCT patient
+        FROM times LEFT JOIN (SELECT patient, min(first_day) AS first_stay FROM stays GROUP BY ALL) USING (patient)
+        WHERE counts AND NOT ($is_readmission AND known::DATE IS NOT DISTINCT FROM first_stay)""",
+        times=times,
+        stays=stays,
+        is_readmission=study.index.kind.needs_stays and "admission" in study.outcome.events,
+    )
 
 
 def outcomes(shard: Shard, facts: Table, study: Study) -> Table:

@@ -45,6 +45,16 @@ def test_a_part_nested_in_a_long_stay_neither_ends_it_nor_makes_its_next_part_a_
     assert (built.quality["stays"]["stays"], built.quality["stays"]["joined"]) == (2, 3)
 
 
+@pytest.mark.parametrize("at", ["discharges", "admissions"])
+def test_the_flow_does_not_count_a_first_stay_as_a_readmission(build, at):
+    records = hospital().patient("once").stay("once", "2018-01-01", "2018-01-20")
+    for patient, again in (("soon", "2018-01-25"), ("late", "2018-06-01")):
+        records.patient(patient).stay(patient, "2018-01-01", "2018-01-05").stay(patient, again, "2018-06-09")
+    quality = build(records, READMISSION.replace('"discharges"', f'"{at}"')).quality
+    assert {step["outcome_patients"] for step in quality["flow"]} == {2}
+    assert quality["result"]["outcome_patients"] == 1
+
+
 def test_meds_without_births_names_the_cause(build, tmp_path):
     with pytest.raises(InputError, match="MEDS_BIRTH"):
         build(meds(tmp_path, dict(list(TWO_STAYS.items())[1:])), READMISSION)
