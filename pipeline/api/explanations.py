@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import date
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -121,6 +122,8 @@ def _chosen(own: pd.DataFrame, table_row: int | None) -> Hashable:
         if table_row is not None:
             raise InputError("`table_row` is for a model of one table. Leave it out.")
         return own.index[-1]
+    if not isinstance(table_row, Integral | None):
+        raise InputError("`table_row` is a whole number, as in the scores. Pass it as an int.")
     meant = own if table_row is None else own[own[TABLE_ROW] == table_row]
     if "index_date" in meant and len(meant) > 1:
         meant = meant[meant["index_date"] == meant["index_date"].max()]

@@ -53,6 +53,8 @@ def test_an_explanation_is_of_the_row_that_was_meant_whatever_the_order_of_the_r
         assert [model.explain(rows, patient, table_row=each).risk for each in own.table_row] == own.risk.tolist()
         with pytest.raises(InputError, match=f"are {', '.join(map(str, sorted(own.table_row)))}. Choose one"):
             model.explain(rows, patient)
+    with pytest.raises(InputError, match="whole number"):
+        model.explain(rows, patient, table_row=str(own.table_row.iloc[0]))
 
 
 def test_a_row_has_one_risk_in_a_file_alone_and_in_a_request(trained, tmp_path):
