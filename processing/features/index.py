@@ -73,7 +73,8 @@ def _listed_rows(shard: Shard, file: IndexFile, records: Records) -> Table:
     # only whether that day has one would let the row's windows tell whether the patient was still there after midnight.
     return shard.make(
         """SELECT DISTINCT patients.patient, patients.patient_id, time::DATE AS index_date,
-            if(NOT is_whole_day AND first_timed <= time::DATE, time, known_at(time)) AS cutoff, given_label
+            if(NOT is_whole_day AND first_timed <= time::DATE, as_written(time), known_at(time)) AS cutoff,
+            given_label
         FROM listed JOIN patients ON id_number(listed.patient_id) = patients.patient
             LEFT JOIN (SELECT patient, min(day) AS first_timed FROM days WHERE is_timed GROUP BY 1) USING (patient)""",
         listed=file.rows,

@@ -28,6 +28,7 @@ INDEX_COLUMNS = Columns(
     | {name: (name,) for name in _LABELS},
     advice="An index file needs patient_id and index_date.",
 )
+_WITH_A_TIME = r"\d:\d\d|^\d{8}T?\d{4}"
 _SCHEMA = pa.schema(
     {"patient_id": pa.string(), "time": pa.timestamp("us"), "is_whole_day": pa.bool_(), "given_label": pa.bool_()}
 )
@@ -37,7 +38,8 @@ def read_index_dates(shard: Shard, path: Path, study: Study, exact_ids: bool) ->
     """The distinct rows, in order. With `exact_ids`, as for FHIR, the id 12.0 is not read as 12."""
     table = _one_cohort(TextTable.read(_files(path), INDEX_COLUMNS), path.name, study.index.cohort)
     ids = table.given("patient_id") if exact_ids else plain_ids(table.given("patient_id"))
-    times = moments(shard, table.given("clock").fillna(table.given("time")), study, f"index file {path.name}")
+    written = table.given("clock").fillna(table.given("time"))
+    times = moments(shard, written, study, f"index file {path.name}")
     name = next((name for name in _LABELS if table.given(name).notna().any()), None)
     labels = flags(table.given(name or _LABELS[0]))
     table.refuse(ids.isna(), "has no patient id. Fill it in")
@@ -49,6 +51,10 @@ def read_index_dates(shard: Shard, path: Path, study: Study, exact_ids: bool) ->
             "has another label than an earlier line of the same patient and time. Remove one",
         )
     is_whole_day = table.cells["exact"].isna() & (times == times.dt.normalize())
+    # Exports also write a bare date as 00:00:00. Beside other times it is midnight, held as in records/midnights.py.
+    if (times != times.dt.normalize()).any():
+        is_midnight = is_whole_day & written.str.contains(_WITH_A_TIME)
+        times, is_whole_day = times.mask(is_midnight, times + pd.Timedelta(microseconds=1)), is_whole_day & ~is_midnight
     columns = {"patient_id": ids, "time": times, "is_whole_day": is_whole_day, "given_label": labels.astype("boolean")}
     return shard.arrow("SELECT DISTINCT * FROM rows ORDER BY ALL", rows=pa.table(pd.DataFrame(columns), schema=_SCHEMA))
 

@@ -137,6 +137,34 @@ def test_inputs_at_midnight_do_not_tell_whether_the_patient_was_still_there_afte
     assert built.code_inputs["mean_0.25d"].tolist() == [60, 60]
 
 
+@pytest.mark.parametrize("readings", [("2017-05-12T22:00:00Z", "2017-05-13T10:00:00Z"), ("2017-05-12", "2017-05-13")])
+@pytest.mark.parametrize(
+    ("written", "other", "seen"),
+    [
+        ("2017-05-13 00:00:00", "2017-05-14 12:00:00", 60),
+        ("20170513000000", "20170514120000", 60),
+        ("2017-05-13", "2017-05-14 12:00:00", 80),
+        ("2017-05-13 00:00:00", "2017-05-14 00:00:00", 80),
+    ],
+)
+def test_midnight_beside_other_times_sees_nothing_of_its_day(
+    build, study_from, tmp_path, readings, written, other, seen
+):
+    records = hospital()
+    for id in "ab":
+        records.patient(id).reading(id, readings[0], 60).reading(id, readings[1], 100).reading(id, "2018-01-01")
+    (tmp_path / "index.csv").write_text(f"patient_id,index_date\na,{written}\nb,{other}\n")
+    built = build(records, text := listed(tmp_path / "index.csv"))
+    assert built.of("a", "heart_rate") == {"2017-05-13": seen}
+
+    write_study(study_from(text), tmp_path / "job")
+    stage_index(study_from(text), tmp_path / "job")
+    (tmp_path / "index.csv").unlink()
+    data = r.write_synthea(records, tmp_path)
+    process(data, tmp_path / "out", load_study(tmp_path / "job"), for_training=False)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out/features.parquet"), built.rows)
+
+
 KINDS = ["years", "quarters", "measured_quarters", "visits", "discharges", "events", "table"]
 
 
