@@ -171,7 +171,7 @@ def _index(shard: Shard, state: tuple[Records, Table, list[str]], question: Ques
         if question.has_labels:
             cases = shard.make("SELECT patient FROM rows WHERE given_label", rows=rows)
         else:
-            cases = ever_has_outcome(shard, times, records.stays, study)
+            cases = ever_has_outcome(shard, records, times, study)
         flow.count_left(shard, EVERYONE, records.patients, cases)
         flow.count_left(shard, question.flow_steps[0], rows, cases)
         count_outcome_quality(shard, records, study)

@@ -39,7 +39,7 @@ def _draw(shard: Shard, records: Records, sample: Sample, study: Study) -> Table
     return shard.make(
         f"SELECT patient, $stratified AND patient IN (FROM cases) AS stratum, {key} AS key FROM patients",
         patients=records.patients,
-        cases=ever_has_outcome(shard, outcome_times(shard, records, study), records.stays, study),
+        cases=ever_has_outcome(shard, records, outcome_times(shard, records, study), study),
         stratified=sample.method == "stratified",
         salt=f"sample:{study.seed}:",
     )

@@ -33,5 +33,6 @@ SampleOption = Annotated[
     int | None, typer.Option("--sample", metavar="N", min=1, help="Use only N patients, with all their records.")
 ]
 SampleMethodOption = Annotated[
-    SampleMethod, typer.Option("--sample-by", help="How to pick them. 'stratified' keeps the outcome's share.")
+    SampleMethod,
+    typer.Option("--sample-by", help="How to pick them. 'stratified' keeps the share who ever have the outcome."),
 ]

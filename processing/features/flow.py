@@ -88,6 +88,11 @@ def why_few_outcomes(quality: dict[str, Any]) -> str:
         return "No patient has a record of it. Check the outcome's codes in the study."
     if not loss:
         return f"The records hold only {recorded:,} with it. Use more patients, or check the outcome's codes."
+    if step == inside["step"]:
+        return (
+            f"The records hold {recorded:,} with it, but {loss:,} of them have it only outside a row's horizon and "
+            "follow-up. Lengthen the horizon, or use more patients."
+        )
     return (
         f'The records hold {recorded:,} with it, and the rule that lost most of them, {loss:,}, is "{step}". Change '
         "that in the study, or use more patients."

@@ -64,14 +64,15 @@ def _times_of(shard: Shard, records: Records, outcome: Outcome, event: str) -> T
     )
 
 
-def ever_has_outcome(shard: Shard, times: Table, stays: Table, study: Study) -> Table:
+def ever_has_outcome(shard: Shard, records: Records, times: Table, study: Study) -> Table:
     """The patients with any `outcome_times`. Where predictions follow a stay, the first stay is no readmission."""
     return shard.make(
-        """SELECT DISTINCT patient
-        FROM times LEFT JOIN (SELECT patient, min(first_day) AS first_stay FROM stays GROUP BY ALL) USING (patient)
-        WHERE counts AND NOT ($is_readmission AND known::DATE IS NOT DISTINCT FROM first_stay)""",
+        """SELECT DISTINCT patient FROM (
+            FROM times WHERE counts
+            EXCEPT ALL SELECT patient, known_at(first(admitted ORDER BY first_day)), true FROM stays
+            WHERE $is_readmission GROUP BY patient)""",
         times=times,
-        stays=stays,
+        stays=records.stays,
         is_readmission=study.index.kind.needs_stays and "admission" in study.outcome.events,
     )
 

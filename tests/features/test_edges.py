@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from heartline.common.errors import InputError
+from heartline.processing.features.flow import why_few_outcomes
 from heartline.processing.step import process, scoring_rows, stage
 from tests.features.hospital import PLAIN, busy_hospital, hospital
 from tests.processing import records as r
@@ -53,6 +54,7 @@ def test_the_flow_does_not_count_a_first_stay_as_a_readmission(build, at):
     quality = build(records, READMISSION.replace('"discharges"', f'"{at}"')).quality
     assert {step["outcome_patients"] for step in quality["flow"]} == {2}
     assert quality["result"]["outcome_patients"] == 1
+    assert why_few_outcomes(quality).startswith("The records hold 2 with it, but 1 of them have it only outside")
 
 
 def test_meds_without_births_names_the_cause(build, tmp_path):
