@@ -35,6 +35,7 @@ from heartline.processing.records.feed_findings import FeedChecks, changes_learn
 from heartline.processing.records.ingest import Records, ScoringTerms, Survey, ingest, ingest_request
 from heartline.processing.records.limits import check_some_stays
 from heartline.processing.records.loading import load
+from heartline.processing.records.numbers import shares_in_words
 from heartline.processing.records.profile import Profile
 from heartline.processing.sampling import take_sample
 from heartline.processing.sources import Data, open_source
@@ -85,7 +86,8 @@ def write_features(job: Job, draft: Path) -> tuple[dict[str, Any], list[Finding]
         of_sql = [*on_missing_scores(table.scored_rows(shard, rows), study), *on_absent_codes(survey.types, study)]
     quality = describe_study(quality, counts, survey, question, codes)
     of_feeds = settled(checks.result(), study.accept)
-    quality["profile"] = (trained or _completed(survey.profile, codes, inputs, of_feeds)).model_dump(mode="json")
+    profile = trained or _completed(survey.profile, counts, codes, inputs, of_feeds)
+    quality["profile"] = profile.model_dump(mode="json")
     of_records = notes.on_records(source, counts, survey, study, quality)
     of_training = notes.on_training(quality, counts, survey, question, codes)
     return quality, [*of_feeds, *of_training, *of_sql, *of_twins, *of_records]
@@ -198,14 +200,18 @@ def _check_feeds(
     ).findings()
 
 
-def _completed(profile: Profile, codes: CodeChoices, inputs: Collection[str], of_feeds: list[Finding]) -> Profile:
+def _completed(
+    profile: Profile, counts: Counts, codes: CodeChoices, inputs: Collection[str], of_feeds: list[Finding]
+) -> Profile:
     """Ingest's profile with what the later stages decided: the inputs' units, the windows and the feeds' changes."""
     arrivals = {
         part: {name: share for name, share in shares.items() if part == KIND or name in inputs}
         for part, shares in profile.arrivals.items()
     }
+    units = {term.code: term.unit for term in codes.vocabulary}
     decided = {
-        "units": {term.code: term.unit for term in codes.vocabulary},
+        "units": units,
+        "in_words": {code: share for code, share in shares_in_words(counts).items() if code in units},
         "windows_days": list(codes.windows_days),
         "arrivals": arrivals,
         "changes": changes_learnt(of_feeds),

@@ -68,8 +68,37 @@ VALUES_UNUSED = rule(
     "Many values of these inputs went unused, since their unit cannot be converted to the input's own: "
     "{inputs:counts}. 'heartline codes' shows their units. Correct those, or list the test as a measurement with "
     "`factors`.",
-    when="At least {findings.MANY_UNUSED:.0%} of an input's values have a unit that cannot be converted.",
+    when="At least {value_findings.MANY_UNUSED:.0%} of an input's values have a unit that cannot be converted.",
     advice="Correct the unit, or list the test as a measurement with `factors`.",
+)
+VALUES_UNCLEAR = rule(
+    "values-unclear",
+    ALARM,
+    "Values of {code} that went unused, since the table does not show whether the mark in one such as 1,234 is "
+    "decimal or for thousands: {unclear:count} of {values:count}. Write its numbers with one decimal mark, and none "
+    "for thousands.",
+    when="More than `max_set_aside` of an input's values could have a decimal mark or one for thousands. Fewer get "
+    "a note.",
+    advice="Write the table's numbers with one decimal mark, and none for thousands.",
+    subject="INPUT",
+)
+VALUES_IN_WORDS = rule(
+    "values-in-words",
+    CAUTION,
+    "These inputs have numbers, but many of their values are text, and went unused: {inputs:counts}. If those are "
+    "numbers with a unit or a remark, keep only the number in the cell.",
+    when="At least {value_findings.MANY_UNUSED:.0%} of an input's values are numbers, and as many are text.",
+    advice="Take the number out of the text, as a view can.",
+)
+VALUES_TURN_TO_WORDS = rule(
+    "values-turn-to-words",
+    ALARM,
+    "Of the values of {code}, {share:.0%} are text and give no number, against {usual:.0%} in training. If they are "
+    "numbers with a unit or a remark, keep only the number in the cell.",
+    subject="INPUT",
+    when="As `values-in-words`, with a trained model, if the share of text has grown by "
+    "{value_findings.MANY_UNUSED:.0%} of the values.",
+    advice="Write the values as they were in training.",
 )
 RECORDS_SUPPRESSED = rule(
     "records-suppressed",
@@ -88,7 +117,7 @@ DAY_FIRST = decision(
 DECIMAL_COMMA = decision(
     "decimal-comma",
     "In {tables:list} the comma is a decimal mark, as the values show.",
-    when="A table's numbers show that its decimal mark is a comma.",
+    when="At least {conventions.STRAY_MARK:.1%} of the decimal marks in a table's numbers are commas.",
 )
 
 # Codes.
@@ -321,9 +350,10 @@ DEATHS_IN_DOUBT = rule(
     "deaths-in-doubt",
     ALARM,
     "Patients whose date of death is a placeholder, such as 1900-01-01: {placeholders:count}. They are taken to be "
-    "alive, though others of the living have an empty cell. If they have died, write 'undated' in its place.",
-    when="As `deaths-undated`, for placeholders, if at least 5 others, or as many, have an empty cell. It applies to "
-    "scoring too.",
+    "alive, though others of the living have an empty cell or another placeholder. If they have died, write "
+    "'undated' in its place. If not, empty the cells.",
+    when="As `deaths-undated`, for all placeholders if at least {findings.FEWEST_IN_DOUBT} patients, or as many, have "
+    "an empty cell, and otherwise for all but the commonest. It applies to scoring too.",
     advice="Ask what the source means by that date. If they are alive, empty the cells.",
 )
 FOLLOW_UP_ASSUMED = rule(

@@ -1,6 +1,6 @@
 """The findings of a build from records, apart from those about feeds: what it decided, and what a user should check."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -12,7 +12,7 @@ from heartline.processing.engine.counts import Counts
 from heartline.processing.features.follow_up_effects import ASSUMED, INFERRED, outcome_rate
 from heartline.processing.features.precursors import WITHIN_DAYS
 from heartline.processing.features.vocabulary import CodeChoices
-from heartline.processing.readers.codings import MEDICINE, Coding
+from heartline.processing.output.value_findings import on_values
 from heartline.processing.readers.events import ROWS_IN_TEXTS
 from heartline.processing.readers.fhir_completeness import SUPPRESSED
 from heartline.processing.readers.source import Source
@@ -23,7 +23,7 @@ from heartline.processing.records.events import BAD_END
 from heartline.processing.records.follow_up import FollowUp
 from heartline.processing.records.ingest import NO_KNOWN_CODE, Survey
 from heartline.processing.records.lookalikes import LIKE_THE_OUTCOME, like_the_outcome
-from heartline.processing.records.naming import shared
+from heartline.processing.records.numbers import NO_NUMBER
 from heartline.processing.records.reasons import (
     ABSURD,
     NO_CODE,
@@ -42,7 +42,6 @@ from heartline.processing.study.sections import ANY_SYSTEM, OUTCOME, Concept
 # Discarded outcomes and deaths in doubt matter from this share of the recorded ones, and this number.
 MANY_IN_DOUBT, FEWEST_IN_DOUBT = 0.1, 5
 NOTABLE_CHANGE = 0.1  # in the outcome's rate, by inferring who left
-MANY_UNUSED = 0.1  # of an input's values
 
 
 def on_records(
@@ -52,7 +51,7 @@ def on_records(
     yield from _on_the_outcome(source, counts, survey, study)
     yield from _on_placeholder_deaths(counts, study)
     yield from _on_what_is_lacking(counts)
-    yield from _on_unused_values(survey)
+    yield from on_values(counts, survey, study)
     yield from _on_tables(quality["tables"], counts, survey.types, study)
     if absurd := quality["absurd_values"]:
         codes = sorted(absurd, key=absurd.__getitem__, reverse=True)
@@ -114,11 +113,13 @@ def _on_undated_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
 
 
 def _on_placeholder_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
-    """If a source writes an empty cell for the living, its placeholder may mean something else."""
-    placeholders = _noted(counts, PLACEHOLDER_DEATH)
-    empty = counts.total("people") - counts.total("dead") - placeholders
-    if placeholders and empty >= min(placeholders, FEWEST_IN_DOUBT):
-        yield _about_deaths(found(rules.DEATHS_IN_DOUBT, placeholders=placeholders), placeholders, counts, study)
+    """A source has one way to write that a patient is alive, so a placeholder beside it may mean something else."""
+    placeholders = counts.under(PLACEHOLDER_DEATH).values()
+    in_doubt = sum(placeholders)
+    if counts.total("alive") - in_doubt < min(in_doubt, FEWEST_IN_DOUBT):  # an empty cell is not that way
+        in_doubt -= max(placeholders)
+    if in_doubt:
+        yield _about_deaths(found(rules.DEATHS_IN_DOUBT, placeholders=in_doubt), in_doubt, counts, study)
 
 
 def _noted(counts: Counts, note: str) -> int:
@@ -142,7 +143,7 @@ def on_a_request(counts: Counts) -> Iterator[Finding]:
     for (table, _, reason), count in counts.under("set aside").items():
         if is_fault(reason) or reason == ABSURD:
             faults[table, reason] += count
-    faults.update({key: count for key, count in counts.under("noted").items() if key[1] == UNUSUAL_UNIT})
+    faults.update({key: count for key, count in counts.under("noted").items() if key[1] in (UNUSUAL_UNIT, NO_NUMBER)})
     for table in sorted({table for table, _ in faults}):
         reasons = {reason: count for (own, reason), count in sorted(faults.items()) if own == table}
         yield found(rules.ROWS_SET_ASIDE, table, table=table, reasons=reasons, has_lines=False)
@@ -159,24 +160,6 @@ def _on_what_is_lacking(counts: Counts) -> Iterator[Finding]:
         yield found(rules.DIAGNOSES_UNCODED, rows=rows)
     if messages := counts.total(SUPPRESSED):
         yield found(rules.RECORDS_SUPPRESSED, messages=messages)
-
-
-def _on_unused_values(survey: Survey) -> Iterator[Finding]:
-    """The inputs that go without many of their values, and without those of ten patients, for their unit."""
-    usable, unused = Counter[str](), defaultdict[str, list[Coding]](list)
-    for coding in survey.types.codings:
-        own = survey.types.by_coding.get(coding.id)
-        # A medicine's number is a dose, whose unit rightly varies.
-        if not (own and own.code and own.inputs) or own.fault or own.measurement or own.domain == MEDICINE:
-            continue
-        if own.factor is not None:
-            usable[own.code] += coding.rows
-        elif not survey.trained or own.code in survey.trained.units:
-            unused[own.code].append(coding)
-    common = shared((code, each.patients) for code, codings in unused.items() for each in codings)
-    rows = Counter({code: sum(each.rows for each in unused[code]) for code in sorted(common)})
-    if many := {code: count for code, count in rows.most_common() if count >= MANY_UNUSED * (count + usable[code])}:
-        yield found(rules.VALUES_UNUSED, inputs=many)
 
 
 def _on_the_index_file(quality: dict[str, Any], question: Question) -> Iterator[Finding]:
@@ -284,5 +267,5 @@ def _decided_on_reading(survey: Survey) -> Iterator[Finding]:
         yield found(rules.HEADINGS, codes=survey.types.headings)
     if tables := sorted({column.partition(".")[0] for column in survey.conventions.day_first}):
         yield found(rules.DAY_FIRST, tables=tables)
-    if tables := [table for table, marks in survey.conventions.decimal_marks.items() if "," in marks]:
+    if tables := survey.conventions.decimal_commas:
         yield found(rules.DECIMAL_COMMA, tables=tables)

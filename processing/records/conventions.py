@@ -1,6 +1,6 @@
 """Deciding from a column's values whether its dates are day-first, and whether its decimal mark is a comma."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -16,13 +16,16 @@ DATE_COLUMNS = {
     "periods": ("follow_start", "follow_end"),
     "events": ("time", "until"),
 }
-Evidence = Counter[tuple[str, str, str]]  # by table, column, and the date order or decimal mark that a cell shows
+STRAY_MARK = 0.001  # under this share of a table's decimal marks, the other mark is a slip of the hand
+# By table, or for events by coding, then by column, and by the date order or decimal mark that a cell shows.
+Evidence = Counter[tuple[str | int, str, str]]
 
 
 @dataclass(frozen=True)
 class Conventions:
     day_first: list[str]  # columns, as "source.role"
-    decimal_marks: dict[str, str]  # by source: the marks that its values show to be decimal
+    decimal_commas: list[str]  # the sources in which that mark is usual
+    decimal_marks: dict[int, str]  # by coding: the usual marks of its source, with any that its own values show
 
 
 def date_orders(shard: Shard, rows: Table, role: str, key: str) -> list[tuple]:
@@ -40,24 +43,13 @@ def date_orders(shard: Shard, rows: Table, role: str, key: str) -> list[tuple]:
     )
 
 
-def with_distinct_values(shard: Shard, raw: RawTables, sources: Mapping[int, str]) -> tuple[RawTables, Table]:
-    """The tables, and each distinct `value` of the events with its `source`. `sources` gives each coding's table."""
-    tables = sorted(set(sources.values()))
-    # Numbers are quicker to group by than text.
-    values = shard.make(
-        """SELECT ($tables::VARCHAR[])[place] AS source, value
-        FROM (SELECT DISTINCT place, value FROM events JOIN places USING (coding) WHERE value IS NOT NULL)""",
-        events=raw.events,
-        tables=tables,
-        places=shard.make_from(
-            {"coding": "UBIGINT", "place": "TINYINT"},
-            [(coding, tables.index(name) + 1) for coding, name in sources.items()],
-        ),
-    )
-    return raw, values
+def with_distinct_values(shard: Shard, raw: RawTables) -> tuple[RawTables, Table]:
+    """The tables, and the `count` of events for each `coding` and `value`."""
+    values = "SELECT coding, value, count(*) AS count FROM events WHERE value IS NOT NULL GROUP BY ALL"
+    return raw, shard.make(values, events=raw.events)
 
 
-def find_evidence(shard: Shard, state: tuple[RawTables, Table], sources: Mapping[int, str]) -> Evidence:
+def find_evidence(shard: Shard, state: tuple[RawTables, Table]) -> Evidence:
     """The date orders and decimal marks that each column's cells show, in tables `with_distinct_values`."""
     (raw, values), evidence = state, Evidence()
     for table, roles in DATE_COLUMNS.items():
@@ -65,9 +57,15 @@ def find_evidence(shard: Shard, state: tuple[RawTables, Table], sources: Mapping
             for key, finding in date_orders(
                 shard, getattr(raw, table), role, "coding" if table == "events" else "source"
             ):
-                evidence[sources.get(key, key), role, finding] += 1
-    found = shard.run("SELECT DISTINCT source, decimal_mark(without_limit(cell(value))) FROM texts", texts=values)
-    evidence.update((source, "value", mark) for source, mark in found if mark)
+                evidence[key, role, finding] += 1
+    for coding, mark, count in shard.run(
+        """SELECT coding, mark, sum(count)::BIGINT FROM texts JOIN (
+            SELECT value, decimal_mark(without_limit(cell(value))) AS mark FROM (SELECT DISTINCT value FROM texts))
+            USING (value) GROUP BY ALL""",
+        texts=values,
+    ):
+        if mark:
+            evidence[coding, "value", mark] = count
     return evidence
 
 
@@ -89,15 +87,22 @@ def has_day_first_dates(shard: Shard, rows: Table, column: str, label: str, stud
     return _is_day_first({order for _, order in date_orders(shard, rows, column, "true")}, label, study)
 
 
-def decide_conventions(evidence: Evidence, study: Study) -> Conventions:
-    day_first, marks = [], {}
-    for source, role in sorted({key[:2] for key in evidence}):
-        shown = {finding for *column, finding in evidence if column == [source, role]}
+def decide_conventions(evidence: Evidence, sources: Mapping[int, str], study: Study) -> Conventions:
+    """`sources` gives each coding's table."""
+    by_column = defaultdict[tuple[str, str], Counter[str]](Counter)
+    for (key, role, finding), count in evidence.items():
+        by_column[sources[key] if isinstance(key, int) else key, role][finding] += count
+    day_first, usual = [], defaultdict[str, list[str]](list)
+    for (source, role), shown in sorted(by_column.items()):
         if role == "value":
-            marks[source] = "".join(sorted(shown))
-        elif _is_day_first(shown, f"column {_column_name(source, role)} of {source}", study):
+            usual[source] = [mark for mark, count in shown.items() if count >= STRAY_MARK * shown.total()]
+        elif _is_day_first(set(shown), f"column {_column_name(source, role)} of {source}", study):
             day_first.append(f"{source}.{role}")
-    return Conventions(day_first, marks)
+    marks = {
+        coding: "".join(mark for mark in ",." if mark in usual[source] or evidence[coding, "value", mark])
+        for coding, source in sources.items()
+    }
+    return Conventions(day_first, [source for source in usual if "," in usual[source]], marks)
 
 
 def _column_name(source: str, role: str) -> str:

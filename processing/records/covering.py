@@ -6,15 +6,17 @@ from datetime import date
 
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.records import absurd_values, known_times, midnights
-from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage
+from heartline.processing.records.coverage import STRAY_GAP_DAYS, Coverage, years_later
 from heartline.processing.records.days import record_days
 from heartline.processing.records.patients import People
 from heartline.processing.records.profile import Profile
-from heartline.processing.records.reasons import ABSURD, STRAY, count_marked, unmarked, with_reason
+from heartline.processing.records.reasons import ABSURD, STRAY, count_marked, count_placeholders, unmarked, with_reason
 from heartline.processing.records.stays import make_stays
 from heartline.processing.records.unit_changes import Span, without_rescaled
 from heartline.processing.study import Study
 from heartline.processing.study.sections import OUTCOME
+
+FUTURE_YEARS = 2  # a register of deaths can be newer than the records, but not by more than this
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class Cover:
         stays = make_stays(shard, kept, checked.types, self.study.stays.join_days, self.last_day)
         is_real = f"day <= {self.last_real_day}" + (" OR NOT has_reading" if self.study.contact == "reading" else "")
         real_days = shard.view(f"FROM days WHERE {is_real}", days=checked.days)
-        people = replace(checked.people, patients=_with_dated_deaths(shard, checked.people.patients, real_days))
+        patients = _with_dated_deaths(shard, self._without_future_deaths(shard, checked.people), real_days)
+        people = replace(checked.people, patients=patients)
         # Within these dates the table of days is still right, since even an absurd value shows a contact. Only the days
         # outside them are worked out again.
         first = f"DATE '{self.coverage.start or date.min}'::TIMESTAMP"
@@ -103,6 +106,28 @@ class Cover:
             kept = without_rescaled(shard, kept, types, covered.people.patients, rescaled)
         known = known_times.with_known_times(shard, kept, types, covered.stays, self.profile.migration_days)
         return replace(covered, events=known)
+
+    def _without_future_deaths(self, shard: Shard, people: People) -> Table:
+        """A view of the patients, in which a date of death such as 2099-12-31 means alive.
+
+        Such a date is years past both today and the records, which de-identification can move into the future.
+        """
+        latest = max(self.coverage.end, self.coverage.last_record, date.today())
+        is_future = f"death > DATE '{years_later(latest, FUTURE_YEARS)}'"
+        for source, year, count in shard.run(
+            f"""SELECT source, year(death)::VARCHAR, count(*) FROM patients
+            JOIN (SELECT patient, min(source) AS source FROM used GROUP BY ALL) USING (patient)
+            WHERE {is_future} GROUP BY ALL""",
+            patients=people.patients,
+            used=people.used,
+        ):
+            count_placeholders(shard.counts, source, year, count)
+        patients = shard.view(
+            f"SELECT * REPLACE (if({is_future}, NULL, death) AS death) FROM patients", patients=people.patients
+        )
+        [(alive,)] = shard.run("SELECT count(*) FROM rows WHERE death IS NULL AND NOT undated_death", rows=patients)
+        shard.counts.add("alive", count=alive)
+        return patients
 
     def _limits(self, shard: Shard, types: Table) -> Table:
         # However late it is dated, a record of the outcome keeps its patient off today's list.

@@ -7,6 +7,7 @@ from heartline.processing.engine.counts import EXAMPLES
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.readers.arrays import from_numpy, to_numpy
 from heartline.processing.records.conventions import Conventions
+from heartline.processing.records.numbers import read_numbers
 from heartline.processing.records.patients import People
 from heartline.processing.records.reasons import (
     LISTED_AS,
@@ -15,6 +16,7 @@ from heartline.processing.records.reasons import (
     NO_VALUE,
     PATIENT_SET_ASIDE,
     REPEATED,
+    UNCLEAR_MARK,
     UNKNOWN_PATIENT,
     UNREADABLE_DATE,
     count_left_out,
@@ -39,7 +41,7 @@ _REASONS = {
     "NOT is_listed AND (day < earliest_birth OR day > death)": _OUTSIDE_LIFE,
     "is_measurement AND is_year": "date has no month",
     "is_measurement AND number IS NULL AND NOT has_value": NO_VALUE,
-    "is_measurement AND number IS NULL AND is_unclear": "unclear whether its mark is decimal or for thousands",
+    "is_measurement AND number IS NULL AND is_unclear": UNCLEAR_MARK,
     "is_measurement AND number IS NULL": "text where a number belongs",
     "is_measurement AND factor IS NULL": "unknown unit",
     "value NOT BETWEEN low AND high": "implausible value",
@@ -55,9 +57,11 @@ def check_events(
 ) -> Table:
     """The usable events: `patient`, `time`, `type_id`, `value`, `origin`, `until`, `visit` and `recorded`.
 
-    `values` are the distinct ones of `raw`, by source.
+    `values` are those of `raw`, from `with_distinct_values`.
     """
-    events = _typed(shard, raw, values, types, people, conventions, study)
+    marks = shard.make_from({"coding": "UBIGINT", "marks": "VARCHAR"}, list(conventions.decimal_marks.items()))
+    numbers = read_numbers(shard, values, marks, types)
+    events = _typed(shard, raw, numbers, marks, types, people, conventions, study)
     repeats = _repeats(shard, events, types)
     shard.run(
         f"UPDATE {events.name} SET reason = {_WORDS.index(REPEATED)} WHERE rowid IN (FROM repeats)", repeats=repeats
@@ -87,23 +91,28 @@ def check_events(
 
 
 def _typed(
-    shard: Shard, raw: Table, values: Table, types: Table, people: People, conventions: Conventions, study: Study
+    shard: Shard,
+    raw: Table,
+    numbers: Table,
+    marks: Table,
+    types: Table,
+    people: People,
+    conventions: Conventions,
+    study: Study,
 ) -> Table:
     rules = shard.make(
-        """SELECT type_id, coding, source, identity, stay_nights = 0 AS is_stay, has_recorded_date,
+        """SELECT type_id, coding, marks, identity, stay_nights = 0 AS is_stay, has_recorded_date,
             factor, intercept, low, high,
             fault IS NOT NULL AS is_faulty,
             measurement IS NOT NULL AS is_measurement, is_measurement OR concepts <> [] AS is_listed,
             'outcome' IN concepts OR (is_measurement AND $readings_are_contacts) AS takes_first_day,
             list_contains($day_first::VARCHAR[], source || '.time') AS day_first,
-            list_contains($day_first::VARCHAR[], source || '.until') AS until_day_first,
-            coalesce(($marks::VARCHAR[])[list_position($sources::VARCHAR[], source)], '') AS marks
-        FROM types""",
+            list_contains($day_first::VARCHAR[], source || '.until') AS until_day_first
+        FROM types JOIN marks USING (coding)""",
         types=types,
+        marks=marks,
         readings_are_contacts=study.contact == "reading",  # then a reading of the data's last month must lie within it
         day_first=conventions.day_first,
-        sources=list(conventions.decimal_marks),
-        marks=list(conventions.decimal_marks.values()),
     )
     patients = shard.make(
         """SELECT patient, earliest_birth, death, false AS is_set_aside FROM patients
@@ -111,10 +120,10 @@ def _typed(
         patients=people.patients,
         unreadable=people.unreadable,
     )
-    return shard.make(_CHECKED, raw=raw, texts=values, rules=rules, patients=patients)
+    return shard.make(_CHECKED, raw=raw, numbers=numbers, rules=rules, patients=patients)
 
 
-# Texts are slow to read as dates and numbers, so each distinct one is read once.
+# Texts are slow to read as dates, so each distinct one is read once.
 _PARSED = """WITH rows AS NOT MATERIALIZED (FROM raw JOIN rules USING (coding)),
     times AS (
         SELECT *, moment(time, day_first) AS read, date_precision(time) AS precision,
@@ -124,13 +133,7 @@ _PARSED = """WITH rows AS NOT MATERIALIZED (FROM raw JOIN rules USING (coding)),
         SELECT until, until_day_first, if(is_day_zero(read::DATE), NULL, read) AS ending,
             given(until) IS NOT NULL AND read IS NULL AS has_odd_end
         FROM (SELECT *, moment(until, until_day_first) AS read
-            FROM (SELECT DISTINCT until, until_day_first FROM rows WHERE until IS NOT NULL))),
-    numbers AS (
-        SELECT value, marks, number(digits, marks) AS number, given(value) IS NOT NULL AS has_value,
-            could_be_thousands(digits) AS is_unclear
-        FROM (SELECT *, without_limit(digits(value)) AS digits
-            FROM (SELECT DISTINCT value, marks
-                FROM texts JOIN (SELECT DISTINCT source, marks FROM rules) USING (source))))
+            FROM (SELECT DISTINCT until, until_day_first FROM rows WHERE until IS NOT NULL)))
     SELECT rows.* EXCLUDE (moment, time, until, value), coalesce(moment, read) AS moment, number, is_unclear,
         ending AS until, has_odd_end,
         coalesce(precision <> 'day', false) AS is_partial, precision = 'year' AS is_year,

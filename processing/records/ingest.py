@@ -248,9 +248,9 @@ def _typed(
     for coding in codings:
         if coding.id not in types.by_coding:
             counts.add("not in study", coding.source, count=coding.rows)
-    sources = {coding.id: coding.source for coding in codings}
-    listed = raw.map(partial(with_distinct_values, sources=sources))
-    conventions = decide_conventions(reduce(add, listed.collect(partial(find_evidence, sources=sources))), study)
+    listed = raw.map(with_distinct_values)
+    evidence = reduce(add, listed.collect(find_evidence))
+    conventions = decide_conventions(evidence, {coding.id: coding.source for coding in codings}, study)
     checked = listed.map(partial(_check, types=types, conventions=conventions, study=study)).persist()
     return checked, types, counts, conventions
 

@@ -10,12 +10,12 @@ from heartline.processing.records.loading import RawTables
 from heartline.processing.records.reasons import (
     CONFLICTING_BIRTH,
     NO_PATIENT,
-    PLACEHOLDER_DEATH,
     REPEATED,
     UNDATED_DEATH,
     UNKNOWN_PATIENT,
     UNREADABLE_DATE,
     UNREADABLE_DEATH,
+    count_placeholders,
     count_rows,
 )
 
@@ -95,7 +95,7 @@ def _with_days(table: str, *roles: str) -> str:
 
 
 def _typed_people(shard: Shard, people: Table, day_first: list[str]) -> Table:
-    people = shard.view("SELECT *, regexp_matches(death, '[0-9]') AS has_death_digits FROM people", people=people)
+    people = shard.view(r"SELECT *, regexp_extract(death, '\d{4}') AS death_year FROM people", people=people)
     return shard.make(
         f"""WITH dated AS (
             SELECT *, date_precision(birth) AS birth_precision, date_precision(death) AS death_precision,
@@ -108,7 +108,7 @@ def _typed_people(shard: Shard, people: Table, day_first: list[str]) -> Table:
             CASE birth_precision WHEN 'year' THEN make_date(year(born), 7, 1) WHEN 'month' THEN born + 14
                 ELSE born END AS birth,
             born AS earliest_birth, died AS death, dated.death = $undated AS undated_death,
-            has_death_digits AND dated.death IS NULL AS has_placeholder_death,
+            if(dated.death IS NULL, nullif(death_year, ''), NULL) AS placeholder_year,
             first_day AS follow_start, last_day AS follow_end,
             CASE WHEN dated.fault IS NOT NULL THEN dated.fault
                 WHEN patient IS NULL THEN '{NO_PATIENT}'
@@ -226,13 +226,14 @@ def _count(shard: Shard, rows: Table, usable: Table) -> None:
         f"""SELECT source, count(*) FILTER (birth IS NOT NULL), count(*) FILTER ('sex' IN unclear),
             min(origin, {EXAMPLES}) FILTER ('sex' IN unclear),
             count(*) FILTER (is_partial), count(*) FILTER ('marital' IN unclear),
-            count(*) FILTER (death IS NOT NULL OR undated_death), count(*) FILTER (has_placeholder_death)
+            count(*) FILTER (is_possible(death) OR undated_death), histogram(placeholder_year)
         FROM usable GROUP BY ALL""",
         usable=usable,
     ):
         counts.add("people", source, count=people)
         counts.add("dead", source, count=dead)
-        counts.add("noted", source, PLACEHOLDER_DEATH, count=placeholders)
+        for year, patients in (placeholders or {}).items():
+            count_placeholders(counts, source, year, patients)
         counts.add("unclear sex", source, count=count, origins=origins or ())
         counts.add("noted", source, "partial date, completed", count=partial)
         counts.add("noted", source, "marital status not understood, left unknown", count=marital)

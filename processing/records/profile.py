@@ -51,6 +51,8 @@ class Profile(BaseModel):
     ingredients: dict[str, list[str]] = Field(default_factory=dict)  # by medicine
     units: dict[str, str] = Field(default_factory=dict)  # by input; "" where its values have none
     value_limits: dict[str, ValueLimits] = Field(default_factory=dict)  # by input
+    # By input: the share of its values that were text, if any were. None in the profiles of release 0.3.
+    in_words: dict[str, float] | None = None
     migration_days: list[date] = Field(default_factory=list)  # on which old diagnoses were copied in
     timed_columns: list[str] = Field(default_factory=list)  # in which 00:00:00 is a time of day: see `midnights.py`
     # The classes of visit that counted as stays, for the user's information. They change no input.

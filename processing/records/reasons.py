@@ -24,6 +24,7 @@ UNKNOWN_PATIENT = "unknown patient"
 NO_PATIENT = "no patient id"
 PATIENT_SET_ASIDE = "its patient was set aside"
 NO_VALUE = "no value"  # as of a test that was only ordered
+UNCLEAR_MARK = "unclear whether its mark is decimal or for thousands"
 NO_DATE = "no date"
 UNREADABLE_DATE = "date cannot be read"
 UNREADABLE_DEATH = "death date cannot be read"
@@ -75,6 +76,12 @@ def count_rows(counts: Counts, source: str, name: str | None, reason: str | None
 def set_aside_for(counts: Counts, reason: str) -> dict[Key, int]:
     """The rows that `count_rows` set aside for one reason, by source, name and that reason."""
     return {key: count for key, count in counts.under("set aside").items() if key[2] == reason}
+
+
+def count_placeholders(counts: Counts, source: str, year: str, count: int) -> None:
+    """Count placeholders for a date of death. Their year tells them apart, however they are spelt."""
+    counts.add("noted", source, PLACEHOLDER_DEATH, count=count)
+    counts.add(PLACEHOLDER_DEATH, year, count=count)
 
 
 def count_left_out(counts: Counts, source: str, why: str, count: int) -> None:

@@ -80,7 +80,13 @@ def test_deaths_with_no_date_are_an_alarm_where_they_are_the_outcome(tmp_path, u
     [
         ("1900-01-01", "", {"deaths-in-doubt": "alarm"}),
         ("0000-00-00", "NULL", {"deaths-in-doubt": "alarm"}),
+        ("9999-12-31", "", {"deaths-in-doubt": "alarm"}),
+        ("2999-01-01", "", {"deaths-in-doubt": "alarm"}),
+        ("1900-01-01", "9999-12-31", {"deaths-in-doubt": "alarm"}),
+        ("1899-12-30", "1900-01-01", {"deaths-in-doubt": "alarm"}),
         ("1900-01-01", "1900-01-01", {}),
+        ("19000101", "1900-01-01 00:00:00", {}),
+        ("2199-12-31", "2199-12-31", {}),
         ("unknown", "", {"deaths-set-aside": "alarm"}),
     ],
 )
@@ -91,8 +97,9 @@ def test_deaths_that_may_be_lost_are_an_alarm_whatever_the_study_allows(tmp_path
         records.condition(str(number), "2015-01-01", "C50.9")
     study = {"horizon_days": 730, "min_history_days": 0, "data_end": "2020-01-01", "outcome": {"event": "death"}}
     study |= {"index": {"at": "events", "codes": ["C50*"]}, "max_set_aside": 0.5}
-    findings = built(write_synthea(records, tmp_path), study)[1]
+    rows, findings = built(write_synthea(records, tmp_path), study)
     assert {name: each["level"] for name, each in findings.items() if name.startswith("deaths-")} == expected
+    assert rows.attrs["quality"]["deaths"] == 14
 
 
 @pytest.mark.parametrize("empty", [5, 20, 40])

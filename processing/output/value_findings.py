@@ -1,0 +1,64 @@
+"""The findings about values that give an input no number, because of how they are written or of their unit."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from heartline.common import rules
+from heartline.common.findings import Finding, at_level, found
+from heartline.common.small_counts import MIN_PATIENTS
+from heartline.processing.engine.counts import Counts
+from heartline.processing.readers.codings import MEDICINE, Coding
+from heartline.processing.records.ingest import Survey
+from heartline.processing.records.naming import shared
+from heartline.processing.records.numbers import AS_NUMBERS, IN_WORDS, UNCLEAR, forms_by_code
+from heartline.processing.study import Study
+
+MANY_UNUSED = 0.1  # of an input's values
+
+
+def on_values(counts: Counts, survey: Survey, study: Study) -> Iterator[Finding]:
+    yield from _on_unread_values(counts, survey, study)
+    yield from _on_unused_values(survey)
+
+
+def _on_unread_values(counts: Counts, survey: Survey, study: Study) -> Iterator[Finding]:
+    """These are seldom a fair sample: only large numbers have a mark for thousands."""
+    types, trained = survey.types, survey.trained
+    common = shared((types.by_coding[c.id].code, c.patients) for c in types.codings if c.id in types.by_coding)
+    watched = survey.arrivals.watched.names if survey.arrivals else []
+    in_words = Counter[str]()
+    for code, own in forms_by_code(counts).items():
+        if code not in (trained.units if trained else common):
+            continue
+        total = own.total()
+        if unclear := own[UNCLEAR]:
+            finding = found(rules.VALUES_UNCLEAR, code, code=code, unclear=unclear, values=total)
+            yield finding if unclear > study.max_set_aside * total else at_level(finding, rules.NOTE)
+        # An input that has lost nearly all its numbers gets the alarm of a feed that stops.
+        if min(own[IN_WORDS], own[AS_NUMBERS]) < MANY_UNUSED * total:
+            continue
+        usual = trained.in_words.get(code, 0) if trained and trained.in_words is not None else None
+        if usual is not None and code in watched and own[IN_WORDS] >= max((usual + MANY_UNUSED) * total, MIN_PATIENTS):
+            yield found(rules.VALUES_TURN_TO_WORDS, code, code=code, share=round(own[IN_WORDS] / total, 2), usual=usual)
+        else:
+            in_words[code] = own[IN_WORDS]
+    if in_words:
+        yield found(rules.VALUES_IN_WORDS, inputs=dict(in_words.most_common()))
+
+
+def _on_unused_values(survey: Survey) -> Iterator[Finding]:
+    """The inputs that go without many of their values, and without those of ten patients, for their unit."""
+    usable, unused = Counter[str](), defaultdict[str, list[Coding]](list)
+    for coding in survey.types.codings:
+        own = survey.types.by_coding.get(coding.id)
+        # A medicine's number is a dose, whose unit rightly varies.
+        if not (own and own.code and own.inputs) or own.fault or own.measurement or own.domain == MEDICINE:
+            continue
+        if own.factor is not None:
+            usable[own.code] += coding.rows
+        elif not survey.trained or own.code in survey.trained.units:
+            unused[own.code].append(coding)
+    common = shared((code, each.patients) for code, codings in unused.items() for each in codings)
+    rows = Counter({code: sum(each.rows for each in unused[code]) for code in sorted(common)})
+    if many := {code: count for code, count in rows.most_common() if count >= MANY_UNUSED * (count + usable[code])}:
+        yield found(rules.VALUES_UNUSED, inputs=many)
