@@ -140,7 +140,7 @@ def requested_rows(
     question = build.Question(study, survey.coverage, None, as_of, trained_on_labels)
     rows, codes, unscored, finished = _scored(shard, records, question, vocabulary, trained)
     [used] = finished.collect(lambda shard, it: count_records_used(shard, it.rows, it.events, it.types, vocabulary))
-    findings = list(notes.on_a_request(summed([survey.counts, finished.counts()])))
+    findings = list(notes.on_a_request(summed([survey.counts, finished.counts()]), trained))
     return ScoringRows(as_of, rows, codes, unscored, {}, findings, records_used=used)
 
 

@@ -78,7 +78,7 @@ VALUES_UNCLEAR = rule(
     "decimal or for thousands: {unclear:count} of {values:count}. Write its numbers with one decimal mark, and none "
     "for thousands.",
     when="More than `max_set_aside` of an input's values could have a decimal mark or one for thousands. Fewer get "
-    "a note.",
+    "a note. That is so if the table shows both marks, or if 1.234 would be a decimal among the input's hundreds.",
     advice="Write the table's numbers with one decimal mark, and none for thousands.",
     subject="INPUT",
 )
@@ -96,8 +96,8 @@ VALUES_TURN_TO_WORDS = rule(
     "Of the values of {code}, {share:.0%} are text and give no number, against {usual:.0%} in training. If they are "
     "numbers with a unit or a remark, keep only the number in the cell.",
     subject="INPUT",
-    when="As `values-in-words`, with a trained model, if the share of text has grown by "
-    "{value_findings.MANY_UNUSED:.0%} of the values.",
+    when="An input had numbers in training, and the share of text has since grown by "
+    "{value_findings.MANY_UNUSED:.0%} of its values.",
     advice="Write the values as they were in training.",
 )
 RECORDS_SUPPRESSED = rule(
@@ -117,7 +117,7 @@ DAY_FIRST = decision(
 DECIMAL_COMMA = decision(
     "decimal-comma",
     "In {tables:list} the comma is a decimal mark, as the values show.",
-    when="At least {conventions.STRAY_MARK:.1%} of the decimal marks in a table's numbers are commas.",
+    when="All but {conventions.STRAY_MARK:.1%} of the decimal marks in a table's numbers are commas.",
 )
 
 # Codes.
@@ -255,7 +255,8 @@ TIMES_OF_DAY = decision(
     "times-of-day",
     "These columns have times of day, so 00:00:00 in them is midnight, and not a date with no time: {columns:list}.",
     when="At most {midnights._MOST_MIDNIGHTS:.0%} of a column's times are 00:00:00, or "
-    "{midnights._MOST_MIDNIGHT_VISITS:.0%} for the starts of visits, so that time means midnight.",
+    "{midnights._MOST_MIDNIGHT_VISITS:.0%} for the starts of visits, so that time means midnight. "
+    "A code that is mostly dated so shows that it does not.",
 )
 DIAGNOSES_HELD_BACK = rule(
     "diagnoses-held-back",
@@ -345,6 +346,15 @@ DEATHS_SET_ASIDE = rule(
     "has too few deaths, and the measures of the model do not show that.",
     when="As `deaths-undated`, for dates that cannot be read.",
     advice="Correct the dates, or write `undated` in their place.",
+)
+DEATHS_DISPROVED = rule(
+    "deaths-disproved",
+    ALARM,
+    "Patients who have records over {days} days after their date of death: {patients:count}. They are taken to be "
+    "dead. If that date is a placeholder for the living, empty the cells.",
+    when="As `deaths-undated`, for deaths that records follow by over {events.DISPROVING_DAYS} days. It applies to "
+    "scoring too.",
+    advice="Look for a date of death that many patients share, or for two people under one id.",
 )
 DEATHS_IN_DOUBT = rule(
     "deaths-in-doubt",

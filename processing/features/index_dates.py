@@ -43,7 +43,7 @@ def read_index_dates(shard: Shard, path: Path, study: Study, exact_ids: bool) ->
     name = next((name for name in _LABELS if table.given(name).notna().any()), None)
     labels = flags(table.given(name or _LABELS[0]))
     table.refuse(ids.isna(), "has no patient id. Fill it in")
-    table.refuse(times.isna(), "has no date that can be read. Write it like 2021-12-09")
+    table.refuse(times.isna(), "has no date that can be read. Write it like 2021-12-09, or 2021-12-09 08:30")
     if name:
         table.refuse(labels.isna(), f"has no {name} that can be read as a label. Write true or false, or 1 or 0")
         table.refuse(

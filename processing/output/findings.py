@@ -12,18 +12,19 @@ from heartline.processing.engine.counts import Counts
 from heartline.processing.features.follow_up_effects import ASSUMED, INFERRED, outcome_rate
 from heartline.processing.features.precursors import WITHIN_DAYS
 from heartline.processing.features.vocabulary import CodeChoices
-from heartline.processing.output.value_findings import on_values
+from heartline.processing.output.value_findings import on_values, turned_to_words
 from heartline.processing.readers.events import ROWS_IN_TEXTS
 from heartline.processing.readers.fhir_completeness import SUPPRESSED
 from heartline.processing.readers.source import Source
 from heartline.processing.records.codes import listed_codes
 from heartline.processing.records.coverage import STRAY_GAP_DAYS
 from heartline.processing.records.event_types import UNUSUAL_UNIT, EventTypes
-from heartline.processing.records.events import BAD_END
+from heartline.processing.records.events import BAD_END, DEATHS_DISPROVED, DISPROVING_DAYS
 from heartline.processing.records.follow_up import FollowUp
 from heartline.processing.records.ingest import NO_KNOWN_CODE, Survey
 from heartline.processing.records.lookalikes import LIKE_THE_OUTCOME, like_the_outcome
 from heartline.processing.records.numbers import NO_NUMBER
+from heartline.processing.records.profile import Profile
 from heartline.processing.records.reasons import (
     ABSURD,
     NO_CODE,
@@ -120,6 +121,9 @@ def _on_placeholder_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
         in_doubt -= max(placeholders)
     if in_doubt:
         yield _about_deaths(found(rules.DEATHS_IN_DOUBT, placeholders=in_doubt), in_doubt, counts, study)
+    if disproved := counts.total(DEATHS_DISPROVED):  # a placeholder that passes for a date
+        finding = found(rules.DEATHS_DISPROVED, patients=disproved, days=DISPROVING_DAYS)
+        yield _about_deaths(finding, disproved, counts, study)
 
 
 def _noted(counts: Counts, note: str) -> int:
@@ -132,13 +136,15 @@ def _about_deaths(finding: Finding, in_doubt: int, counts: Counts, study: Study)
     return finding if "death" in study.outcome.events else at_level(finding, rules.CAUTION)
 
 
-def on_a_request(counts: Counts) -> Iterator[Finding]:
+def on_a_request(counts: Counts, trained: Profile | None) -> Iterator[Finding]:
     """For the server, whose callers get no `quality.json`: each fault for which rows or values went unused."""
     if counts.total(NO_KNOWN_CODE):
         yield found(rules.NO_KNOWN_CODE)
     if alike := sorted(code for (code,) in counts.under(LIKE_THE_OUTCOME)):
         yield found(rules.MAY_HAVE_THE_OUTCOME, codes=alike)
     yield from _on_what_is_lacking(counts)
+    if turned := turned_to_words(counts, trained):
+        yield found(rules.VALUES_IN_WORDS, inputs=turned)
     faults = Counter[tuple[str, str]]()
     for (table, _, reason), count in counts.under("set aside").items():
         if is_fault(reason) or reason == ABSURD:

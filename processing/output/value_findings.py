@@ -11,6 +11,7 @@ from heartline.processing.readers.codings import MEDICINE, Coding
 from heartline.processing.records.ingest import Survey
 from heartline.processing.records.naming import shared
 from heartline.processing.records.numbers import AS_NUMBERS, IN_WORDS, UNCLEAR, forms_by_code
+from heartline.processing.records.profile import Profile
 from heartline.processing.study import Study
 
 MANY_UNUSED = 0.1  # of an input's values
@@ -21,12 +22,25 @@ def on_values(counts: Counts, survey: Survey, study: Study) -> Iterator[Finding]
     yield from _on_unused_values(survey)
 
 
+def turned_to_words(counts: Counts, trained: Profile | None) -> dict[str, int]:
+    """The values in words of each input that had numbers in training, if their share has grown much since."""
+    if not trained or trained.in_words is None:
+        return {}
+    return {
+        code: own[IN_WORDS]
+        for code, own in forms_by_code(counts).items()
+        if code in trained.units
+        and code in trained.value_limits
+        and own[IN_WORDS] >= (trained.in_words.get(code, 0) + MANY_UNUSED) * own.total()
+    }
+
+
 def _on_unread_values(counts: Counts, survey: Survey, study: Study) -> Iterator[Finding]:
     """These are seldom a fair sample: only large numbers have a mark for thousands."""
     types, trained = survey.types, survey.trained
     common = shared((types.by_coding[c.id].code, c.patients) for c in types.codings if c.id in types.by_coding)
     watched = survey.arrivals.watched.names if survey.arrivals else []
-    in_words = Counter[str]()
+    turned, in_words = turned_to_words(counts, trained), Counter[str]()
     for code, own in forms_by_code(counts).items():
         if code not in (trained.units if trained else common):
             continue
@@ -34,13 +48,10 @@ def _on_unread_values(counts: Counts, survey: Survey, study: Study) -> Iterator[
         if unclear := own[UNCLEAR]:
             finding = found(rules.VALUES_UNCLEAR, code, code=code, unclear=unclear, values=total)
             yield finding if unclear > study.max_set_aside * total else at_level(finding, rules.NOTE)
-        # An input that has lost nearly all its numbers gets the alarm of a feed that stops.
-        if min(own[IN_WORDS], own[AS_NUMBERS]) < MANY_UNUSED * total:
-            continue
-        usual = trained.in_words.get(code, 0) if trained and trained.in_words is not None else None
-        if usual is not None and code in watched and own[IN_WORDS] >= max((usual + MANY_UNUSED) * total, MIN_PATIENTS):
-            yield found(rules.VALUES_TURN_TO_WORDS, code, code=code, share=round(own[IN_WORDS] / total, 2), usual=usual)
-        else:
+        if trained and code in watched and turned.get(code, 0) >= MIN_PATIENTS:
+            share, usual = round(own[IN_WORDS] / total, 2), (trained.in_words or {}).get(code, 0)
+            yield found(rules.VALUES_TURN_TO_WORDS, code, code=code, share=share, usual=usual)
+        elif code in turned or min(own[IN_WORDS], own[AS_NUMBERS]) >= MANY_UNUSED * total:
             in_words[code] = own[IN_WORDS]
     if in_words:
         yield found(rules.VALUES_IN_WORDS, inputs=dict(in_words.most_common()))

@@ -17,6 +17,8 @@ DATE_COLUMNS = {
     "events": ("time", "until"),
 }
 STRAY_MARK = 0.001  # under this share of a table's decimal marks, the other mark is a slip of the hand
+HUNDREDS = "hundreds"  # shown by a whole number of three digits or more, unless it is a placeholder of nines
+EITHER = "either"  # shown by a number whose mark could be decimal or for thousands
 # By table, or for events by coding, then by column, and by the date order or decimal mark that a cell shows.
 Evidence = Counter[tuple[str | int, str, str]]
 
@@ -24,8 +26,9 @@ Evidence = Counter[tuple[str | int, str, str]]
 @dataclass(frozen=True)
 class Conventions:
     day_first: list[str]  # columns, as "source.role"
-    decimal_commas: list[str]  # the sources in which that mark is usual
+    decimal_commas: list[str]  # the sources in which that is the one usual mark
     decimal_marks: dict[int, str]  # by coding: the usual marks of its source, with any that its own values show
+    in_hundreds: set[int]  # the codings in which 1.234 is no decimal, whatever the rest of their table shows
 
 
 def date_orders(shard: Shard, rows: Table, role: str, key: str) -> list[tuple]:
@@ -58,14 +61,16 @@ def find_evidence(shard: Shard, state: tuple[RawTables, Table]) -> Evidence:
                 shard, getattr(raw, table), role, "coding" if table == "events" else "source"
             ):
                 evidence[key, role, finding] += 1
-    for coding, mark, count in shard.run(
-        """SELECT coding, mark, sum(count)::BIGINT FROM texts JOIN (
-            SELECT value, decimal_mark(without_limit(cell(value))) AS mark FROM (SELECT DISTINCT value FROM texts))
-            USING (value) GROUP BY ALL""",
+    for coding, shown, count in shard.run(
+        f"""SELECT coding, shown, sum(count)::BIGINT FROM texts JOIN (
+            SELECT value, CASE WHEN could_be_thousands(value) THEN '{EITHER}'
+                WHEN regexp_full_match(value, '[1-9][0-9][0-9]+') AND ltrim(value, '9') <> '' THEN '{HUNDREDS}'
+                ELSE decimal_mark(without_limit(cell(value))) END AS shown
+            FROM (SELECT DISTINCT value FROM texts)) USING (value) GROUP BY ALL""",
         texts=values,
     ):
-        if mark:
-            evidence[coding, "value", mark] = count
+        if shown:
+            evidence[coding, "value", shown] = count
     return evidence
 
 
@@ -95,14 +100,21 @@ def decide_conventions(evidence: Evidence, sources: Mapping[int, str], study: St
     day_first, usual = [], defaultdict[str, list[str]](list)
     for (source, role), shown in sorted(by_column.items()):
         if role == "value":
-            usual[source] = [mark for mark, count in shown.items() if count >= STRAY_MARK * shown.total()]
+            usual[source] = [mark for mark in ",." if shown[mark] > STRAY_MARK * (shown[","] + shown["."])]
         elif _is_day_first(set(shown), f"column {_column_name(source, role)} of {source}", study):
             day_first.append(f"{source}.{role}")
     marks = {
         coding: "".join(mark for mark in ",." if mark in usual[source] or evidence[coding, "value", mark])
         for coding, source in sources.items()
     }
-    return Conventions(day_first, [source for source in usual if "," in usual[source]], marks)
+    in_hundreds = {coding for coding in sources if _is_in_hundreds(evidence, coding)}
+    return Conventions(day_first, [source for source in usual if usual[source] == [","]], marks, in_hundreds)
+
+
+def _is_in_hundreds(evidence: Evidence, coding: int) -> bool:
+    """Whether a coding has large whole numbers, next to no clear decimals, and too many of the former for slips."""
+    hundreds, either, commas, points = (evidence[coding, "value", each] for each in (HUNDREDS, EITHER, ",", "."))
+    return hundreds > max(10 * (commas + points), either / 10, 2)
 
 
 def _column_name(source: str, role: str) -> str:

@@ -16,7 +16,7 @@ from heartline.processing.records.unit_changes import Span, without_rescaled
 from heartline.processing.study import Study
 from heartline.processing.study.sections import OUTCOME
 
-FUTURE_YEARS = 2  # a register of deaths can be newer than the records, but not by more than this
+FUTURE_YEARS = 20  # a register of deaths can be years newer than the records
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Cover:
     def _without_future_deaths(self, shard: Shard, people: People) -> Table:
         """A view of the patients, in which a date of death such as 2099-12-31 means alive.
 
-        Such a date is years past both today and the records, which de-identification can move into the future.
+        Such a date is decades past both today and the records, which de-identification can move into the future.
         """
         latest = max(self.coverage.end, self.coverage.last_record, date.today())
         is_future = f"death > DATE '{years_later(latest, FUTURE_YEARS)}'"

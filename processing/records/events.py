@@ -25,6 +25,7 @@ from heartline.processing.records.reasons import (
 from heartline.processing.study import Study
 
 HASHES_AT_ONCE = 1 << 23
+DEATHS_DISPROVED, DISPROVING_DAYS = "deaths disproved", 365
 BAD_END = "stay whose end cannot be read or is before its start, taken to have no discharge"
 _OUTSIDE_LIFE = "before birth or after death"
 # Each SQL condition with the reason for setting a row aside. The first that holds is the row's reason, which it stores
@@ -59,7 +60,10 @@ def check_events(
 
     `values` are those of `raw`, from `with_distinct_values`.
     """
-    marks = shard.make_from({"coding": "UBIGINT", "marks": "VARCHAR"}, list(conventions.decimal_marks.items()))
+    marks = shard.make_from(
+        {"coding": "UBIGINT", "marks": "VARCHAR", "in_hundreds": "BOOLEAN"},
+        [(coding, own, coding in conventions.in_hundreds) for coding, own in conventions.decimal_marks.items()],
+    )
     numbers = read_numbers(shard, values, marks, types)
     events = _typed(shard, raw, numbers, marks, types, people, conventions, study)
     repeats = _repeats(shard, events, types)
@@ -86,6 +90,13 @@ def check_events(
             shard.counts.add("noted", source, "partial date, completed" if is_partial else note, count=count)
         if not words and has_bad_end:
             shard.counts.add("noted", source, BAD_END, count=count)
+    [(disproved,)] = shard.run(
+        f"""SELECT count(DISTINCT patient) FROM events JOIN patients USING (patient)
+        WHERE reason IS NOT NULL AND is_possible(time::DATE) AND time::DATE - death > {DISPROVING_DAYS}""",
+        events=events,
+        patients=people.patients,
+    )
+    shard.counts.add(DEATHS_DISPROVED, count=disproved)
     shard.run(f"DELETE FROM {events.name} WHERE reason IS NOT NULL")
     return shard.without_columns(events, "reason", "is_partial", "has_bad_end", "hash")
 
@@ -101,7 +112,7 @@ def _typed(
     study: Study,
 ) -> Table:
     rules = shard.make(
-        """SELECT type_id, coding, marks, identity, stay_nights = 0 AS is_stay, has_recorded_date,
+        """SELECT type_id, coding, marks, in_hundreds, identity, stay_nights = 0 AS is_stay, has_recorded_date,
             factor, intercept, low, high,
             fault IS NOT NULL AS is_faulty,
             measurement IS NOT NULL AS is_measurement, is_measurement OR concepts <> [] AS is_listed,
@@ -139,7 +150,7 @@ _PARSED = """WITH rows AS NOT MATERIALIZED (FROM raw JOIN rules USING (coding)),
         coalesce(precision <> 'day', false) AS is_partial, precision = 'year' AS is_year,
         moment IS NOT NULL OR is_given IS true AS has_date, has_value IS true AS has_value
     FROM rows LEFT JOIN times USING (time, day_first) LEFT JOIN ends USING (until, until_day_first)
-        LEFT JOIN numbers USING (value, marks)"""
+        LEFT JOIN numbers USING (value, marks, in_hundreds)"""
 _CHECKED = f"""SELECT * EXCLUDE (identity), hash({_SAME}) AS hash FROM (
     SELECT parsed.patient, type_id, origin, visit, identity, is_partial,
         -- A partial date gives its last day, so that no input comes too early. The outcome takes the first day.

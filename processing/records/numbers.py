@@ -13,12 +13,14 @@ NO_NUMBER = f"used without its value: {UNCLEAR_MARK}"
 
 
 def read_numbers(shard: Shard, values: Table, marks: Table, types: Table) -> Table:
-    """For each distinct `value` and its coding's `marks`: `number`, `has_value` and `is_unclear`."""
+    """For each `value` and its coding's `marks` and `in_hundreds`: `number`, `has_value` and `is_unclear`."""
     numbers = shard.make(
-        """SELECT value, marks, number(digits, marks) AS number, given(value) IS NOT NULL AS has_value,
-            could_be_thousands(digits) AS is_unclear
-        FROM (SELECT *, without_limit(digits(value)) AS digits
-            FROM (SELECT DISTINCT value, marks FROM texts JOIN marks USING (coding) SEMI JOIN types USING (coding)))""",
+        """SELECT value, marks, in_hundreds, given(value) IS NOT NULL AS has_value, is_unclear,
+            if(in_hundreds AND is_unclear AND abs(read) < 100, NULL, read) AS number
+        FROM (SELECT *, number(digits, marks) AS read, could_be_thousands(digits) AS is_unclear
+            FROM (SELECT *, without_limit(digits(value)) AS digits
+                FROM (SELECT DISTINCT value, marks, in_hundreds
+                    FROM texts JOIN marks USING (coding) SEMI JOIN types USING (coding))))""",
         texts=values,
         marks=marks,
         types=types,
@@ -27,7 +29,7 @@ def read_numbers(shard: Shard, values: Table, marks: Table, types: Table) -> Tab
     for source, code, form, count in shard.run(
         f"""SELECT source, code, CASE WHEN number IS NOT NULL THEN '{AS_NUMBERS}' WHEN is_unclear THEN '{UNCLEAR}'
             ELSE '{IN_WORDS}' END, sum(count)
-        FROM texts JOIN marks USING (coding) JOIN numbers USING (value, marks) JOIN types USING (coding)
+        FROM texts JOIN marks USING (coding) JOIN numbers USING (value, marks, in_hundreds) JOIN types USING (coding)
         WHERE has_value AND list_contains(inputs, code) AND measurement IS NULL AND fault IS NULL
             AND domain <> '{MEDICINE}'
         GROUP BY ALL""",

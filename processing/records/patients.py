@@ -135,7 +135,8 @@ def _typed_details(shard: Shard, raw: RawTables, known: Table, day_first: list[s
         f"""WITH dated AS (
             SELECT origin, source, patient, fault, deaths.death = $undated AS undated_death,
                 last_possible_day(death_day, date_precision(deaths.death)) AS death,
-                death_day IS NULL AND deaths.death IS DISTINCT FROM $undated AS is_unreadable
+                death_day IS NULL AND deaths.death IS DISTINCT FROM $undated AS is_unreadable,
+                if(is_unreadable, 'none', NULL) AS placeholder_year
             FROM {_with_days("deaths", "death")} deaths
             UNION ALL BY NAME
             SELECT origin, source, patient, fault, follow_start_day AS follow_start, follow_end_day AS follow_end,
@@ -143,7 +144,7 @@ def _typed_details(shard: Shard, raw: RawTables, known: Table, day_first: list[s
                     OR (follow_end_day IS NULL AND periods.follow_end IS NOT NULL) AS is_unreadable
             FROM {_with_days("periods", "follow_start", "follow_end")} periods
             UNION ALL BY NAME FROM traits)
-        SELECT dated.origin, source, patient, {facts},
+        SELECT dated.origin, source, patient, {facts}, placeholder_year,
             CASE WHEN dated.fault IS NOT NULL THEN dated.fault
                 WHEN known.patient IS NULL THEN $unknown
                 WHEN is_unreadable THEN $unreadable
@@ -222,18 +223,24 @@ def _count(shard: Shard, rows: Table, usable: Table) -> None:
         f"SELECT source, fault, count(*), min(origin, {EXAMPLES}) FROM rows GROUP BY ALL", rows=rows
     ):
         count_rows(counts, source, None, fault, count, origins)
-    for source, people, count, origins, partial, marital, dead, placeholders in shard.run(
+    # A death that is a row of its own is set aside if it has no real date, which also leaves its patient alive.
+    for source, year, count in shard.run(
+        """SELECT source, placeholder_year, count(*) FROM rows
+        WHERE placeholder_year IS NOT NULL AND (is_usable OR fault = $unreadable) GROUP BY ALL""",
+        rows=rows,
+        unreadable=UNREADABLE_DATE,
+    ):
+        count_placeholders(counts, source, year, count)
+    for source, people, count, origins, partial, marital, dead in shard.run(
         f"""SELECT source, count(*) FILTER (birth IS NOT NULL), count(*) FILTER ('sex' IN unclear),
             min(origin, {EXAMPLES}) FILTER ('sex' IN unclear),
             count(*) FILTER (is_partial), count(*) FILTER ('marital' IN unclear),
-            count(*) FILTER (is_possible(death) OR undated_death), histogram(placeholder_year)
+            count(*) FILTER (is_possible(death) OR undated_death)
         FROM usable GROUP BY ALL""",
         usable=usable,
     ):
         counts.add("people", source, count=people)
         counts.add("dead", source, count=dead)
-        for year, patients in (placeholders or {}).items():
-            count_placeholders(counts, source, year, patients)
         counts.add("unclear sex", source, count=count, origins=origins or ())
         counts.add("noted", source, "partial date, completed", count=partial)
         counts.add("noted", source, "marital status not understood, left unknown", count=marital)

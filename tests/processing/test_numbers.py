@@ -1,8 +1,13 @@
 """A code's values give their numbers, or a finding counts those that do not."""
 
+from datetime import date
+
 import pandas as pd
 import pytest
 
+from heartline.processing.engine.shard import open_shard
+from heartline.processing.records.profile import Profile
+from heartline.processing.records_step import requested_rows
 from heartline.processing.step import process, scoring_rows, stage
 from tests.processing import records as r
 
@@ -42,6 +47,24 @@ def test_values_that_could_be_either_number_raise_an_alarm(build, commas, commas
     assert list(quality["tables"]["observations"]["noted"].values()) == [5]
 
 
+@pytest.mark.parametrize(("high", "mark"), [("1.250", "."), ("1,250", ",")])
+def test_a_mark_for_thousands_is_not_read_as_a_decimal_among_hundreds(build, high, mark):
+    records = laboratory(high)
+    records.observations = [
+        row | {"VALUE": f"90{mark}5"} if row["CODE"] == OTHER else row for row in records.observations
+    ]
+    built = build(records)
+    assert set(built.code_inputs.query(f"code.str.endswith('{BNP}')")["last"].dropna()) == {900}
+    assert about_values(built.quality)[f"values-unclear:loinc/{BNP}"][1]["unclear"] == 5
+
+
+@pytest.mark.parametrize(("written", "ill"), [("154.324", 5), ("1.015", 19)])
+def test_three_decimals_stand_beside_whole_numbers_of_their_size_and_beside_a_slip(build, written, ill):
+    built = build(laboratory(written, ill=ill))
+    assert built.code_inputs.query(f"code.str.endswith('{BNP}')")["last"].min() == pytest.approx(float(written))
+    assert f"values-unclear:loinc/{BNP}" not in about_values(built.quality)
+
+
 @pytest.mark.parametrize("high", ["1250 pg/mL", "1250 picograms per millilitre", "haemolysed"])
 def test_text_among_a_tests_numbers_is_counted(build, high):
     quality = build(laboratory(high)).quality
@@ -57,19 +80,29 @@ def test_staged_records_give_the_same_findings(build, study_from, new_folder, wr
 
 
 @pytest.mark.parametrize(
-    ("in_training", "watched", "expected"),
+    ("in_training", "ill", "watched", "expected"),
     [
-        ("1250", [f"loinc/{BNP}"], {f"values-turn-to-words:loinc/{BNP}": "alarm"}),
-        ("1250 pg/mL", [f"loinc/{BNP}"], {"values-in-words": "caution"}),
-        ("1250", [], {"values-in-words": "caution"}),
+        ("1250", 10, [f"loinc/{BNP}"], {f"values-turn-to-words:loinc/{BNP}": "alarm"}),
+        ("1250", 19, [f"loinc/{BNP}"], {f"values-turn-to-words:loinc/{BNP}": "alarm"}),
+        ("1250 pg/mL", 10, [f"loinc/{BNP}"], {"values-in-words": "caution"}),
+        ("1250", 10, [], {"values-in-words": "caution"}),
     ],
 )
 def test_text_is_an_alarm_where_the_model_learnt_from_numbers(
-    build, study_from, new_folder, in_training, watched, expected
+    build, study_from, new_folder, in_training, ill, watched, expected
 ):
-    profile = build(laboratory(in_training, ill=12)).quality["profile"]
-    data = r.write_synthea(laboratory("1250 pg/mL", ill=12), new_folder())
+    profile = build(laboratory(in_training, ill=10)).quality["profile"]
+    data = r.write_synthea(laboratory("1250 pg/mL", ill=ill), new_folder())
     findings = scoring_rows(
         data, study_from(), None, profile=profile, watched={name: name for name in watched}
     ).findings
     assert {each.id: each.level for each in findings if each.id.startswith("values-")} == expected
+
+
+def test_a_request_is_told_of_text_where_the_model_learnt_from_numbers(build, study_from, new_folder):
+    profile = Profile.stored(build(laboratory("1250")).quality["profile"])
+    records = r.Records().followed("a").condition("a", "2014-01-01", r.DIABETES)
+    data = r.write_synthea(records.reading("a", "2015-01-01", "1250 pg/mL", BNP), new_folder())
+    with open_shard() as shard:
+        [finding] = requested_rows(shard, data, study_from(), date(2015, 6, 1), [], profile, False).findings
+    assert (finding.id, finding.data) == ("values-in-words", {"inputs": {f"loinc/{BNP}": 1}})

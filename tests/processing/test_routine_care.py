@@ -102,6 +102,18 @@ def test_deaths_that_may_be_lost_are_an_alarm_whatever_the_study_allows(tmp_path
     assert rows.attrs["quality"]["deaths"] == 14
 
 
+@pytest.mark.parametrize(("died", "level"), [("2000-01-01", "alarm"), ("2014-11-01", None)])
+def test_records_long_after_many_deaths_are_an_alarm(tmp_path, died, level):
+    records = small.hospital()
+    for number in range(60):
+        records.patient(str(number), died=died if number < 6 else "2016-06-01" if number < 20 else "")
+        records.condition(str(number), "2015-01-01", "C50.9").medicine(str(number), "2015-01-01")
+    study = {"horizon_days": 730, "min_history_days": 0, "data_end": "2020-01-01", "outcome": {"event": "death"}}
+    study["index"] = {"at": "events", "codes": ["C50*"]}
+    finding = built(write_synthea(records, tmp_path), study)[1].get("deaths-disproved")
+    assert (finding and (finding["level"], finding["data"]["patients"])) == (level and (level, 6))
+
+
 @pytest.mark.parametrize("empty", [5, 20, 40])
 def test_placeholders_are_in_doubt_even_where_they_outnumber_the_empty_cells(tmp_path, empty):
     records = small.hospital()
