@@ -33,7 +33,8 @@ def execute(root, name, facts, *, plots, home=None):
     notebook.cells.append(nbformat.v4.new_code_cell(f"import json; print(json.dumps({facts}))"))
     environment = {key: value for key, value in os.environ.items() if key != "HEARTLINE_HOME"}
     environment |= {"IPYTHONDIR": str(root / "ipython")} | ({"HEARTLINE_HOME": str(home)} if home else {})
-    NotebookClient(notebook, timeout=600).execute(cwd=root / "notebooks", env=environment)
+    # A kernel may send one printed line in two messages.
+    NotebookClient(notebook, timeout=600, coalesce_streams=True).execute(cwd=root / "notebooks", env=environment)
     nbformat.write(notebook, root / "notebooks" / name)  # to look at, if a test fails
 
     *outputs, last = [output for cell in notebook.cells for output in cell.get("outputs", [])]
