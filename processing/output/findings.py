@@ -107,7 +107,7 @@ def _on_follow_up(counts: Counts, follow_up: FollowUp, study: Study) -> Iterator
 
 
 def _on_undated_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
-    if undated := _noted(counts, UNDATED_DEATH):
+    if undated := sum(count for (_, what), count in counts.under("noted").items() if what == UNDATED_DEATH):
         yield _about_deaths(found(rules.DEATHS_UNDATED, undated=undated), undated, counts, study)
     if lost := sum(set_aside_for(counts, UNREADABLE_DEATH).values()):
         yield _about_deaths(found(rules.DEATHS_SET_ASIDE, lost=lost), lost, counts, study)
@@ -124,10 +124,6 @@ def _on_placeholder_deaths(counts: Counts, study: Study) -> Iterator[Finding]:
     if disproved := counts.total(DEATHS_DISPROVED):  # a placeholder that passes for a date
         finding = found(rules.DEATHS_DISPROVED, patients=disproved, days=DISPROVING_DAYS)
         yield _about_deaths(finding, disproved, counts, study)
-
-
-def _noted(counts: Counts, note: str) -> int:
-    return sum(count for (_, what), count in counts.under("noted").items() if what == note)
 
 
 def _about_deaths(finding: Finding, in_doubt: int, counts: Counts, study: Study) -> Finding:

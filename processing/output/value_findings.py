@@ -37,8 +37,7 @@ def turned_to_words(counts: Counts, trained: Profile | None) -> dict[str, int]:
 
 def _on_unread_values(counts: Counts, survey: Survey, study: Study) -> Iterator[Finding]:
     """These are seldom a fair sample: only large numbers have a mark for thousands."""
-    types, trained = survey.types, survey.trained
-    common = shared((types.by_coding[c.id].code, c.patients) for c in types.codings if c.id in types.by_coding)
+    trained, common = survey.trained, survey.types.common_codes()
     watched = survey.arrivals.watched.names if survey.arrivals else []
     turned, in_words = turned_to_words(counts, trained), Counter[str]()
     for code, own in forms_by_code(counts).items():

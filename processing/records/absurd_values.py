@@ -12,7 +12,6 @@ from itertools import accumulate
 
 from heartline.processing.engine.shard import Shard, Table
 from heartline.processing.records.event_types import EventTypes
-from heartline.processing.records.naming import shared
 from heartline.processing.records.profile import ValueLimits
 
 PLACEHOLDERS = (99, 999, 9999, 99999, 999999, 9999999, 99999999, 999.9, 999.99, 9999.9, 9999.99)
@@ -38,7 +37,7 @@ def count_sizes(shard: Shard, events: Table) -> Sizes:
 def find_limits(by_shard: Iterable[Sizes], types: EventTypes) -> dict[str, ValueLimits]:
     """The limits of each unlisted code that ten patients have."""
     by_id = list(types.by_coding.values())
-    common = shared((types.by_coding[c.id].code, c.patients) for c in types.codings if c.id in types.by_coding)
+    common = types.common_codes()
     powers: dict[str, Counter[int]] = defaultdict(Counter)
     for (type_id, power), count in sum(by_shard, Sizes()).items():
         if (code := by_id[type_id].code) and code in common and not by_id[type_id].measurement:

@@ -102,6 +102,11 @@ class EventTypes:
     descriptions: dict[str, str]  # by input
     unmatched_exclusions: list[str]
 
+    def common_codes(self) -> set[str]:
+        """The codes of these types that ten patients have."""
+        typed = (each for each in self.codings if each.id in self.by_coding)
+        return naming.shared((self.by_coding[each.id].code, each.patients) for each in typed)
+
     def table(self, shard: Shard) -> Table:
         """One row for each `EventType`, with `type_id`, a small number that events refer to it by."""
         rows = [(number, *vars(each).values()) for number, each in enumerate(self.by_coding.values())]
